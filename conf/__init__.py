@@ -1,0 +1,1 @@
+"""Hydra configs. They ship in the wheel as `nat_lightning.conf`."""

@@ -1,0 +1,19 @@
+# @package _global_
+# A seeded grammar, learned in about a minute.
+defaults:
+  - override /size: tiny
+
+data:
+  name: toy
+  src: de
+  tgt: en
+  layouts:
+    - {train: "toy:train", valid: "toy:valid", test: "toy:test"}
+  vocab_size: 400
+  max_length: 64
+  tokens_per_update: 768
+trainer:
+  max_steps: 700
+evaluate:
+  splits: [test]
+  exit_layers: all

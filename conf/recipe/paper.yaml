@@ -1,0 +1,12 @@
+# @package _global_
+# The publication's: post-norm, learned positions, AdamW and an inverse square root schedule.
+defaults:
+  - override /optim: adamw
+
+model:
+  network:
+    pre_norm: false
+    rotary: false
+    soft_copy: false
+trainer:
+  closing_validations: 0

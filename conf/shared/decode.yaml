@@ -1,0 +1,10 @@
+# @package decode
+# null is the model's own default.
+iterations: null
+length_beam: null
+layers: null
+length_candidates: null
+kept_scores: null
+remove_repeats: null
+beam: null
+length_penalty: null

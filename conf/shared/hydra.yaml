@@ -1,0 +1,17 @@
+# @package _global_
+# Hydra itself writes nothing into a run folder, so a refused command leaves it untouched.
+hydra:
+  run:
+    dir: .
+  sweep:
+    subdir: .
+  output_subdir: null
+  job:
+    chdir: false
+  job_logging: {version: 1, root: null, disable_existing_loggers: false}
+  help:
+    template: |
+      ${hydra.help.header}
+      Set any key below with key=value, and sweep it with -m key=a,b. --hydra-help lists Hydra's flags.
+
+      $CONFIG

@@ -1,0 +1,42 @@
+defaults:
+  - shared/hydra
+  - shared/model
+  - shared/data
+  - shared/decode
+  - _self_
+  - trainer: default
+  - model: layerglat
+  - size: small
+  - optim: muon
+  - recipe: fast
+  - data: toy
+  - callbacks: default
+  - logger: wandb
+  - experiment: null
+  - sweep: null
+  - system: null
+
+run_dir: runs/${data.name}-${model.name}
+seed: 1
+init_from: null             # a run or model folder to fine-tune
+
+decode:                     # the grid evaluated after training
+  iterations: ${model.reported.iterations}
+  layers: ${evaluate.exit_layers}
+evaluate:
+  splits: [valid, test]
+  exit_layers: null         # all: every layer that the model was trained to exit at
+  ter: false
+published: null
+
+hydra:
+  help:
+    header: |
+      nat-train: train a translation model. Rerunning a command resumes it.
+
+        nat-train                                                     # the toy grammar
+        nat-train data=text data.dir=DIR data.src=de data.tgt=en      # {train,valid,test}.{de,en}[.gz]
+        nat-train experiment=multi30k model=cmlm run_dir=DIR
+
+      Groups, chosen with group=option:
+      $APP_CONFIG_GROUPS

@@ -1,0 +1,137 @@
+"""Runs a task as a Hydra application: one job, or a sweep with a folder for each job."""
+
+import argparse
+import difflib
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from nat_lightning.cli.console import describe, reporting_errors
+from nat_lightning.cli.overrides import job_name, overrides_in, quoted, sweep_name
+from nat_lightning.errors import Interrupted, UserError
+from nat_lightning.progress import say
+from nat_lightning.run_folder import flatten
+
+CONFIGS = "nat_lightning.conf"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    config: dict[str, Any]  # resolved, with run_dir set to this job's own folder
+    typed: dict[str, str]  # what the user, or the sweep, set by name
+    sweep: str | None
+
+
+Task = Callable[[Invocation], None]
+
+
+def run_app(config_name: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) -> None:
+    """Jobs that differ only in `shared_by_jobs` work in the same folder."""
+    arguments = [quoted(argument) for argument in sys.argv[1:]]
+    overrides = overrides_in(arguments)
+    fixed = [each.key_or_group for each in overrides if not each.is_sweep_override()]
+    ours = [f"hydra.job.config.override_dirname.exclude_keys={[*fixed, *shared_by_jobs]}"]
+    if "hydra.sweep.dir" not in fixed:
+        given = [
+            each.get_value_string()
+            for each in overrides
+            if each.key_or_group == "run_dir" and not each.is_sweep_override()
+        ]
+        ours.append(
+            f"hydra.sweep.dir={given[-1] if given else f'runs/{config_name}_{sweep_name(overrides)}'}"
+        )
+    # argparse wants the overrides in one run, with no flag between them.
+    assignments = [
+        each
+        for each in arguments
+        if not each.startswith("-") and ("=" in each or each.startswith("~"))
+    ]
+    sys.argv[1:] = [*ours, *assignments, *(each for each in arguments if each not in assignments)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that its errors reach us
+    signal.signal(signal.SIGTERM, _interrupt)
+    with reporting_errors():
+        _warn_of_shadowed_configs(arguments)
+        try:
+            hydra.main(f"pkg://{CONFIGS}", config_name, "1.3")(_as_hydra_task(task))()
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as fault:
+            raise UserError(_explain(fault, config_name)) from None
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise Interrupted("Stopped by SIGTERM. Rerun the command to go on.", number)
+
+
+def _as_hydra_task(task: Task) -> Callable[[DictConfig], None]:
+    def run(composed: DictConfig) -> None:
+        state = HydraConfig.get()
+        config = resolved(composed)
+        typed = {
+            key.lstrip("+"): value
+            for key, _, value in (each.partition("=") for each in state.overrides.task)
+        }
+        if state.mode != RunMode.MULTIRUN:
+            return task(Invocation(config, typed, None))
+        fixed = state.job.config.override_dirname.exclude_keys
+        sweep = Path(state.sweep.dir).expanduser().absolute()
+        name = job_name(state.overrides.task, fixed)
+        config["run_dir"] = str(sweep / name)
+        say(f"Job {state.job.num}: {config['run_dir']}")
+        try:
+            task(Invocation(config, typed, sweep.name))
+        except Exception as fault:
+            # Hydra would show nothing until the whole sweep is over.
+            say(f"error: job {name or state.job.num} failed: {describe(fault)}")
+            raise UserError(
+                f"Not every job in {sweep} finished. Rerun the sweep to retry those."
+            ) from None
+
+    return run
+
+
+def resolved(composed: DictConfig) -> dict[str, Any]:
+    if missing := sorted(OmegaConf.missing_keys(composed)):
+        raise UserError(f"{missing[0]}=... is required. See --help.")
+    config: Any = OmegaConf.to_container(composed, resolve=True)
+    return dict(config)
+
+
+def _explain(fault: Exception, config_name: str) -> str:
+    text = str(fault).strip()
+    if isinstance(fault, MissingConfigException) and fault.options:
+        group, _, name = str(fault.missing_cfg_file).rpartition("/")
+        return f"There is no {group}={name}. Choose from: {', '.join(fault.options)}."
+    if unknown := re.match(r"Could not override '(.+?)'\.", text):
+        with hydra.initialize_config_module(CONFIGS, version_base="1.3"):
+            known: Any = OmegaConf.to_container(hydra.compose(config_name))
+        groups = [entry.name for entry in files(CONFIGS).iterdir() if entry.is_dir()]
+        close = difflib.get_close_matches(unknown[1], [*flatten(known), *groups], 1, 0.75)
+        hint = (
+            f"Did you mean {close[0]}?"
+            if close and close[0] != unknown[1]
+            else "See --help for the keys."
+        )
+        return f"{unknown[1]} is not a setting of this command and model. {hint}"
+    return " ".join(text.partition("Config search path")[0].split())
+
+
+def _warn_of_shadowed_configs(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", type=Path)
+    folder = parser.parse_known_args(arguments)[0].config_dir
+    for path in folder.rglob("*.yaml") if folder else []:
+        if (files(CONFIGS) / str(path.relative_to(folder))).is_file():
+            say(f"warning: {path} is ignored, because a built-in config has its name. Rename it.")

@@ -1,0 +1,45 @@
+"""Sections of a resolved config as checked dataclasses."""
+
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from omegaconf import OmegaConf
+from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
+
+from nat_lightning.errors import UserError
+from nat_lightning.run_folder import flatten
+
+Section = TypeVar("Section")
+
+
+def section(kind: type[Section], config: dict[str, Any], name: str) -> Section:
+    values = config[name]
+    if not isinstance(values, dict):
+        raise UserError(f"{name} must be a group of settings, not {values!r}.")
+    # The config is resolved, so what looks like an interpolation came from a stored file.
+    if unresolved := [key for key, value in flatten(values).items() if "${" in str(value)]:
+        raise UserError(f"{name}.{unresolved[0]} cannot hold '${{'.")
+    try:
+        return cast(
+            Section, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(kind), values))
+        )
+    except ConfigKeyError as fault:
+        raise UserError(f"{name}.{fault.full_key} is not a setting.") from None
+    except OmegaConfBaseException as fault:
+        raise UserError(f"{name}.{fault.full_key}: {str(fault).splitlines()[0]}.") from None
+
+
+def require_known_keys(values: dict[str, Any], known: tuple[str, ...], prefix: str = "") -> None:
+    if unknown := [key for key in values if key not in known]:
+        raise UserError(f"{prefix}{unknown[0]} is not a setting.")
+
+
+def absolute(path: object) -> str | None:
+    return None if path is None else str(Path(str(path)).expanduser().resolve())
+
+
+def make_data_paths_absolute(data: dict[str, Any]) -> None:
+    for key in ("dir", "distilled", "codes", "cache_dir"):
+        data[key] = absolute(data[key])
+    if data["dataset"] is not None and Path(str(data["dataset"])).expanduser().exists():
+        data["dataset"] = absolute(data["dataset"])

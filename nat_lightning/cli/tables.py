@@ -1,0 +1,80 @@
+"""What nat-train and nat-evaluate print when they finish."""
+
+from itertools import groupby
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from nat_lightning.run_folder import RunFolder, setting_label
+
+
+def print_samples(run: RunFolder, count: int = 3) -> None:
+    sentences = [list(rows) for _, rows in groupby(run.read_samples(), lambda row: row["sentence"])]
+    for rows in sentences[:count]:
+        outputs = {row["pass"]: row["output"] for row in rows}  # the last layer's
+        print(f"\nsource     {rows[0]['source']}\nreference  {rows[0]['reference']}")
+        if (last := max(outputs)) == 1:
+            print(f"output     {outputs[1]}")
+        else:
+            print(f"pass 1     {outputs[1]}\npass {last:<6}{outputs[last]}")
+
+
+def print_results(run: RunFolder) -> None:
+    document = run.read_results()
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    for split, group in groupby(document["results"], lambda row: row["split"]):
+        rows = list(group)
+        console.print(f"\n{document['model']} on {split} ({rows[0]['sentences']:,} sentences)")
+        console.print(
+            _by_layer(rows) if len({row["layers"] for row in rows}) > 1 else _by_setting(rows)
+        )
+        console.print(f"BLEU ({rows[0]['convention']}) {rows[0]['signature']}")
+        console.print(f"chrF {rows[0]['chrf_signature']}")
+        if rows[0]["reference_origin"] == "data-bin":
+            console.print(
+                "References were rebuilt from a data-bin. Its unknown tokens never match."
+            )
+    published = document["published"] or {}
+    if scores := published.get(document["direction"], {}).get(document["model"]):
+        console.print(
+            f"\nPublished, not ours ({published['convention']} BLEU; {published['source']}):"
+        )
+        for setting, bleu in scores.items():
+            console.print(f"  {setting}: {bleu}")
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="right" if index else "left", no_wrap=bool(index))
+    return table
+
+
+def _by_layer(rows: list[dict[str, Any]]) -> Table:
+    layers = sorted({row["layers"] for row in rows})
+    table = _table("BLEU / chrF", *(f"exit layer {layer}" for layer in layers))
+    cells = {
+        (setting_label(row), row["layers"]): f"{row['bleu']:.1f} / {row['chrf']:.1f}"
+        for row in rows
+    }
+    for label in dict.fromkeys(label for label, _ in cells):
+        table.add_row(label, *(cells[label, layer] for layer in layers))
+    return table
+
+
+def _by_setting(rows: list[dict[str, Any]]) -> Table:
+    others = [name for name in rows[0]["conventions"] if name != rows[0]["convention"]]
+    scores = {"chrF": "chrf", "chrF++": "chrf++", "TER": "ter", "passes": "mean_passes"}
+    scores = {header: key for header, key in scores.items() if key in rows[0]}
+    table = _table(f"layer {rows[0]['layers']}", "BLEU", "95%", *others, *scores)
+    for row in rows:
+        table.add_row(
+            setting_label(row),
+            f"{row['bleu']:.2f}",
+            "{:.1f}-{:.1f}".format(*row["bleu_interval"]),
+            *(f"{row['conventions'][name]['bleu']:.2f}" for name in others),
+            *(f"{row[key]:.1f}" for key in scores.values()),
+        )
+    return table

@@ -1,0 +1,121 @@
+"""One device's part in a training job, from its resolved config."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from nat_lightning.cli.console import reporting_errors
+from nat_lightning.cli.sections import require_known_keys, section
+from nat_lightning.cli.tables import print_results, print_samples
+from nat_lightning.data.settings import DataSettings
+from nat_lightning.errors import UserError, require_whole_number
+from nat_lightning.inference.model import Model, ModelCard
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.run_folder import RunFolder
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.training.job import Job
+from nat_lightning.training.optimiser import OptimiserSettings
+from nat_lightning.training.run import is_first_process, train
+from nat_lightning.training.settings import EvaluateSettings, LoggerSettings, TrainerSettings
+
+_SECTIONS = (
+    *("run_dir", "seed", "init_from", "model", "size", "data", "optim", "trainer"),
+    *("callbacks", "logger", "decode", "evaluate", "published"),
+)
+
+
+def work(config: dict[str, Any]) -> None:
+    job = build_job(config)
+    train(job)
+    if is_first_process():
+        run = RunFolder(job.folder)
+        print_samples(run)
+        print_results(run)
+        print(f"The model is in {run.model}")
+
+
+def build_job(config: dict[str, Any]) -> Job:
+    require_known_keys(config, _SECTIONS)
+    require_whole_number("seed", config["seed"], least=0, most=2**32 - 1)
+    model, data = config["model"], section(DataSettings, config, "data")
+    try:
+        architecture = Architecture.uniform(
+            vocab_size=0, dropout=model["dropout"], **config["size"], **model["network"]
+        )
+        decoding = Decoding(**model["decoding"])
+    except TypeError as fault:
+        raise UserError(
+            f"A key of size, model.network or model.decoding is wrong: {fault}."
+        ) from None
+    parent = Model.load(Path(config["init_from"])) if config["init_from"] else None
+    if parent is not None:
+        architecture = replace(parent.network.architecture, dropout=architecture.dropout)
+    trained_for = model["trained_for"]
+    return Job(
+        config=config,
+        folder=Path(config["run_dir"]),
+        seed=config["seed"],
+        card=ModelCard(
+            name=str(model["name"]),
+            max_length=data.max_length,
+            decoding=decoding,
+            iterative=bool(trained_for["iterations"]),
+            early_exit=bool(trained_for["early_exit"]),
+        ),
+        architecture=architecture,
+        parent=parent,
+        objective=_built(model["objective"], "model.objective"),
+        data=data,
+        optimiser=section(OptimiserSettings, config, "optim"),
+        trainer=section(TrainerSettings, config, "trainer"),
+        logger=section(LoggerSettings, config, "logger"),
+        evaluate=section(EvaluateSettings, config, "evaluate"),
+        callbacks=[
+            _built(callback, f"callbacks.{name}")
+            for name, callback in (config.get("callbacks") or {}).items()
+            if callback is not None
+        ],
+    )
+
+
+def _built(description: dict[str, Any], key: str) -> Any:
+    try:
+        return instantiate(description, _convert_="all")
+    except InstantiationException as fault:
+        cause = fault.__cause__ or fault
+        if isinstance(cause, UserError):
+            raise cause from None
+        raise UserError(f"Cannot build {key}: {' '.join(str(cause).split())}") from None
+
+
+def _stop_when_input_closes() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _main() -> None:
+    config = json.loads(sys.stdin.readline())
+    threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+    with reporting_errors():
+        try:
+            work(config)
+        except UserError:
+            if not is_first_process():
+                time.sleep(_SECONDS_TO_DEFER)  # the first process usually has the same to say
+            raise
+
+
+_SECONDS_TO_DEFER = 10
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,1 @@
+"""Corpora, their preparation, and token-budget batches."""

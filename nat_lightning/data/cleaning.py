@@ -1,0 +1,75 @@
+"""Training pairs after the word rules and filters, with validation held out if it has to be."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeVar
+
+from nat_lightning.data.formats.tables import Pair
+from nat_lightning.data.settings import DataSettings
+from nat_lightning.text.words import Side, WordRules
+
+Item = TypeVar("Item")
+
+# No line this long fits any model, so it is dropped before the slower steps see it.
+_MAX_CHARACTERS = 20_000
+
+
+def in_blocks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while block := list(islice(iterator, size)):
+        yield block
+
+
+@dataclass
+class Cleaner:
+    settings: DataSettings
+    rules: WordRules
+    form: str
+    valid_every: int | None
+    dropped: Counter[str] = field(default_factory=Counter)
+    held_out: list[Pair] = field(default_factory=list)  # as they were read
+    passed: int = 0
+
+    def __call__(self, pairs: list[Pair], distilled: list[str] | None = None) -> list[Pair]:
+        """The pairs to train on, tokenised. Filters and validation see only human targets."""
+        sources, targets = (
+            self._words([p[0] for p in pairs], "source"),
+            self._words([p[1] for p in pairs], "target"),
+        )
+        taught = targets if distilled is None else self._words(distilled, "target")
+        kept = []
+        for pair, source, target, lesson in zip(pairs, sources, targets, taught, strict=True):
+            if reason := self._reason_to_drop(source, target):
+                self.dropped[reason] += 1
+                continue
+            self.passed += 1
+            if self.valid_every and self.passed % self.valid_every == 0:
+                self.held_out.append(pair)
+            else:
+                kept.append((source, lesson))
+        return kept
+
+    def describe_dropped(self) -> str:
+        return ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
+
+    def _words(self, lines: list[str], side: Side) -> Sequence[str]:
+        if self.form != "raw":
+            return lines
+        return self.rules.tokenize([line[: _MAX_CHARACTERS + 1] for line in lines], side)
+
+    def _reason_to_drop(self, source: str, target: str) -> str | None:
+        if not source.strip() or not target.strip():
+            return "blank"
+        if max(len(source), len(target)) > _MAX_CHARACTERS:
+            return "too long"
+        max_words, max_ratio = self.settings.max_words, self.settings.max_ratio
+        # Text that arrives tokenised has been through its own recipe's cleaning.
+        if self.form == "raw" and (max_words or max_ratio):
+            fewer, more = sorted((len(source.split()), len(target.split())))
+            if max_words and more > max_words:
+                return "too many words"
+            if max_ratio and more / fewer > max_ratio:
+                return "length ratio"
+        return None

@@ -1,0 +1,78 @@
+"""A fairseq data-bin's sentences as segmented text, read without fairseq."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nat_lightning.errors import UserError
+from nat_lightning.text.lines import read_lines
+
+_RESERVED = ["<s>", "<pad>", "</s>", "<unk>"]
+_EOS = _RESERVED.index("</s>")
+_DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
+
+
+def companions(path: Path) -> tuple[Path, Path]:
+    """The index and the dictionary of SPLIT.SRC-TGT.LANG.bin."""
+    return path.with_suffix(".idx"), path.with_name(f"dict{Path(path.stem).suffix}.txt")
+
+
+def read_binarised(path: Path) -> Iterator[str]:
+    index_path, dictionary_path = companions(path)
+    pieces = _read_dictionary(dictionary_path)
+    dtype, sizes, first_id = _read_index(index_path)
+    expected = int(sizes.sum()) * dtype.itemsize
+    if path.stat().st_size != expected:
+        raise UserError(
+            f"{path} has {path.stat().st_size:,} bytes, but its index describes {expected:,}. "
+            "One of them is truncated or from another preparation."
+        )
+    with path.open("rb") as stream:
+        for number, size in enumerate(sizes, 1):
+            stored = np.frombuffer(stream.read(int(size) * dtype.itemsize), dtype)
+            ids = (stored.astype(np.int64) - first_id).tolist()
+            if ids and not 0 <= min(ids) <= max(ids) < len(pieces):
+                raise UserError(
+                    f"{dictionary_path} does not match {path}: sentence {number} uses id "
+                    f"{max(ids)}, and the dictionary ends at {len(pieces) - 1}."
+                )
+            yield " ".join([pieces[token] for token in ids if token > _EOS])
+
+
+def _read_dictionary(path: Path) -> list[str]:
+    pieces = list(_RESERVED)
+    for number, line in enumerate(read_lines(path, keep_inner_bom=True), 1):
+        piece, _, count = line.rstrip(" ").removesuffix(" #fairseq:overwrite").rpartition(" ")
+        if piece and count.isdecimal():
+            pieces.append(piece)
+        elif line.strip():
+            raise UserError(f"{path}, line {number}: expected a piece, a space and its count.")
+    return pieces
+
+
+def _read_index(path: Path) -> tuple[np.dtype[Any], NDArray[Any], int]:
+    """The ids' type, each sentence's length, and the id that the dictionary starts at."""
+    try:
+        index = path.read_bytes()
+        if index.startswith(b"MMIDIDX\0\0"):
+            _, code, count = struct.unpack_from("<QBQ", index, 9)
+            sizes, size, first_id = np.frombuffer(index, "<i4", count, 26), 26 + 12 * count, 0
+        elif index.startswith(b"TNTIDX\0\0"):  # the legacy format, which counts ids from 1
+            _, code, _, count, dimensions = struct.unpack_from("<5Q", index, 8)
+            offsets = np.frombuffer(index, "<i8", count + 1, 48 + 8 * (count + 1))
+            sizes, size, first_id = np.diff(offsets), 48 + 16 * (count + 1) + 8 * dimensions, 1
+        else:
+            raise UserError(f"{path} is not a fairseq index.")
+        if len(index) < size:
+            raise struct.error
+        return np.dtype(_DTYPES[code]), sizes, first_id
+    except UserError:
+        raise
+    except OSError as fault:
+        raise UserError(f"Cannot read {path}: {fault.strerror}.") from None
+    except (struct.error, ValueError, KeyError, OverflowError):
+        raise UserError(f"{path} is a truncated or damaged fairseq index.") from None

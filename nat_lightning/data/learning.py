@@ -1,0 +1,66 @@
+"""Makes a corpus's tokenizer: learned from its text, or from the user's codes."""
+
+from itertools import islice
+
+from nat_lightning.data.cleaning import Cleaner, in_blocks
+from nat_lightning.data.corpus import Corpus
+from nat_lightning.data.settings import DataSettings
+from nat_lightning.errors import UserError
+from nat_lightning.progress import say
+from nat_lightning.text.codes import Merges, Segmenter, read_codes
+from nat_lightning.text.listed_pieces import (
+    CONTINUES,
+    WORD_START,
+    ListedPieces,
+    join_pieces,
+    piece_marker,
+    split_at_spaces,
+)
+from nat_lightning.text.sentence_pieces import SentencePieces
+from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.words import WordRules
+
+# Subwords are learned from an even sample of at most this many pairs. All of IWSLT14 fits.
+SAMPLE_PAIRS = 200_000
+
+
+def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> Tokenizer:
+    """A listed vocabulary comes back open: it fills as the training text is encoded."""
+    form = corpus.train.form
+    codes = read_codes(corpus.codes) if corpus.codes else None
+    head = list(islice(corpus.train, 5000))
+    marker = WORD_START if isinstance(codes, Segmenter) else CONTINUES
+    if form == "segmented":
+        seen = piece_marker([line for pair in head for line in pair if line.strip()])
+        if codes is not None and seen not in (None, marker):
+            raise UserError(
+                f"{corpus.codes} writes {marker} pieces, but the text has {seen} pieces."
+            )
+        marker = seen or marker
+    is_listed = form == "segmented" or codes is not None or settings.tokenizer == "bpe"
+    rules = WordRules(
+        *settings.languages,
+        moses=form == "tokenized" or (is_listed and marker == CONTINUES),
+        lowercase=settings.lowercase,
+        romanian=settings.romanian,
+    )
+    if form != "raw":
+        sides = ([join_pieces(line, marker) for line in side] for side in zip(*head, strict=True))
+        rules = rules.as_seen_in(*sides)
+    if form == "segmented" or codes is not None:
+        return Tokenizer(rules, ListedPieces(marker, codes))
+
+    say("Learning subwords")
+    stride = -(-pair_count // SAMPLE_PAIRS)
+    clean = Cleaner(settings, rules, form, corpus.valid_every)
+    blocks = in_blocks(islice(corpus.train, 0, None, stride), 10_000)
+    lines = [line for block in blocks for pair in clean(block) for line in pair]
+    if not lines:
+        raise UserError(f"{corpus.train.name} has no usable pair: {clean.describe_dropped()}.")
+    if is_listed:
+        words = (word for line in lines for word in split_at_spaces(line))
+        return Tokenizer(rules, ListedPieces(marker, Merges.learn(words, settings.vocab_size)))
+    spaced = (" ".join(line.split()) for line in lines)
+    return Tokenizer(
+        rules, SentencePieces.learn(spaced, settings.vocab_size, settings.character_coverage)
+    )

@@ -1,0 +1,56 @@
+"""A prepared corpus on disk: memory-mapped training ids, the held-out text, and a report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.errors import UserError
+from nat_lightning.storage import read_versioned
+from nat_lightning.text.tokenizer import Tokenizer
+
+VERSION = 1
+DESCRIPTION = "prepared.json"
+ID_TYPE, LENGTH_TYPE = np.dtype("<u4"), np.dtype("<u2")
+
+
+class Sentences:
+    """One side of the training data. Every process that opens it shares the mapped ids."""
+
+    def __init__(self, folder: Path, side: str) -> None:
+        self._ids = np.asarray(np.memmap(folder / f"{side}.ids", ID_TYPE, "r"))
+        self.lengths = np.fromfile(folder / f"{side}.lengths", LENGTH_TYPE).astype(np.int32)
+        self._ends = self.lengths.cumsum(dtype=np.int64)
+
+    def __getitem__(self, index: int) -> NDArray[Any]:
+        return self._ids[self._ends[index] - self.lengths[index] : self._ends[index]]
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    tokenizer: Tokenizer
+    sources: Sentences
+    targets: Sentences
+    held_out: dict[str, HeldOutSet]
+    fingerprint: str  # of the content, however the corpus's files were saved
+    report: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: Path) -> PreparedData:
+        description = read_versioned(folder / DESCRIPTION, "prepared-data", VERSION)
+        for name, size in description["bytes"].items():
+            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+                raise UserError(f"{folder / name} is damaged. Delete {folder} to prepare it again.")
+        return cls(
+            Tokenizer.load(folder),
+            Sentences(folder, "source"),
+            Sentences(folder, "target"),
+            {split: HeldOutSet.load(folder / f"{split}.json") for split in ("valid", "test")},
+            description["fingerprint"],
+            description["report"],
+        )

@@ -1,0 +1,78 @@
+"""The data report: what was kept, lengths, unknown tokens, and overlap with the training text."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nat_lightning.data.cleaning import Cleaner
+from nat_lightning.data.corpus import Corpus
+from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.data.prepared import LENGTH_TYPE
+from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import UNK
+
+
+def summarise(
+    folder: Path,
+    corpus: Corpus,
+    tokenizer: Tokenizer,
+    clean: Cleaner,
+    held_out: dict[str, HeldOutSet],
+    unknown: int,
+) -> dict[str, Any]:
+    sources, targets = (
+        np.fromfile(folder / f"{side}.lengths", LENGTH_TYPE) for side in ("source", "target")
+    )
+    wanted = {source.strip() for each in held_out.values() for source in each.sources}
+    seen = Counter(text for source, _ in corpus.train if (text := source.strip()) in wanted)
+    seen -= Counter(source.strip() for source, _ in clean.held_out)
+    report: dict[str, Any] = {
+        "vocabulary": len(tokenizer),
+        "train": {
+            "text": corpus.train.form,
+            "pairs": len(sources),
+            "dropped": dict(clean.dropped),
+            "source_tokens": _spread(sources),
+            "target_tokens": _spread(targets),
+            "unknown_rate": unknown
+            / int(sources.sum(dtype=np.int64) + targets.sum(dtype=np.int64)),
+        },
+    }
+    for name, each in held_out.items():
+        encoded = tokenizer.encode(each.sources, "source", each.form)
+        report[name] = {
+            "text": each.form,
+            "pairs": len(each),
+            "source_tokens": _spread(np.array([len(ids) for ids in encoded])),
+            "unknown_rate": sum(ids.count(UNK) for ids in encoded) / max(1, sum(map(len, encoded))),
+            "sources_in_training": sum(
+                text in seen for source in each.sources if (text := source.strip())
+            ),
+        }
+    return report
+
+
+def _spread(lengths: Any) -> dict[str, float]:
+    return {
+        "mean": round(float(lengths.mean()), 2),
+        "p95": float(np.percentile(lengths, 95)),
+        "max": int(lengths.max()),
+    }
+
+
+def describe(report: dict[str, Any]) -> str:
+    lines = [f"Data: {report['train']['text']} text, {report['vocabulary']:,} pieces"]
+    for name in ("train", "valid", "test"):
+        split = report[name]
+        facts = [f"{split['pairs']:,} pairs"]
+        if dropped := split.get("dropped"):
+            facts.append("dropped " + " and ".join(f"{n:,} {why}" for why, n in dropped.items()))
+        tokens = split["source_tokens"]
+        facts.append(f"{tokens['mean']:.1f} source tokens (at most {tokens['max']})")
+        facts.append(f"{split['unknown_rate']:.2%} unknown")
+        if "sources_in_training" in split:
+            facts.append(f"{split['sources_in_training']:,} sources also in train")
+        lines.append(f"  {name}: {', '.join(facts)}")
+    return "\n".join(lines)

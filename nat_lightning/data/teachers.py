@@ -1,0 +1,61 @@
+"""What distillation asks of a teacher, and one of our own models in that role."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Protocol
+
+from nat_lightning.errors import UserError
+from nat_lightning.inference.model import model_hash
+from nat_lightning.inference.settings import checked_decoding
+from nat_lightning.inference.translator import load_engine
+from nat_lightning.search.families import SEARCHES
+
+DEFAULT_BEAM = 5
+
+
+class Teacher(Protocol):
+    record: dict[str, Any]  # all that decides its output
+
+    def translate(self, lines: list[str], first_line: int) -> list[str]: ...
+
+
+def is_ours(name: str) -> bool:
+    """Whether `name` is meant as a run or model folder, rather than a Hugging Face model."""
+    path = Path(name).expanduser()
+    if path.exists():
+        return not (path / "config.json").is_file()
+    return (
+        name.count("/") > 1
+        or name.startswith((".", "/", "~"))
+        or (path.parent.name != "" and path.parent.is_dir())
+    )
+
+
+class OwnTeacher:
+    def __init__(
+        self,
+        path: str,
+        languages: tuple[str, str],
+        form: str,
+        decode: dict[str, Any],
+        device: str,
+        precision: str,
+        batch_tokens: int | None,
+    ) -> None:
+        engine = load_engine(path, device, precision, batch_tokens, text=form)
+        model = engine.model
+        if model.direction != "-".join(languages):
+            raise UserError(
+                f"The teacher translates {model.direction}, but the corpus is {'-'.join(languages)}."
+            )
+        if "beam" in SEARCHES[model.network.architecture.family].settings:
+            decode = {**decode, "beam": decode.get("beam") or DEFAULT_BEAM}
+        self._engine, self._decoding = engine, checked_decoding(model, None, decode)
+        self.record = {
+            "model": model.card.name,
+            "sha256": model_hash(Path(path)),
+            **asdict(self._decoding),
+        }
+
+    def translate(self, lines: list[str], first_line: int) -> list[str]:
+        return [each.text for each in self._engine.translate(lines, self._decoding, first_line)]

@@ -1,0 +1,49 @@
+"""What the product tells a user who can put it right."""
+
+import importlib
+from typing import Any
+
+
+class UserError(ValueError):
+    """A fault in the user's files or settings. Commands print it without a traceback."""
+
+
+class Interrupted(BaseException):
+    """A signal stopped the command, after it had saved its work."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal
+
+
+class TranslationWarning(UserWarning):
+    """A legal request that is likely to give a poor translation."""
+
+
+def require_whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+    is_whole = isinstance(value, int) and not isinstance(value, bool)
+    if not (
+        is_whole and isinstance(value, int) and least <= value <= (value if most is None else most)
+    ):
+        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise UserError(f"{name} must be a whole number {bounds}, not {value!r}.")
+
+
+def require_number(name: str, value: object, least: float, most: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most:
+        raise UserError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise UserError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}.")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UserError(
+            f"That needs the {module.partition('.')[0]} package, from the `{extra}` extra. "
+            f"In a checkout, run: pip install '.[{extra}]'"
+        ) from None

@@ -1,0 +1,97 @@
+"""Translates held-out sets with every combination of decoding settings, and scores each."""
+
+import time
+from dataclasses import asdict, fields
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from nat_lightning.errors import UserError
+from nat_lightning.evaluation.judge import Judge
+from nat_lightning.evaluation.scores import full_scores
+from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.model import Model
+from nat_lightning.inference.settings import checked_decoding
+from nat_lightning.progress import ProgressBar
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.families import SEARCHES
+from nat_lightning.storage import write_lines
+
+
+def expand_grid(
+    model: Model, grid: dict[str, Any], reranker: Model | None = None
+) -> list[Decoding]:
+    """Each value is one setting, a list of them, or None for the model's default.
+
+    `layers: all` is every layer that the model was trained to translate from.
+    """
+    if grid.get("layers") == "all":
+        depth = model.network.depth
+        grid = {**grid, "layers": list(range(1, depth + 1)) if model.card.early_exit else depth}
+    axes = {name: value if isinstance(value, list) else [value] for name, value in grid.items()}
+    if empty := [name for name, values in axes.items() if not values]:
+        raise UserError(f"decode.{empty[0]} is an empty list.")
+    points = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+    return list(dict.fromkeys(checked_decoding(model, reranker, point) for point in points))
+
+
+def evaluate_grid(
+    engine: Engine, judges: dict[str, Judge], grid: list[Decoding], folder: Path, ter: bool
+) -> list[dict[str, Any]]:
+    """One row for each split and setting. The scored text is written under `folder`."""
+    rows: list[dict[str, Any]] = []
+    with ProgressBar("Evaluating", len(judges) * len(grid)) as bar:
+        for (split, judge), decoding in product(judges.items(), grid):
+            rows.append(_evaluate(judge.reading(engine), judge, split, decoding, folder, ter))
+            bar.update(len(rows), "settings")
+    return rows
+
+
+def _evaluate(
+    engine: Engine, judge: Judge, split: str, decoding: Decoding, folder: Path, ter: bool
+) -> dict[str, Any]:
+    started = time.perf_counter()
+    translations = engine.translate(judge.held_out.sources, decoding)
+    seconds = time.perf_counter() - started
+    outputs = [translation.text for translation in translations]
+    by_convention = {name: judge.bleu(outputs, name) for name in judge.conventions}
+    headline = by_convention[judge.convention]
+
+    honoured = {*SEARCHES[engine.model.network.architecture.family].settings, "layers"}
+    settings = {
+        name: value if name in honoured else None for name, value in asdict(decoding).items()
+    }
+    hypotheses = f"hypotheses/{split}.{_file_tag(decoding, honoured)}.txt"
+    references = f"references/{split}.txt"
+    write_lines(folder / hypotheses, headline.hypotheses)
+    write_lines(folder / references, headline.references)
+    return {
+        "split": split,
+        **settings,
+        "reranker": engine.reranker and engine.reranker.card.name,
+        **full_scores(headline, ter),
+        "conventions": {
+            name: {"bleu": bleu.score, "signature": bleu.signature}
+            for name, bleu in by_convention.items()
+        },
+        "mean_passes": fmean([each.passes for each in translations if each.passes] or [0]),
+        "sentences": len(outputs),
+        "seconds": round(seconds, 3),
+        "hypotheses": hypotheses,
+        "references": references,
+        "reference_origin": judge.held_out.origin,
+        "test_set": judge.held_out.fingerprint,
+    }
+
+
+def _file_tag(decoding: Decoding, honoured: set[str]) -> str:
+    short = {"iterations": "T", "length_beam": "m", "layers": "L", "beam": "beam"}
+    tags = []
+    for setting in fields(decoding):
+        name, value = setting.name, getattr(decoding, setting.name)
+        if name in short and name in honoured:
+            tags.append(f"{short[name]}{value}")
+        elif value != setting.default:
+            tags.append(name if value is True else f"{name}-{value}")
+    return ".".join(tags)

@@ -1,0 +1,63 @@
+"""Scores a model's output on a held-out set, in every convention that the two allow."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.errors import UserError
+from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.inference.engine import Engine
+from nat_lightning.text.words import WordRules
+
+
+class Judge:
+    """Takes outputs in the `tokenized` form, which for a model without Moses is raw text."""
+
+    def __init__(
+        self, held_out: HeldOutSet, rules: WordRules, convention: str | None = None
+    ) -> None:
+        self.held_out, self._rules = held_out, rules
+        self._has_raw_references = held_out.has_raw_references
+        fallback = "sacrebleu" if self._has_raw_references else "tokenized"
+        self.convention = convention or held_out.convention or fallback
+        if self.convention == "sacrebleu" and not self._has_raw_references:
+            raise UserError(
+                "sacreBLEU needs the original references, and these are tokenised. "
+                "Give the raw text with source= and reference=, or data.test."
+            )
+
+    @property
+    def conventions(self) -> list[str]:
+        """The headline convention, then the others that come without further tools."""
+        others = ["sacrebleu"] * self._has_raw_references
+        others += ["tokenized", "compound"] * (self._rules.moses or self.convention != "sacrebleu")
+        return list(dict.fromkeys([self.convention, *others]))
+
+    def reading(self, engine: Engine) -> Engine:
+        """`engine`, set to read this set's sources and to write what `bleu` takes."""
+        return replace(engine, source_form=self.held_out.form, target_form="tokenized")
+
+    def bleu(
+        self, outputs: Sequence[str], convention: str | None = None, only: list[int] | None = None
+    ) -> Bleu:
+        """Outputs for every sentence, or `only` for those with these indices."""
+        convention, rules = convention or self.convention, self._rules
+        hypotheses: Sequence[str] = outputs
+        references: Sequence[str] = self.held_out.references
+        if convention == "sacrebleu":
+            hypotheses = [rules.detokenize(line, "target") for line in outputs]
+        elif self._has_raw_references:
+            references = self._tokenized_references
+            if not rules.moses:
+                hypotheses = replace(rules, moses=True).tokenize(outputs, "target")
+        if only is not None:
+            references = [references[index] for index in only]
+        return Bleu(hypotheses, references, convention, rules.target_language, rules.lowercase)
+
+    @cached_property
+    def _tokenized_references(self) -> Sequence[str]:
+        # References never lose their diacritics, which would flatter a model that has none.
+        romanian = "comma" if self._rules.romanian == "strip" else self._rules.romanian
+        rules = replace(self._rules, moses=True, romanian=romanian)
+        return rules.tokenize(self.held_out.references, "target")

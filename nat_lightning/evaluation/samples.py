@@ -1,0 +1,47 @@
+"""A few sentences traced through every layer and pass, for W&B and the report."""
+
+from typing import Any
+
+from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.inspection import Stage, trace
+from nat_lightning.run_folder import SAMPLES_VERSION, RunFolder
+from nat_lightning.storage import write_versioned
+
+COLUMNS = ("sentence", "source", "reference", "pass", "layer", "output")
+
+
+def sample_indices(engine: Engine, held_out: HeldOutSet, count: int) -> list[int]:
+    """The first sentences that the model translates in one piece."""
+    lengths = map(len, engine.encode(held_out.sources[: 10 * count]))
+    return [i for i, length in enumerate(lengths) if 0 < length <= engine.model.card.max_length][
+        :count
+    ]
+
+
+def sample_rows(
+    engine: Engine, held_out: HeldOutSet, indices: list[int], traces: list[list[Stage]]
+) -> list[dict[str, Any]]:
+    def readable(text: str) -> str:
+        rules = engine.model.tokenizer.rules
+        return rules.detokenize(text, "target") if held_out.has_raw_references else text
+
+    return [
+        {
+            "sentence": index + 1,
+            "source": held_out.sources[index],
+            "reference": held_out.references[index],
+            "pass": stage.iteration,
+            "layer": stage.layer,
+            "output": readable(stage.text),
+        }
+        for index, stages in zip(indices, traces, strict=True)
+        for stage in stages
+    ]
+
+
+def write_samples(run: RunFolder, engine: Engine, held_out: HeldOutSet) -> None:
+    indices = sample_indices(engine, held_out, count=8)
+    traces = trace(engine, [held_out.sources[i] for i in indices], iterations=4) if indices else []
+    rows = sample_rows(engine, held_out, indices, traces)
+    write_versioned(run.samples, "samples", SAMPLES_VERSION, {"samples": rows})

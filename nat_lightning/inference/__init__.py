@@ -1,0 +1,1 @@
+"""Model folders and the text-to-text translator."""

@@ -1,0 +1,58 @@
+"""The device and the precision to run on."""
+
+import torch
+
+from nat_lightning.errors import UserError, require_choice
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto`, `cpu`, `cuda` (or `gpu`), or `cuda:N`."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    kind, _, index = name.partition(":")
+    if kind not in ("cuda", "gpu") or (index and not index.isdecimal()):
+        raise UserError(f"The device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    require_gpus(int(index or 0) + 1)
+    return torch.device(f"cuda:{index}" if index else "cuda")
+
+
+def require_gpus(count: int) -> None:
+    found = torch.cuda.device_count()
+    if found == 0:
+        raise UserError(
+            f"A GPU was asked for, but torch {torch.__version__} finds no CUDA device. "
+            "Use cpu or auto."
+        )
+    if found < count:
+        raise UserError(f"That needs {count} GPUs, but this machine has {found}.")
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """For `auto`: bf16 where it is native, fp16 on older cards, otherwise fp32."""
+    require_choice("precision", name, ("auto", *_DTYPES))
+    if device.type == "cuda":
+        native = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+    elif name == "fp16":
+        raise UserError("precision fp16 needs a GPU. On the CPU use auto, bf16 or fp32.")
+    else:
+        native = "bf16" if _cpu_has_bf16() else "fp32"
+    return native if name == "auto" else name
+
+
+def _cpu_has_bf16() -> bool:
+    # oneDNN also "supports" bf16 on any AVX-512 core, by emulation that is slower than fp32.
+    return bool(
+        torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        and torch.cpu._is_avx512_bf16_supported()
+    )
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    if precision == "fp32":
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, _DTYPES[precision])

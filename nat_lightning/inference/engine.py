@@ -1,0 +1,137 @@
+"""Lines to translations with checked settings. Every command translates through this."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
+
+import torch
+
+from nat_lightning.errors import require_whole_number
+from nat_lightning.inference.devices import autocast
+from nat_lightning.inference.long_lines import require_translatable, split_to_fit
+from nat_lightning.inference.model import Model
+from nat_lightning.inference.reranking import require_reranker, teacher_scores
+from nat_lightning.inference.settings import warn
+from nat_lightning.search.decoding import Decoding, Hypotheses
+from nat_lightning.search.families import SEARCHES
+from nat_lightning.text.batch import batches_by_length, content_ids, pad_sentences
+
+
+@dataclass(frozen=True)
+class Candidate:
+    text: str
+    score: float  # log-probability per token
+
+
+@dataclass(frozen=True)
+class Translation:
+    text: str
+    score: float | None  # None for a blank line
+    passes: int
+    candidates: tuple[Candidate, ...]  # best first
+
+
+_BLANK = Translation("", None, 0, ())
+
+
+@dataclass(frozen=True)
+class Engine:
+    model: Model
+    precision: str = "fp32"
+    batch_tokens: int | None = None
+    reranker: Model | None = None
+    source_form: str = "raw"
+    target_form: str = "raw"
+
+    def __post_init__(self) -> None:
+        if self.batch_tokens is not None:
+            require_whole_number("batch_tokens", self.batch_tokens)
+        if self.reranker is not None:
+            require_reranker(self.model, self.reranker)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.network.table.device
+
+    @property
+    def token_budget(self) -> int:
+        return self.batch_tokens or (4096 if self.device.type == "cpu" else 32768)
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        return self.model.tokenizer.encode(lines, "source", self.source_form)
+
+    def text_of(self, row: list[int], form: str | None = None) -> str:
+        return self.model.tokenizer.decode(content_ids(row), form or self.target_form)
+
+    def translate(
+        self, lines: Sequence[str], decoding: Decoding, first_line: int = 1
+    ) -> list[Translation]:
+        for number, line in enumerate(lines, first_line):
+            require_translatable(line, f"Line {number}")
+        limit = self.model.card.max_length
+        texts: list[str] = []
+        sources: list[list[int]] = []
+        ends = [0]
+        for number, (line, ids) in enumerate(
+            zip(lines, self.encode(lines), strict=True), first_line
+        ):
+            if len(ids) > limit:
+                pieces = split_to_fit(line, lambda text: len(self.encode([text])[0]) <= limit)
+                warn(
+                    f"Line {number} has {len(ids)} tokens, more than this model's limit of "
+                    f"{limit}. It is translated in {len(pieces)} pieces."
+                )
+                texts += pieces
+                sources += self.encode(pieces)
+            else:
+                texts.append(line)
+                sources.append(ids)
+            ends.append(len(texts))
+
+        translated = [_BLANK] * len(sources)
+        filled = [index for index, ids in enumerate(sources) if ids]
+        # A length beam holds every position of every candidate at once.
+        budget = self.token_budget // decoding.length_beam
+        for group in batches_by_length([len(sources[index]) for index in filled], budget):
+            batch = [filled[member] for member in group]
+            found = self._search([texts[i] for i in batch], [sources[i] for i in batch], decoding)
+            for index, translation in zip(batch, found, strict=True):
+                translated[index] = translation
+        return [_joined(translated[start:end]) for start, end in pairwise(ends)]
+
+    def _search(
+        self, texts: list[str], sources: list[list[int]], decoding: Decoding
+    ) -> list[Translation]:
+        network = self.model.network
+        search = SEARCHES[network.architecture.family].run
+        with torch.inference_mode(), autocast(self.device, self.precision):
+            found = search(network, pad_sentences(sources).to(self.device), decoding)
+            if self.reranker is not None and decoding.length_beam > 1:
+                rows = found.tokens.flatten(0, 1).tolist()
+                candidates = [self.text_of(row, self.source_form) for row in rows]
+                scores = teacher_scores(self.reranker, texts, candidates, self.source_form)
+                found = Hypotheses.ranked(found.tokens, scores, found.passes)
+        columns = found.tokens.tolist(), found.scores.tolist(), found.passes.tolist()
+        return [self._translation(*sentence) for sentence in zip(*columns, strict=True)]
+
+    def _translation(self, rows: list[list[int]], scores: list[float], passes: int) -> Translation:
+        candidates = tuple(
+            Candidate(self.text_of(row), score)
+            for rank, (row, score) in enumerate(zip(rows, scores, strict=True))
+            if rank == 0 or score != -math.inf
+        )
+        return Translation(candidates[0].text, candidates[0].score, passes, candidates)
+
+
+def _joined(pieces: list[Translation]) -> Translation:
+    if len(pieces) == 1:
+        return pieces[0]
+    text = " ".join(piece.text for piece in pieces if piece.text)
+    score = fmean(piece.score for piece in pieces if piece.score is not None)
+    return Translation(
+        text, score, max(piece.passes for piece in pieces), (Candidate(text, score),)
+    )

@@ -1,0 +1,98 @@
+"""What a parallel model predicts at every layer, and in every pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from nat_lightning.inference.devices import autocast
+from nat_lightning.inference.engine import Engine
+from nat_lightning.layers.readout import best_tokens, flat_positions, put, take
+from nat_lightning.networks.base import Memory
+from nat_lightning.networks.disco import DiscoNetwork
+from nat_lightning.networks.parallel import ParallelNetwork
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.length_beam import candidate_lengths, masked_targets
+from nat_lightning.search.mask_predict import mask_predict_passes
+from nat_lightning.text.batch import batches_by_length, pad_sentences
+from nat_lightning.text.vocabulary import MASK
+
+Layered = ParallelNetwork | DiscoNetwork
+
+
+@dataclass(frozen=True)
+class Stage:
+    iteration: int
+    layer: int
+    text: str
+
+
+def filled_by_layer(network: Layered, memory: Memory, tokens: Tensor) -> Iterator[Tensor]:
+    """`tokens` with their masks filled by each layer in turn, from one forward pass."""
+    for states in network.layer_states(memory, tokens):
+        yield fill_masks(network, network.norm(states), tokens)
+
+
+def fill_masks(network: Layered, states: Tensor, tokens: Tensor) -> Tensor:
+    positions = flat_positions(tokens == MASK)
+    return put(tokens, positions, best_tokens(take(states, positions), network.table))
+
+
+def first_pass_by_layer(engine: Engine, lines: Sequence[str]) -> list[list[str]]:
+    """For each line, the one-pass translation from every exit layer."""
+    network, sources = engine.model.network, engine.encode(lines)
+    assert isinstance(network, Layered)
+    outputs: list[list[str]] = [[] for _ in lines]
+    plain = [
+        index for index, ids in enumerate(sources) if 0 < len(ids) <= engine.model.card.max_length
+    ]
+    for group in batches_by_length([len(sources[index]) for index in plain], engine.token_budget):
+        batch = [plain[member] for member in group]
+        with torch.inference_mode(), autocast(engine.device, engine.precision):
+            memory = network.encode(pad_sentences([sources[i] for i in batch]).to(engine.device))
+            masks = masked_targets(candidate_lengths(network, memory, Decoding()))
+            for tokens in filled_by_layer(network, memory, masks):
+                for index, row in zip(batch, tokens.tolist(), strict=True):
+                    outputs[index].append(engine.text_of(row))
+    # Blank and over-long lines take the ordinary way, once for each layer.
+    others = [index for index, output in enumerate(outputs) if not output]
+    for layer in range(1, network.depth + 1):
+        translations = engine.translate([lines[i] for i in others], Decoding(layers=layer))
+        for index, translation in zip(others, translations, strict=True):
+            outputs[index].append(translation.text)
+    return outputs
+
+
+def trace(engine: Engine, lines: Sequence[str], iterations: int) -> list[list[Stage]]:
+    """Each line's translation as it forms, at the best length. The lines must fit the model."""
+    network = engine.model.network
+    iterations = iterations if engine.model.card.iterative else 1
+    decoding = replace(engine.model.card.decoding, length_beam=1, layers=network.depth)
+    if isinstance(network, ParallelNetwork):
+        return _trace_mask_predict(engine, network, lines, replace(decoding, iterations=iterations))
+    if not isinstance(network, DiscoNetwork):
+        return [[Stage(1, network.depth, each.text)] for each in engine.translate(lines, decoding)]
+    stages = [
+        [Stage(1, layer, text) for layer, text in enumerate(texts, 1)]
+        for texts in first_pass_by_layer(engine, lines)
+    ]
+    # Easy-first passes do not depend on how many will follow.
+    for iteration in range(2, iterations + 1):
+        translations = engine.translate(lines, replace(decoding, iterations=iteration))
+        for sentence, translation in zip(stages, translations, strict=True):
+            sentence.append(Stage(iteration, network.depth, translation.text))
+    return stages
+
+
+def _trace_mask_predict(
+    engine: Engine, network: ParallelNetwork, lines: Sequence[str], decoding: Decoding
+) -> list[list[Stage]]:
+    stages: list[list[Stage]] = [[] for _ in lines]
+    with torch.inference_mode(), autocast(engine.device, engine.precision):
+        memory = network.encode(pad_sentences(engine.encode(lines)).to(engine.device))
+        for iteration, done in enumerate(mask_predict_passes(network, memory, decoding), 1):
+            for layer, tokens in enumerate(filled_by_layer(network, memory, done.given), 1):
+                for sentence, row in zip(stages, tokens.tolist(), strict=True):
+                    sentence.append(Stage(iteration, layer, engine.text_of(row)))
+    return stages

@@ -1,0 +1,92 @@
+"""The Python interface to a trained model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from nat_lightning.errors import UserError, require_choice
+from nat_lightning.inference.devices import choose_device, choose_precision
+from nat_lightning.inference.engine import Engine, Translation
+from nat_lightning.inference.model import Model
+from nat_lightning.inference.settings import checked_decoding, warn
+from nat_lightning.text.tokenizer import FORMS
+
+
+class Translator:
+    """Text in, text out. Make one with `Translator.load`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        device: str = "auto",
+        precision: str = "fp32",
+        batch_tokens: int | None = None,
+        reranker: str | Path | None = None,
+        text: str | None = None,
+    ) -> Translator:
+        """Load a model folder or a run folder.
+
+        In fp32 a sentence's translation does not depend on the others; `precision="auto"` is
+        faster. `reranker` is an autoregressive model that chooses among length candidates.
+        `text` is the form of input and output: raw by default, or tokenized, or segmented.
+        """
+        return cls(load_engine(path, device, precision, batch_tokens, reranker, text))
+
+    def translate(self, lines: Iterable[str], **decoding: Any) -> list[str]:
+        """One translation for each line, in order. Omitted settings are the model's defaults.
+
+        Settings: iterations, length_beam, layers, length_candidates, kept_scores,
+        remove_repeats, beam, length_penalty.
+        """
+        settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)
+        return [each.text for each in self._engine.translate(_as_lines(lines), settings)]
+
+    def translate_scored(self, lines: Iterable[str], **decoding: Any) -> list[Translation]:
+        """As `translate`, with each line's `text`, `score`, `passes` and `candidates`."""
+        settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)
+        return self._engine.translate(_as_lines(lines), settings)
+
+
+def load_engine(
+    path: str | Path,
+    device: str,
+    precision: str,
+    batch_tokens: int | None = None,
+    reranker: str | Path | None = None,
+    text: str | None = None,
+) -> Engine:
+    target = choose_device(str(device))
+    precision = choose_precision(precision, target)
+    require_choice("text", text or "raw", FORMS)
+    model = Model.load(Path(path))
+    teacher = None if reranker is None else Model.load(Path(reranker))
+    for loaded in filter(None, (model, teacher)):
+        loaded.network.to(target)
+    source_form = target_form = text or "raw"
+    if text is None and not model.tokenizer.subwords.can_segment:
+        warn("This model was trained without its subword codes, so its input must be segmented.")
+        source_form = "segmented"
+    return Engine(model, precision, batch_tokens, teacher, source_form, target_form)
+
+
+def _as_lines(lines: Iterable[str]) -> list[str]:
+    if isinstance(lines, str | bytes):
+        raise UserError("Pass a list of sentences, such as [text], not one string.")
+    lines = list(lines)
+    for number, line in enumerate(lines, 1):
+        if not isinstance(line, str):
+            raise UserError(f"Line {number} is a {type(line).__name__}, not a string.")
+        try:
+            line.encode()
+        except UnicodeEncodeError:
+            raise UserError(
+                f"Line {number} is not valid Unicode: it has a lone surrogate."
+            ) from None
+    return [" ".join(line.split("\n")) for line in lines]

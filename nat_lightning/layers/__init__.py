@@ -1,0 +1,1 @@
+"""The blocks that every network is built from."""

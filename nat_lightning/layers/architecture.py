@@ -1,0 +1,68 @@
+"""The plain description from which a network is built, and which a model folder stores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from nat_lightning.errors import UserError, require_choice, require_number, require_whole_number
+
+
+@dataclass(frozen=True)
+class Architecture:
+    family: str
+    vocab_size: int
+    width: int
+    ffn_width: int
+    head_width: int
+    # One head count for each layer, since pruning leaves layers unequal.
+    encoder_heads: tuple[int, ...]
+    decoder_heads: tuple[int, ...]
+    cross_heads: tuple[int, ...]
+    dropout: float
+    pre_norm: bool
+    rotary: bool
+    soft_copy: bool
+    feedback: str = "none"
+    max_positions: int = 512
+
+    def __post_init__(self) -> None:
+        for name in ("encoder_heads", "decoder_heads", "cross_heads"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        require_number("model.dropout", self.dropout, 0, 0.99)
+        require_choice("model.network.feedback", self.feedback, ("none", "predictions", "held"))
+        if self.feedback != "none" and self.family != "parallel":
+            raise UserError(f"The {self.family} network has no feedback between layers.")
+
+    @classmethod
+    def uniform(
+        cls,
+        *,
+        width: int,
+        ffn_width: int,
+        heads: int,
+        encoder_layers: int,
+        decoder_layers: int,
+        **rest: Any,
+    ) -> Architecture:
+        """An architecture with `heads` heads in every attention block."""
+        require_whole_number("size.width", width)
+        require_whole_number("size.ffn_width", ffn_width)
+        require_whole_number("size.heads", heads)
+        require_whole_number("size.encoder_layers", encoder_layers)
+        require_whole_number("size.decoder_layers", decoder_layers)
+        if width % (2 * heads):
+            raise UserError(f"size.width={width} must be a multiple of twice size.heads={heads}.")
+        return cls(
+            width=width,
+            ffn_width=ffn_width,
+            head_width=width // heads,
+            encoder_heads=(heads,) * encoder_layers,
+            decoder_heads=(heads,) * decoder_layers,
+            cross_heads=(heads,) * decoder_layers,
+            **rest,
+        )
+
+    @property
+    def decoder_layers(self) -> int:
+        return len(self.decoder_heads)

@@ -1,0 +1,92 @@
+"""Multi-head attention. `visible` masks are true where a query may look."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class KeysValues:
+    keys: Tensor  # [batch, heads, length, head width]
+    values: Tensor
+
+    def select(self, rows: Tensor) -> KeysValues:
+        return KeysValues(self.keys.index_select(0, rows), self.values.index_select(0, rows))
+
+    def followed_by(self, later: KeysValues) -> KeysValues:
+        return KeysValues(
+            torch.cat([self.keys, later.keys], 2), torch.cat([self.values, later.values], 2)
+        )
+
+
+class Rotary(nn.Module):
+    """Rotary positions (Su et al. 2021), as one complex product."""
+
+    turns: Tensor
+
+    def __init__(self, head_width: int, max_positions: int) -> None:
+        super().__init__()
+        frequencies = 10_000 ** (-torch.arange(0, head_width, 2) / head_width)
+        angles = torch.outer(torch.arange(max_positions), frequencies)
+        turns = torch.stack([angles.cos(), angles.sin()], -1)
+        self.register_buffer("turns", turns, persistent=False)
+
+    def forward(self, heads: Tensor, start: int) -> Tensor:
+        """`heads` is [batch, heads, length, head width], and its first position is `start`."""
+        turns = torch.view_as_complex(self.turns[start : start + heads.size(2)])
+        pairs = torch.view_as_complex(heads.to(self.turns.dtype).unflatten(-1, (-1, 2)))
+        return torch.view_as_real(pairs * turns).flatten(-2)
+
+
+class Attention(nn.Module):
+    """Projecting a context is apart from attending to it, so that callers can keep the result."""
+
+    def __init__(self, width: int, heads: int, head_width: int, rotary: Rotary | None) -> None:
+        super().__init__()
+        self.heads, self.head_width, self.rotary = heads, head_width, rotary
+        self.query, self.key, self.value = (nn.Linear(width, heads * head_width) for _ in range(3))
+        self.output = nn.Linear(heads * head_width, width)
+
+    def project(self, context: Tensor, start: int = 0) -> KeysValues:
+        return KeysValues(self._split(self.key(context), start), self._split(self.value(context)))
+
+    def forward(
+        self, states: Tensor, context: KeysValues, visible: Tensor | None, start: int = 0
+    ) -> Tensor:
+        # Consecutive rows may share a context (beams, length candidates): they attend as one row.
+        grouped = states.reshape(context.keys.size(0), -1, states.size(-1))
+        projected = self.query(grouped)
+        mixed = _attend(self._split(projected, start), context, visible).transpose(1, 2)
+        merged = mixed.to(projected.dtype, memory_format=torch.contiguous_format).flatten(2)
+        output: Tensor = self.output(merged)
+        return output.view(states.shape)
+
+    def _split(self, projected: Tensor, rotate_from: int | None = None) -> Tensor:
+        heads = projected.unflatten(-1, (self.heads, self.head_width)).transpose(1, 2)
+        dtype = projected.dtype
+        if heads.is_cpu:
+            # At sentence lengths, the CPU attends faster in fp32 than in half precision.
+            exact = self.query.weight.dtype
+            heads = heads.to(exact, memory_format=torch.contiguous_format).contiguous()
+            dtype = exact
+        if self.rotary is not None and rotate_from is not None:
+            heads = self.rotary(heads, rotate_from).to(dtype)
+        return heads
+
+
+def _attend(queries: Tensor, context: KeysValues, visible: Tensor | None) -> Tensor:
+    if not queries.is_cpu:
+        return F.scaled_dot_product_attention(queries, context.keys, context.values, visible)
+    # Two batched products take half the time of the CPU's fused kernel at sentence lengths.
+    with torch.autocast("cpu", enabled=False):
+        scores = queries @ context.keys.mT
+        scale = queries.size(-1) ** -0.5
+        if visible is None:
+            scores = scores * scale
+        else:
+            scores = torch.add(torch.where(visible, 0.0, -torch.inf), scores, alpha=scale)
+        return scores.softmax(-1) @ context.values

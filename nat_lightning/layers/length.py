@@ -1,0 +1,29 @@
+"""Target length, classified as an offset from the source length. Lengths count bos and eos."""
+
+import torch
+from torch import Tensor, nn
+
+_CLASSES = 256
+_ZERO_OFFSET = _CLASSES // 2
+MIN_LENGTH = 3
+
+
+class LengthHead(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.classifier = nn.Linear(width, _CLASSES, bias=False)
+
+    def forward(self, source_states: Tensor, present: Tensor) -> Tensor:
+        """Logits [sentences, classes], never in half precision."""
+        with torch.autocast(source_states.device.type, enabled=False):
+            states = source_states.to(self.classifier.weight.dtype) * present[..., None]
+            logits: Tensor = self.classifier(states.sum(1) / present.sum(1, keepdim=True))
+        return logits
+
+
+def length_to_class(target_length: Tensor, source_length: Tensor) -> Tensor:
+    return (target_length - source_length + _ZERO_OFFSET).clamp(0, _CLASSES - 1)
+
+
+def class_to_length(label: Tensor, source_length: Tensor) -> Tensor:
+    return label - _ZERO_OFFSET + source_length

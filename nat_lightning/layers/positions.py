@@ -1,0 +1,44 @@
+"""Learned positions, and the soft copy that carries source states to target positions."""
+
+import torch
+from torch import Tensor, nn
+
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.layers.dropout import Dropout
+
+_COPY_TEMPERATURE = 0.3
+
+
+class Positions(nn.Module):
+    """Turns embeddings into a stack's input: Dropout(embedded + P)."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.table = nn.Embedding(shape.max_positions, shape.width)
+        self.dropout = Dropout(shape.dropout)
+
+    def forward(self, embedded: Tensor, start: int = 0) -> Tensor:
+        states = embedded + self.table.weight[start : start + embedded.size(1)]
+        if states.is_cpu and torch.is_autocast_enabled("cpu"):
+            # A half-precision residual stream saves two casts around every sublayer.
+            states = states.to(torch.get_autocast_dtype("cpu"))
+        output: Tensor = self.dropout(states)
+        return output
+
+
+def soft_copy(source_states: Tensor, source_present: Tensor, target_present: Tensor) -> Tensor:
+    """Each target position's average of the source states near its length-scaled position.
+
+    Consecutive target rows may share a source row.
+    """
+    sentences, source_length, width = source_states.shape
+    rows, length = target_present.shape
+    device = source_states.device
+    target_end = target_present.sum(1).view(sentences, -1, 1) - 1
+    source_end = source_present.sum(1).view(sentences, 1, 1) - 1
+    centres = (torch.arange(length, device=device) * source_end / target_end).view(sentences, -1, 1)
+    distances = (centres - torch.arange(source_length, device=device)).abs()
+    # Far weights would be denormal numbers, which the CPU multiplies very slowly.
+    scores = (-distances / _COPY_TEMPERATURE).clamp(min=-30)
+    weights = scores.masked_fill(~source_present[:, None], -torch.inf).softmax(-1)
+    return (weights.to(source_states.dtype) @ source_states).view(rows, length, width)

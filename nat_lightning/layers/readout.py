@@ -1,0 +1,77 @@
+"""From decoder states to tokens, a chunk of rows at a time, so that logits stay small."""
+
+import torch
+from torch import Tensor
+
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
+
+# Logits in one chunk: what stays in a CPU's cache, and what keeps a GPU busy.
+_CPU_CHUNK, _GPU_CHUNK = 1 << 22, 1 << 26
+
+
+def chunk_rows(table: Tensor) -> int:
+    return max(1, (_CPU_CHUNK if table.is_cpu else _GPU_CHUNK) // table.size(0))
+
+
+def in_compute_dtype(tensor: Tensor) -> Tensor:
+    device = tensor.device.type
+    if torch.is_autocast_enabled(device):
+        return tensor.to(torch.get_autocast_dtype(device))
+    return tensor
+
+
+def best_content(logits: Tensor) -> Tensor:
+    """Each row's best content token. Overwrites the other tokens' logits."""
+    logits[:, :FIRST_CONTENT_ID] = -torch.inf
+    if not logits.is_cpu:
+        return logits.argmax(-1)
+    # NumPy's argmax is vectorised and torch's is not: ten to twenty times faster.
+    if logits.dtype != torch.bfloat16:
+        return torch.from_numpy(logits.numpy().argmax(-1))
+    # Non-negative floats order like their bits, which fails only where a whole row is negative.
+    best = torch.from_numpy(logits.view(torch.int16).numpy().argmax(-1))
+    negative = logits.gather(1, best[:, None]).signbit()[:, 0]
+    if negative.any():
+        best[negative] = best_content(logits[negative].float())
+    return best
+
+
+@torch.no_grad()
+def best_tokens(states: Tensor, table: Tensor) -> Tensor:
+    """[rows, width] -> [rows]. Takes no softmax."""
+    table = in_compute_dtype(table)
+    return torch.cat([best_content(chunk @ table.T) for chunk in states.split(chunk_rows(table))])
+
+
+@torch.no_grad()
+def scored_tokens(
+    states: Tensor, table: Tensor, tokens: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The given `tokens`, or else the best ones, with their log-probabilities."""
+    table = in_compute_dtype(table)
+    rows = chunk_rows(table)
+    chosen, scores = [], []
+    for index, chunk in enumerate(states.split(rows)):
+        # bf16 would round confident log-probabilities into ties.
+        log_probs = (chunk @ table.T).log_softmax(-1, dtype=torch.float32)
+        picked = best_content(log_probs) if tokens is None else tokens[index * rows :][:rows]
+        chosen.append(picked)
+        scores.append(log_probs.gather(1, picked[:, None])[:, 0])
+    return torch.cat(chosen), torch.cat(scores)
+
+
+def flat_positions(mask: Tensor, count: int | None = None) -> Tensor:
+    """Indices of the true entries of the flattened mask. A known `count` saves a host sync."""
+    if count is None:
+        return mask.flatten().nonzero()[:, 0]
+    return torch.nonzero_static(mask.flatten(), size=count)[:, 0]
+
+
+def take(padded: Tensor, positions: Tensor) -> Tensor:
+    """[batch, length, ...] -> [positions, ...]."""
+    return padded.flatten(0, 1).index_select(0, positions)
+
+
+def put(padded: Tensor, positions: Tensor, values: Tensor) -> Tensor:
+    """A copy of `padded`, [batch, length], with `values` at the flat `positions`."""
+    return padded.flatten().index_copy(0, positions, values).view(padded.shape)

@@ -1,0 +1,1 @@
+"""Networks: the only part of a model variant that has weights."""

@@ -1,0 +1,110 @@
+"""What all families share: one embedding table, the encoder and a stack of decoder layers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.layers.attention import KeysValues
+from nat_lightning.layers.blocks import DecoderLayer, final_norm
+from nat_lightning.layers.encoder import Encoder
+from nat_lightning.layers.feedback import Fusion
+from nat_lightning.layers.length import LengthHead
+from nat_lightning.layers.positions import Positions, soft_copy
+from nat_lightning.text.vocabulary import MASK, PAD
+
+
+@dataclass(frozen=True)
+class Memory:
+    """An encoded source. Any number of consecutive decoder rows can share each of its rows."""
+
+    states: Tensor  # [sentences, source length, width]
+    present: Tensor  # [sentences, source length], false at padding
+    projected: list[KeysValues]  # for each decoder layer; reused by every pass and candidate
+
+    @property
+    def visible(self) -> Tensor:
+        return self.present[:, None, None]
+
+    def select(self, rows: Tensor) -> Memory:
+        projected = [layer.select(rows) for layer in self.projected]
+        return Memory(self.states[rows], self.present[rows], projected)
+
+
+class Network(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = shape = architecture
+        self.embedding = nn.Embedding(shape.vocab_size, shape.width)
+        self.encoder = Encoder(shape)
+        self.positions = Positions(shape)
+        self.layers = nn.ModuleList(
+            DecoderLayer(shape, heads, cross_heads)
+            for heads, cross_heads in zip(shape.decoder_heads, shape.cross_heads, strict=True)
+        )
+        self.norm = final_norm(shape)
+
+    @property
+    def table(self) -> Tensor:
+        """[vocabulary, width]: the embeddings, which are also the output projection."""
+        return self.embedding.weight
+
+    @property
+    def depth(self) -> int:
+        return len(self.layers)
+
+    def parameter_count(self, depth: int) -> int:
+        """Of what runs when the decoder exits at layer `depth`."""
+        unused = tuple(
+            f"{stack}.{k}." for stack in ("layers", "fusions") for k in range(depth, self.depth)
+        )
+        return sum(p.numel() for name, p in self.named_parameters() if not name.startswith(unused))
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        embedded: Tensor = self.embedding(tokens)
+        return embedded * math.sqrt(self.architecture.width)
+
+    def encode(self, source: Tensor, depth: int | None = None) -> Memory:
+        """Encode for the first `depth` decoder layers."""
+        present = source != PAD
+        states = self.encoder(self.embed(source), present)
+        layers = cast(list[DecoderLayer], list(self.layers)[:depth])
+        return Memory(states, present, [layer.cross_attention.project(states) for layer in layers])
+
+    @torch.no_grad()
+    def initialise(self) -> None:
+        """BERT's initialisation. A pre-norm network's residual path also starts as the identity."""
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=0.02)
+            if isinstance(module, nn.Linear) and module.bias is not None:
+                nn.init.zeros_(module.bias)
+        self.table[PAD] = 0
+        for module in self.modules():
+            if isinstance(module, Fusion) and self.architecture.pre_norm:
+                module.pass_states_through()
+
+
+class LengthPredictingNetwork(Network):
+    """A network that fills a target whose length is chosen beforehand."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.length_head = LengthHead(architecture.width)
+
+    def length_logits(self, memory: Memory) -> Tensor:
+        logits: Tensor = self.length_head(memory.states, memory.present)
+        return logits
+
+    def embed_with_copy(self, memory: Memory, tokens: Tensor) -> Tensor:
+        """Embeddings, with soft-copied source states in place of masks if the recipe has them."""
+        embedded = self.embed(tokens)
+        if not self.architecture.soft_copy:
+            return embedded
+        copied = soft_copy(memory.states, memory.present, tokens != PAD)
+        return torch.where((tokens == MASK)[..., None], copied, embedded)

@@ -1,0 +1,1 @@
+"""Objectives, `(network, batch, progress) -> Losses`, and their reveal rules."""

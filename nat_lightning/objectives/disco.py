@@ -1,0 +1,38 @@
+"""DisCo's objective: score every position, each given its own random subset of the others."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nat_lightning.layers.readout import flat_positions, take
+from nat_lightning.networks.disco import DiscoNetwork
+from nat_lightning.objectives.cross_entropy import smoothed_cross_entropy
+from nat_lightning.objectives.losses import Losses, Step, Term, length_losses
+from nat_lightning.objectives.reveal import random_proper_subset
+from nat_lightning.text.batch import Batch, is_content
+
+
+def random_visibility(content: Tensor) -> Tensor:
+    """[batch, length, length]: each row sees from 0 to N-1 of the other content positions."""
+    itself = torch.eye(content.size(1), dtype=torch.bool, device=content.device)
+    return random_proper_subset(content[:, None] & ~itself, content.sum(1)[:, None, None])
+
+
+@dataclass(frozen=True)
+class DiscoObjective:
+    label_smoothing: float = 0.1
+    length_weight: float = 0.1
+
+    def __call__(self, network: DiscoNetwork, batch: Batch, step: Step) -> Losses:
+        target, content = batch.target, is_content(batch.target)
+        memory = network.encode(batch.source)
+        states = network.decode(memory, target, random_visibility(content))
+        scored = flat_positions(content, batch.content_tokens)
+        loss, _ = smoothed_cross_entropy(
+            take(states, scored), network.table, take(target, scored), self.label_smoothing
+        )
+        return {
+            "token_loss": Term(loss, batch.content_tokens),
+            **length_losses(network, memory, target, self.length_weight),
+        }

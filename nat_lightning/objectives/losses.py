@@ -1,0 +1,63 @@
+"""What an objective returns, and the length loss that several share."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nat_lightning.layers.length import length_to_class
+from nat_lightning.networks.base import LengthPredictingNetwork, Memory
+from nat_lightning.text.batch import Batch
+from nat_lightning.text.vocabulary import PAD
+
+
+@dataclass(frozen=True)
+class Term:
+    """A sum over one micro-batch. Its curve is `total / count`, logged as `train/<name>`.
+
+    It adds `weight * total` to the loss, divided by the whole update's target tokens or
+    sentences. Both are known beforehand, so micro-batching cannot change the gradient.
+    """
+
+    total: Tensor
+    count: Tensor | int
+    weight: float = 1.0
+    per_sentence: bool = field(default=False, kw_only=True)
+
+
+Losses = dict[str, Term]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Which update this is, from 0. Every micro-batch and device of an update gets the same."""
+
+    index: int
+    total: int
+    seed: int
+
+    @property
+    def progress(self) -> float:
+        return self.index / self.total
+
+    def generator(self) -> torch.Generator:
+        """For a draw that the whole update must share."""
+        return torch.Generator().manual_seed(self.seed)
+
+
+class Objective(Protocol):
+    def __call__(self, network: Any, batch: Batch, step: Step) -> Losses: ...
+
+
+def length_losses(
+    network: LengthPredictingNetwork, memory: Memory, target: Tensor, weight: float
+) -> Losses:
+    logits = network.length_logits(memory)
+    labels = length_to_class((target != PAD).sum(1), memory.present.sum(1))
+    loss = F.cross_entropy(logits, labels, reduction="sum")
+    return {
+        "length_loss": Term(loss, len(labels), weight, per_sentence=True),
+        "length_accuracy": Term((logits.argmax(-1) == labels).sum(), len(labels), weight=0),
+    }

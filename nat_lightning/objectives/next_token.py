@@ -1,0 +1,25 @@
+"""Teacher forcing, for the autoregressive network."""
+
+from dataclasses import dataclass
+
+from nat_lightning.layers.readout import flat_positions, take
+from nat_lightning.networks.autoregressive import AutoregressiveNetwork
+from nat_lightning.objectives.cross_entropy import smoothed_cross_entropy
+from nat_lightning.objectives.losses import Losses, Step, Term
+from nat_lightning.text.batch import Batch
+from nat_lightning.text.vocabulary import PAD
+
+
+@dataclass(frozen=True)
+class NextTokenObjective:
+    label_smoothing: float = 0.1
+
+    def __call__(self, network: AutoregressiveNetwork, batch: Batch, step: Step) -> Losses:
+        following = batch.target[:, 1:]
+        states = network.decode(network.encode(batch.source), batch.target[:, :-1])
+        count = batch.content_tokens + len(following)  # eos is predicted too
+        scored = flat_positions(following != PAD, count)
+        loss, _ = smoothed_cross_entropy(
+            take(states, scored), network.table, take(following, scored), self.label_smoothing
+        )
+        return {"token_loss": Term(loss, count)}

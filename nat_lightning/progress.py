@@ -1,0 +1,54 @@
+"""A progress bar on standard error, or an occasional plain line when that is a log file."""
+
+from __future__ import annotations
+
+import sys
+import time
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+class ProgressBar:
+    def __init__(self, label: str, total: int | None, done: int = 0) -> None:
+        self._label, self._total, self._done_at_start = label, total, done
+        self._started = self._last_line = time.monotonic()
+        console = Console(stderr=True)
+        self._bar = Progress(
+            TextColumn(label, markup=False),
+            BarColumn(bar_width=12),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=total, completed=done)
+
+    def __enter__(self) -> ProgressBar:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def update(self, done: int, detail: str = "") -> None:
+        now = time.monotonic()
+        parts = [f"{done:,}" if self._total is None else f"{done:,}/{self._total:,}", detail]
+        if self._total is not None and done > self._done_at_start:
+            pace = (now - self._started) / (done - self._done_at_start)
+            parts.append(f"{timedelta(seconds=round(pace * (self._total - done)))} left")
+        text = "  ".join(filter(None, parts))
+        self._bar.update(self._task, completed=done, description=text)
+        is_due = now - self._last_line > _SECONDS_BETWEEN_LINES or done == self._total
+        if self._bar.disable and is_due:
+            self._last_line = now
+            say(f"{self._label} {text}")

@@ -1,0 +1,1 @@
+"""Searches, `(network, source, decoding) -> Hypotheses`."""

@@ -1,0 +1,40 @@
+"""Each network family's search, and the decoding settings that it honours."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from nat_lightning.search.beam import beam_search
+from nat_lightning.search.decoding import Decoding, Hypotheses
+from nat_lightning.search.easy_first import easy_first
+from nat_lightning.search.mask_predict import mask_predict
+
+
+@dataclass(frozen=True)
+class Search:
+    run: Callable[[Any, Tensor, Decoding], Hypotheses]
+    settings: tuple[str, ...]
+    manner: str  # completes "it ...", to say why another setting is refused
+
+
+_PARALLEL = ("iterations", "length_beam", "layers", "length_candidates", "remove_repeats")
+
+SEARCHES = {
+    "parallel": Search(
+        mask_predict,
+        (*_PARALLEL, "length_penalty", "kept_scores"),
+        "fills all positions at once, with length_beam candidates",
+    ),
+    "disco": Search(
+        easy_first,
+        (*_PARALLEL, "length_penalty"),
+        "rewrites all positions in each pass, with length_beam candidates",
+    ),
+    "autoregressive": Search(
+        beam_search,
+        ("beam", "length_penalty"),
+        "is autoregressive: it writes one token at a time from its last layer, with a beam",
+    ),
+}

@@ -1,0 +1,60 @@
+"""Candidate target lengths, and the choice between the sentences that fill them."""
+
+import torch
+from torch import Tensor
+
+from nat_lightning.layers.length import MIN_LENGTH, class_to_length
+from nat_lightning.networks.base import LengthPredictingNetwork, Memory
+from nat_lightning.search.decoding import Decoding, Hypotheses
+from nat_lightning.text.batch import is_content
+from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
+
+
+def candidate_lengths(
+    network: LengthPredictingNetwork, memory: Memory, decoding: Decoding
+) -> Tensor:
+    """[sentences, m] lengths, counting bos and eos."""
+    logits, count = network.length_logits(memory), decoding.length_beam
+    if decoding.length_candidates == "top":
+        classes = logits.topk(count).indices
+    else:
+        window = torch.arange(count, device=logits.device) - count // 2
+        classes = logits.argmax(-1, keepdim=True) + window
+    lengths = class_to_length(classes, memory.present.sum(1, keepdim=True))
+    return lengths.clamp(MIN_LENGTH, network.architecture.max_positions)
+
+
+def masked_targets(lengths: Tensor) -> Tensor:
+    """[sentences * m, longest] rows of bos, masks, eos, padding."""
+    last = lengths.reshape(-1, 1) - 1
+    positions = torch.arange(int(last.max()) + 1, device=lengths.device)
+    tokens = torch.where(positions < last, MASK, torch.where(positions == last, EOS, PAD))
+    tokens[:, 0] = BOS
+    return tokens
+
+
+def sentence_scores(tokens: Tensor, token_scores: Tensor, length_penalty: float) -> Tensor:
+    """bos and eos add nothing to the sum but count in the length."""
+    scores: Tensor = token_scores.sum(-1) / (tokens != PAD).sum(-1) ** length_penalty
+    return scores
+
+
+def without_repeats(tokens: Tensor, token_scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Each run of one token becomes its first position, with the run's best score, then padding."""
+    repeats = (tokens == tokens.roll(1, -1)) & is_content(tokens)
+    runs = (~repeats).cumsum(-1) - 1
+    best = torch.zeros_like(token_scores).scatter_reduce(
+        -1, runs, token_scores, "amax", include_self=False
+    )
+    return tokens.masked_fill(repeats, PAD), best.gather(-1, runs).masked_fill(repeats, 0)
+
+
+def rank_candidates(
+    tokens: Tensor, token_scores: Tensor, passes: Tensor, decoding: Decoding
+) -> Hypotheses:
+    """`tokens` and `token_scores` hold m consecutive rows for each sentence."""
+    if decoding.remove_repeats:
+        tokens, token_scores = without_repeats(tokens, token_scores)
+    scores = sentence_scores(tokens, token_scores, decoding.length_penalty)
+    shape = (len(passes), decoding.length_beam)
+    return Hypotheses.ranked(tokens.view(*shape, -1), scores.view(shape), passes)

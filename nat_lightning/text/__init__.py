@@ -1,0 +1,1 @@
+"""Lines, token ids and padded batches."""

@@ -1,0 +1,73 @@
+"""Subwords from one SentencePiece model for both languages."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+import sentencepiece
+
+from nat_lightning.errors import UserError
+from nat_lightning.text.vocabulary import BOS, EOS, PAD, UNK
+
+MODEL_FILE = "sentencepiece.model"
+
+
+class SentencePieces:
+    can_segment = True
+
+    def __init__(self, serialized: bytes) -> None:
+        self._serialized = serialized
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=serialized)
+
+    @classmethod
+    def learn(cls, lines: Iterable[str], vocab_size: int, coverage: float) -> SentencePieces:
+        """Learn at most `vocab_size` BPE pieces: a small corpus may not have that many."""
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(lines),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=vocab_size,
+                hard_vocab_limit=False,
+                character_coverage=coverage,
+                pad_id=PAD,
+                bos_id=BOS,
+                eos_id=EOS,
+                unk_id=UNK,
+                # Takes the one free id, MASK. No text encodes to a control symbol.
+                control_symbols=["<mask>"],
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as fault:
+            if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(fault)):
+                raise UserError(
+                    f"data.vocab_size={vocab_size} cannot hold the corpus's characters. "
+                    f"Raise it above {needed[1]}, or lower data.character_coverage."
+                ) from None
+            raise UserError(f"Cannot learn a vocabulary from the training text: {fault}") from None
+        return cls(model.getvalue())
+
+    def __len__(self) -> int:
+        return int(self._pieces.get_piece_size())
+
+    def segment(self, lines: Sequence[str]) -> list[list[int]]:
+        # SentencePiece turns every other Unicode space into " ", but keeps U+0085.
+        spaced = [line.replace("\x85", " ") for line in lines]
+        return list(self._pieces.encode(spaced, num_threads=1 if len(lines) < 256 else -1))
+
+    def look_up(self, lines: Sequence[str]) -> list[list[int]]:
+        # A reserved symbol's name, written in the text, is not that symbol.
+        return [[max(UNK, i) for i in self._pieces.piece_to_id(line.split())] for line in lines]
+
+    def pieces(self, ids: Sequence[int]) -> str:
+        return " ".join(self._pieces.id_to_piece(list(ids)))
+
+    def words(self, ids: Sequence[int]) -> str:
+        # Parallel decoding can put two word boundaries side by side.
+        return " ".join(self._pieces.decode(list(ids)).split())
+
+    def files(self) -> dict[str, bytes]:
+        return {MODEL_FILE: self._serialized}

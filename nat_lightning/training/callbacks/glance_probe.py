@@ -1,0 +1,136 @@
+"""The λ1 probe. It shows the decoder gold tokens and lengths: a diagnostic, never a score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import torch
+
+from nat_lightning.errors import require_number, require_whole_number
+from nat_lightning.inference.devices import autocast
+from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.inspection import fill_masks, filled_by_layer
+from nat_lightning.networks.parallel import ParallelNetwork
+from nat_lightning.objectives.reveal import wrong_share
+from nat_lightning.text.batch import Batch, batches_by_length, is_content
+from nat_lightning.text.vocabulary import MASK
+from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
+from nat_lightning.training.module import TranslationModule
+
+
+@dataclass(frozen=True)
+class _Example:
+    index: int
+    source: list[int]
+    target: list[int]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """One sentence, glanced at from one layer with one λ1."""
+
+    wrong_share: float
+    revealed: int
+    right: int  # of the tokens not revealed
+    text: str
+
+
+class GlanceProbe(Diagnostic):
+    def __init__(self, ratios: Sequence[float], sentences: int) -> None:
+        for ratio in ratios:
+            require_number("callbacks.glance_probe.ratios", ratio, 0, 1)
+        require_whole_number("callbacks.glance_probe.sentences", sentences)
+        self._ratios, self._sentences = list(ratios), sentences
+
+    def diagnose(self, module: TranslationModule) -> None:
+        if not isinstance(module.network, ParallelNetwork) or not self._ratios:
+            return
+        if not (examples := self._examples(module)):
+            return
+        outcomes = module.share_out(partial(self._probe, module.engine), examples)
+        tokens = sum(len(example.target) for example in examples)
+        layers, metrics = range(1, module.network.depth + 1), {}
+        for layer, ratio in product(layers, self._ratios):
+            found = [sentence[layer, ratio] for sentence in outcomes]
+            revealed = sum(each.revealed for each in found)
+            bleu = module.judge.bleu(
+                [each.text for each in found], only=[e.index for e in examples]
+            )
+            key = f"glance/layer_{layer}/lambda1_{ratio:g}"
+            metrics |= {
+                f"glance/lambda2_layer_{layer}": sum(each.wrong_share for each in found)
+                / len(found),
+                f"{key}/revealed": revealed / tokens,
+                f"{key}/accuracy": sum(each.right for each in found) / max(1, tokens - revealed),
+                f"{key}/oracle_bleu": bleu.score,
+            }
+        module.record(metrics)
+        for run, measure in product(wandb_runs(module), ("revealed", "accuracy", "oracle_bleu")):
+            lines = {
+                f"glance from layer {layer}": [
+                    metrics[f"glance/layer_{layer}/lambda1_{ratio:g}/{measure}"]
+                    for ratio in self._ratios
+                ]
+                for layer in layers
+            }
+            run.log_lines(
+                f"glance/{measure}_by_lambda1", "λ1", self._ratios, lines, module.global_step
+            )
+
+    def _examples(self, module: TranslationModule) -> list[_Example]:
+        """The first validation pairs that fit the model."""
+        model, held_out = module.engine.model, module.judge.held_out
+        sources = module.engine.encode(held_out.sources[: self._sentences])
+        targets = model.tokenizer.encode(
+            held_out.targets[: self._sentences], "target", held_out.form
+        )
+        return [
+            _Example(index, *pair)
+            for index, pair in enumerate(zip(sources, targets, strict=True))
+            if all(0 < len(ids) <= model.card.max_length for ids in pair)
+        ]
+
+    def _probe(
+        self, engine: Engine, examples: Sequence[_Example]
+    ) -> list[dict[tuple[int, float], _Outcome]]:
+        network = engine.model.network
+        assert isinstance(network, ParallelNetwork)
+        outcomes: list[dict[tuple[int, float], _Outcome]] = [{} for _ in examples]
+        for group in batches_by_length(
+            [len(each.target) for each in examples], engine.token_budget
+        ):
+            members = [examples[index] for index in group]
+            batch = Batch.of([m.source for m in members], [m.target for m in members]).to(
+                engine.device
+            )
+            target, content = batch.target, is_content(batch.target)
+            # A sentence keeps its draws, so curves move with the model and not with chance.
+            draws = torch.stack([_draws(member.index, target.size(1)) for member in members]).to(
+                engine.device
+            )
+            with torch.inference_mode(), autocast(engine.device, engine.precision):
+                memory = network.encode(batch.source)
+                glances = list(filled_by_layer(network, memory, target.masked_fill(content, MASK)))
+                for (layer, glance), ratio in product(enumerate(glances, 1), self._ratios):
+                    share = wrong_share(glance, target)
+                    revealed = content & (draws < ratio * share)
+                    given = target.masked_fill(content & ~revealed, MASK)
+                    filled = (
+                        fill_masks(network, network.decode(memory, given), given)
+                        if ratio
+                        else glances[-1]
+                    )
+                    right = (filled == target) & content & ~revealed
+                    columns = share[:, 0], revealed.sum(1), right.sum(1), filled
+                    for index, wrong, shown, hits, row in zip(
+                        group, *(c.tolist() for c in columns), strict=True
+                    ):
+                        outcomes[index][layer, ratio] = _Outcome(
+                            wrong, shown, hits, engine.text_of(row)
+                        )
+        return outcomes
+
+
+def _draws(seed: int, length: int) -> torch.Tensor:
+    return torch.rand(512, generator=torch.Generator().manual_seed(seed))[:length]

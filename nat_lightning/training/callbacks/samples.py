@@ -1,0 +1,30 @@
+"""A table of a few validation sentences, as each layer and pass translates them."""
+
+from functools import partial
+
+from nat_lightning.errors import require_whole_number
+from nat_lightning.evaluation.samples import COLUMNS, sample_indices, sample_rows
+from nat_lightning.inference.inspection import trace
+from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
+from nat_lightning.training.module import TranslationModule
+
+
+class Samples(Diagnostic):
+    def __init__(self, sentences: int, iterations: int) -> None:
+        require_whole_number("callbacks.samples.sentences", sentences)
+        require_whole_number("callbacks.samples.iterations", iterations)
+        self._sentences, self._iterations = sentences, iterations
+
+    def diagnose(self, module: TranslationModule) -> None:
+        engine, held_out = module.engine, module.judge.held_out
+        indices = sample_indices(engine, held_out, self._sentences)
+        traces = module.share_out(
+            partial(trace, engine, iterations=self._iterations),
+            [held_out.sources[i] for i in indices],
+        )
+        rows = [
+            [row[name] for name in COLUMNS]
+            for row in sample_rows(engine, held_out, indices, traces)
+        ]
+        for run in wandb_runs(module):
+            run.log_table("val/samples", list(COLUMNS), rows, module.global_step)

@@ -1,0 +1,43 @@
+"""metrics.csv: one row a step, with no gap or duplicate however often the run was killed."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning.loggers import Logger
+
+from nat_lightning.run_folder import read_metrics
+from nat_lightning.storage import write_bytes
+
+
+class MetricsFile(Logger):
+    def __init__(self, path: Path, resumed_step: int) -> None:
+        super().__init__()
+        self._path = path
+        # Rows after the checkpoint belong to updates that are about to be made again.
+        earlier = read_metrics(path) if resumed_step and path.exists() else {}
+        self._rows = {step: row for step, row in earlier.items() if step <= resumed_step}
+
+    @property
+    def name(self) -> str:
+        return "csv"
+
+    @property
+    def version(self) -> int:
+        return 1
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """config.yaml holds them."""
+
+    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
+        self._rows.setdefault(step or 0, {}).update(metrics)
+        columns = dict.fromkeys(name for row in self._rows.values() for name in row)
+        text = io.StringIO()
+        writer = csv.DictWriter(text, ["step", *columns], lineterminator="\n")
+        writer.writeheader()
+        for number, row in sorted(self._rows.items()):
+            writer.writerow(
+                {**{name: f"{value:.6g}" for name, value in row.items()}, "step": number}
+            )
+        write_bytes(self._path, text.getvalue().encode())

@@ -1,0 +1,37 @@
+"""What may differ between a run's checkpoint and the command that resumes it."""
+
+from pathlib import Path
+from typing import Any
+
+from nat_lightning.errors import UserError
+from nat_lightning.run_folder import flatten
+
+_MAY_CHANGE = (
+    # Logging and reporting.
+    *("logger", "callbacks", "decode", "evaluate", "published"),
+    *("trainer.log_every", "trainer.save_every"),
+    # How the same updates are computed, and how many.
+    *("data.micro_batch_tokens", "trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
+    "trainer.max_steps",
+    # Places. What they hold is compared by its fingerprint.
+    *("run_dir", "data.dir", "data.cache_dir", "data.mirror", "data.where_to_get"),
+)
+
+
+def require_same_run(folder: Path, stored: dict[str, Any], requested: dict[str, Any]) -> None:
+    before, now = flatten(stored), flatten(requested)
+    changed = [
+        key
+        for key in {**before, **now}
+        if before.get(key) != now.get(key)
+        and not any(f"{key}.".startswith(f"{free}.") for free in _MAY_CHANGE)
+    ]
+    if changed:
+        # Another model or corpus differs in many keys, and its name says it all.
+        changed = [key for key in changed if key.endswith(".name")] or changed
+        changes = "; ".join(
+            f"{key} was {before.get(key)} and is now {now.get(key)}" for key in changed
+        )
+        raise UserError(
+            f"Cannot resume {folder}: {changes}. Undo that, or start a new run with run_dir=DIR."
+        )

@@ -1,0 +1,146 @@
+"""A whole run: prepare, resume, train, average the best checkpoints, evaluate."""
+
+from contextlib import nullcontext
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning.plugins.environments import LightningEnvironment
+
+from nat_lightning.data.preparation import prepare
+from nat_lightning.data.prepared import PreparedData
+from nat_lightning.data.summary import describe
+from nat_lightning.errors import UserError
+from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
+from nat_lightning.evaluation.judge import Judge
+from nat_lightning.evaluation.results import write_results
+from nat_lightning.evaluation.samples import write_samples
+from nat_lightning.inference.devices import choose_precision
+from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.model import Model
+from nat_lightning.progress import say
+from nat_lightning.run_folder import RunFolder
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.training.checkpoint_files import (
+    average_weights,
+    newest_checkpoint,
+)
+from nat_lightning.training.checkpointer import RunState, remove_unlisted
+from nat_lightning.training.fitting import fit
+from nat_lightning.training.job import Job
+from nat_lightning.training.metrics_file import MetricsFile
+from nat_lightning.training.resuming import require_same_run
+from nat_lightning.training.wandb_run import WandbRun
+
+
+def is_first_process() -> bool:
+    environment = LightningEnvironment()
+    return environment.node_rank() == environment.local_rank() == 0
+
+
+def train(job: Job) -> None:
+    """Called once for each device. The first process alone writes to the run folder."""
+    run, is_first = RunFolder(job.folder), is_first_process()
+    precision = choose_precision(job.trainer.precision, job.trainer.device)
+    with run.claimed("nat-train") if is_first else nullcontext():
+        checkpoint, state = _resume(job, run)
+        data = prepare(job.data, job.parent.tokenizer if job.parent else None)
+        state = _require_same_data(job, state, data)
+        model = job.initial_model(data.tokenizer)
+        grid = expand_grid(model, job.config["decode"])
+        is_trained = state.step == job.trainer.max_steps or state.is_out_of_patience(
+            job.trainer.patience
+        )
+        if not is_first:
+            if not is_trained:
+                fit(job, model, data, precision, checkpoint, state, [])
+            return
+        if is_trained and _is_reported(job, run):
+            say(f"{run.path} is already finished.")
+            return
+
+        run.update_status(state="running", error=None)
+        run.write_config(job.config)
+        for split, held_out in data.held_out.items():
+            held_out.save(run.held_out(split))
+        say(describe(data.report))
+        wandb, succeeded = WandbRun(job.logger, run, job.config), False
+        try:
+            if not is_trained:
+                loggers = [MetricsFile(run.metrics, state.step), wandb]
+                fit(job, model, data, precision, checkpoint, state, loggers)
+            wandb.log_outcome(_finish(job, run, model, data, grid, state, precision), run.model)
+            run.update_status(state="finished")
+            succeeded = True
+        finally:
+            wandb.close(succeeded)
+
+
+def _resume(job: Job, run: RunFolder) -> tuple[Path | None, RunState | None]:
+    if (found := newest_checkpoint(run.checkpoints)) is None:
+        return None, None
+    state = RunState(**found[1])
+    require_same_run(run.path, state.config, job.config)
+    if state.step > job.trainer.max_steps:
+        raise UserError(
+            f"{run.path} has already made {state.step} updates, more than "
+            f"trainer.max_steps={job.trainer.max_steps}."
+        )
+    state.config = job.config
+    # Falling back on the previous checkpoint of a finished run can find one of its best gone.
+    present = [(run.checkpoints / name).exists() for name in state.best_names()]
+    state.best = list(compress(state.best, present))
+    return found[0], state
+
+
+def _require_same_data(job: Job, state: RunState | None, data: PreparedData) -> RunState:
+    if state is not None and state.data_fingerprint != data.fingerprint:
+        raise UserError(
+            f"Cannot resume {job.folder}: the text of its corpus (data.dir={job.data.dir}) has "
+            "changed. Restore it, or train on the new text with init_from and a new run_dir."
+        )
+    return state or RunState(job.config, data.fingerprint)
+
+
+def _is_reported(job: Job, run: RunFolder) -> bool:
+    if run.read_status().get("state") != "finished":
+        return False
+    if not all(path.exists() for path in (run.results, run.config, run.model)):
+        return False
+    stored = run.read_config()
+    return all(stored[key] == job.config[key] for key in ("decode", "evaluate"))
+
+
+def _finish(
+    job: Job,
+    run: RunFolder,
+    model: Model,
+    data: PreparedData,
+    grid: list[Decoding],
+    state: RunState,
+    precision: str,
+) -> list[dict[str, Any]]:
+    best = [run.checkpoints / name for name in state.best_names()]
+    if not best:
+        raise UserError(
+            f"The best checkpoints are gone from {run.checkpoints}: nothing to average."
+        )
+    model.network.load_state_dict(average_weights(best))
+    model.save(run.model)
+    remove_unlisted(run.checkpoints, state.best_names())
+
+    model.network.to(job.trainer.device).eval()
+    engine = Engine(model)
+    judges = {split: Judge(each, data.tokenizer.rules) for split, each in data.held_out.items()}
+    write_samples(run, judges["valid"].reading(engine), data.held_out["valid"])
+    chosen = {split: judges[split] for split in job.evaluate.splits}
+    rows = evaluate_grid(engine, chosen, grid, run.path, job.evaluate.ter)
+    training = {
+        "updates": state.step,
+        "seconds": round(state.seconds, 1),
+        "precision": precision,
+        "averaged_steps": sorted(step for _, step in state.best),
+        "data": data.report,
+    }
+    write_results(run, engine, rows, job.config, training=training)
+    return rows
