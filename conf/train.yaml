@@ -13,8 +13,10 @@ defaults:
   - callbacks: default
   - logger: wandb
   - experiment: null
+  - optional tuned: ${experiment}/${model}
   - sweep: null
   - system: null
+  - launcher: null
 
 run_dir: runs/${data.name}-${model.name}
 seed: 1

@@ -1,8 +1,6 @@
 # @package _global_
 # Each model's 15-minute run on two CPU cores. Its own numbers are in tuned/multi30k.
 defaults:
-  - _self_
-  - optional /tuned/multi30k@_global_: ${model}
   - override /data: multi30k
   - override /size: small
 

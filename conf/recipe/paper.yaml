@@ -4,6 +4,7 @@ defaults:
   - override /optim: adamw
 
 model:
+  trim_output: false
   network:
     pre_norm: false
     rotary: false

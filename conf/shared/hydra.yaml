@@ -9,6 +9,7 @@ hydra:
   job:
     chdir: false
   job_logging: {version: 1, root: null, disable_existing_loggers: false}
+  hydra_logging: {root: {level: WARNING}}
   help:
     template: |
       ${hydra.help.header}

@@ -1,5 +1,5 @@
 # @package _global_
-# What a model's own file builds on. pre_norm, rotary and soft_copy come from the recipe.
+# What a model's own file builds on. The recipe adds its switches.
 model:
   name: ${hydra:runtime.choices.model}
   dropout: 0.1

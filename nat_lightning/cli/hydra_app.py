@@ -51,9 +51,8 @@ def run_app(config_name: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) 
             for each in overrides
             if each.key_or_group == "run_dir" and not each.is_sweep_override()
         ]
-        ours.append(
-            f"hydra.sweep.dir={given[-1] if given else f'runs/{config_name}_{sweep_name(overrides)}'}"
-        )
+        default = f"runs/{config_name}_{sweep_name(overrides)}"
+        ours.append(f"hydra.sweep.dir={given[-1] if given else default}")
     # argparse wants the overrides in one run, with no flag between them.
     assignments = [
         each

@@ -12,6 +12,7 @@ _ASSIGNMENT = re.compile(r"([+~]{0,2}[\w./@]+)=(.*)", re.DOTALL)
 # A sweep keeps its default folder when these change, so that it can be resumed with them.
 _NOT_IN_SWEEP_NAME = (
     "hydra",
+    "launcher",
     "logger",
     "callbacks",
     "decode",
@@ -30,7 +31,7 @@ def _parse(argument: str) -> Override | None:
 
 
 def quoted(argument: str) -> str:
-    """Hydra's grammar rejects bare non-ASCII, "=", "~" and braces, which paths and patterns have."""
+    """Hydra rejects bare non-ASCII, "=", "~" and braces, which paths and patterns have."""
     assignment = _ASSIGNMENT.fullmatch(argument)
     if assignment is None or _parse(argument) is not None:
         return argument

@@ -92,14 +92,9 @@ def _meeting_point(nodes: int) -> dict[str, str]:
             port = unused.getsockname()[1]
         return {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     if "SLURM_NODEID" in os.environ:
-        from pytorch_lightning.plugins.environments import SLURMEnvironment
+        from nat_lightning.training.cluster import slurm_meeting_point
 
-        slurm = SLURMEnvironment(auto_requeue=False)
-        return {
-            "NODE_RANK": str(slurm.node_rank()),
-            "MASTER_ADDR": slurm.main_address,
-            "MASTER_PORT": str(slurm.main_port),
-        }
+        return slurm_meeting_point()
     if missing := [
         name for name in ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK") if name not in os.environ
     ]:

@@ -9,9 +9,10 @@ from typing import Any
 from nat_lightning.cli.console import reporting_errors
 from nat_lightning.data.formats.by_name import read_any
 from nat_lightning.errors import UserError
-from nat_lightning.evaluation.scores import Bleu, full_scores
+from nat_lightning.evaluation.scores import Bleu, full_scores, p_value
 from nat_lightning.progress import say
 from nat_lightning.text.listed_pieces import piece_marker
+from nat_lightning.text.words import looks_tokenized
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -63,7 +64,7 @@ def main() -> None:
             "sentences": len(system.references),
         }
         for baseline in baselines:
-            scores |= {"baseline_bleu": baseline.score, "p_value": system.p_value(baseline)}
+            scores |= {"baseline_bleu": baseline.score, "p_value": p_value([system], [baseline])}
         print(json.dumps(scores) if options.json else _as_text(scores))
 
 
@@ -91,10 +92,7 @@ def _warn_of_doubtful_text(system: Bleu, options: argparse.Namespace) -> None:
     ):
         if marker := piece_marker(list(lines)):
             say(f"warning: {path} holds {marker} subwords, which inflate BLEU. Join them first.")
-        elif (
-            system.convention == "sacrebleu"
-            and sum(line.endswith(" .") for line in lines) > len(lines) / 2
-        ):
+        elif system.convention == "sacrebleu" and looks_tokenized(lines):
             say(f"warning: {path} looks tokenised. Detokenise it, or use --convention tokenized.")
     text = "".join(system.references)
     if (
@@ -106,9 +104,8 @@ def _warn_of_doubtful_text(system: Bleu, options: argparse.Namespace) -> None:
 
 def _as_text(scores: dict[str, Any]) -> str:
     low, high = scores["bleu_interval"]
-    lines = [
-        f"BLEU    {scores['bleu']:6.2f}  {scores['convention']}, 95% interval {low:.2f}-{high:.2f}  {scores['signature']}"
-    ]
+    about = f"{scores['convention']}, 95% interval {low:.2f}-{high:.2f}"
+    lines = [f"BLEU    {scores['bleu']:6.2f}  {about}  {scores['signature']}"]
     for label, key in (("chrF", "chrf"), ("chrF++", "chrf++"), ("TER", "ter")):
         if key in scores:
             lines.append(f"{label:8}{scores[key]:6.2f}  {scores[f'{key}_signature']}")
@@ -117,6 +114,7 @@ def _as_text(scores: dict[str, Any]) -> str:
     )
     if "p_value" in scores:
         lines.append(
-            f"baseline BLEU {scores['baseline_bleu']:.2f}, paired bootstrap p = {scores['p_value']:.4f}"
+            f"baseline BLEU {scores['baseline_bleu']:.2f}, "
+            f"paired bootstrap p = {scores['p_value']:.4f}"
         )
     return "\n".join(lines)

@@ -22,9 +22,10 @@ from nat_lightning.inference.model import Model, ModelCard
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.training.cluster import is_first_process
 from nat_lightning.training.job import Job
 from nat_lightning.training.optimiser import OptimiserSettings
-from nat_lightning.training.run import is_first_process, train
+from nat_lightning.training.run import train
 from nat_lightning.training.settings import EvaluateSettings, LoggerSettings, TrainerSettings
 
 _SECTIONS = (
@@ -72,6 +73,7 @@ def build_job(config: dict[str, Any]) -> Job:
             early_exit=bool(trained_for["early_exit"]),
         ),
         architecture=architecture,
+        trim_output=bool(model["trim_output"]),
         parent=parent,
         objective=_built(model["objective"], "model.objective"),
         data=data,

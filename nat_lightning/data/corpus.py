@@ -16,6 +16,7 @@ from nat_lightning.data.parts import Part
 from nat_lightning.data.settings import SPLITS, DataSettings, Layout
 from nat_lightning.errors import UserError
 from nat_lightning.text.listed_pieces import piece_marker
+from nat_lightning.text.words import looks_tokenized
 
 _NAMED = re.compile(r"(toy|hub|sacrebleu|every):(.+)")
 
@@ -55,10 +56,18 @@ def open_corpus(settings: DataSettings) -> Corpus:
     """The first of the corpus's layouts whose files are all there."""
     overrides = {name: value for name in SPLITS if (value := getattr(settings, name)) is not None}
     layouts = [replace(layout, **overrides) for layout in settings.layouts]
+    on_disk = [layout for layout in layouts if not _NAMED.fullmatch(_patterns(layout, "train")[0])]
     if settings.dir is None:
         layouts = [next((layout for layout in layouts if layout.downloads), layouts[0])]
+    else:
+        layouts = on_disk or layouts
     closest: list[str] | None = None
     for layout in layouts:
+        if layout.direction not in (None, "-".join(settings.languages)):
+            raise UserError(
+                f"data={settings.name} is for {layout.direction} only. "
+                "For the other direction, distil the original corpus with nat-distill."
+            )
         roots = _roots(settings, layout)
         found = {
             pattern: _find(pattern, roots, settings)
@@ -97,7 +106,8 @@ def _roots(settings: DataSettings, layout: Layout) -> list[Path]:
     else:
         given = Path(settings.dir).expanduser()
         if is_archive(given):
-            return [extract(given, settings.cache)]
+            folder = extract(given, settings.cache)
+            return [folder, *sorted(entry for entry in folder.iterdir() if entry.is_dir())]
         if not given.is_dir():
             fault = "is not a folder or an archive" if given.exists() else "does not exist"
             raise UserError(f"data.dir={given} {fault}.")
@@ -119,14 +129,12 @@ def _find(pattern: str, roots: list[Path], settings: DataSettings) -> dict[str, 
 
 
 def _matches(name: str, roots: list[Path]) -> list[Path]:
-    """A root may also be one of the folders that the pattern names."""
+    """A root may itself be one of the folders that the pattern names."""
     path = Path(name).expanduser()
-    if path.is_absolute():
-        places = [str(path)]
-    else:
-        tails = [Path(*path.parts[start:]) for start in range(len(path.parts))]
-        folders = [glob.escape(str(root)) for root in roots]
-        places = [f"{folder}/{tail}" for tail in tails for folder in folders]
+    places = [str(path)] if path.is_absolute() else []
+    for root in roots:
+        start = path.parts.index(root.name) + 1 if root.name in path.parts[:-1] else 0
+        places += [str(Path(glob.escape(str(root)), *path.parts[skip:])) for skip in (0, start)]
     for place in places:
         for suffix in ("", ".gz"):
             if files := [Path(each) for each in sorted(glob.glob(place + suffix))]:  # noqa: PTH207
@@ -140,25 +148,37 @@ def _assemble(
     roots: list[Path],
     found: dict[str, dict[str, list[Path]]],
 ) -> Corpus:
-    splits, valid_every = {}, None
-    for split in SPLITS:
-        patterns = _patterns(layout, split)
-        if split == "valid" and (every := re.fullmatch(r"every:([2-9]|[1-9]\d+)", patterns[0])):
-            valid_every = int(every[1])
-            continue
-        members = [part for each in patterns for part in _parts(each, found, settings, layout)]
-        declared = settings.text or (splits["train"].form if "train" in splits else layout.text)
-        splits[split] = Split(members, members[0].form or declared)
-        if members[0].form is None and settings.text is None and declared != "segmented":
-            sample = [line for pair in islice(splits[split], 500) for line in pair if line.strip()]
-            if piece_marker(sample):
-                splits[split] = Split(members, "segmented")
     codes = Path(settings.codes).expanduser() if settings.codes else None
     if codes is not None and not codes.is_file():
         raise UserError(f"data.codes={codes} is not a file.")
     if codes is None and layout.codes is not None:
         codes = next(chain.from_iterable(_find(layout.codes, roots, settings).values()), None)
+    splits: dict[str, Split] = {}
+    valid_every = None
+    for name in SPLITS:
+        patterns = _patterns(layout, name)
+        if name == "valid" and (every := re.fullmatch(r"every:([2-9]|[1-9]\d+)", patterns[0])):
+            valid_every = int(every[1])
+            continue
+        members = [part for each in patterns for part in _parts(each, found, settings, layout)]
+        form = members[0].form or settings.text
+        if form is None:
+            expected = splits["train"].form if splits else layout.text
+            form = _form_of(Split(members, expected), can_segment=bool(splits and codes))
+        splits[name] = Split(members, form)
+    if splits["train"].form == "raw" and not settings.codes and settings.tokenizer != "bpe":
+        codes = None  # they only happen to lie beside the text
     return Corpus(splits, valid_every, codes)
+
+
+def _form_of(split: Split, can_segment: bool) -> str:
+    """The expected form, unless the text plainly has another."""
+    sample = [line for pair in islice(split, 500) for line in pair if line.strip()]
+    if piece_marker(sample):
+        return "segmented"
+    if split.form == "segmented" and can_segment:  # as a raw test set beside segmented training
+        return "tokenized" if looks_tokenized(sample) else "raw"
+    return split.form
 
 
 def _parts(

@@ -76,8 +76,9 @@ def _start_or_resume(wanted: Distillation) -> Distillation:
         for name in ("src", "tgt", "text", "source_sha256", *wanted.teacher):
             if before.get(name) != now[name]:
                 raise UserError(
-                    f"{wanted.folder} holds a distillation with another teacher, setting or source: "
-                    f"{name} was {before.get(name)} and is now {now[name]}. Choose another run_dir."
+                    f"{wanted.folder} holds another distillation: "
+                    f"{name} was {before.get(name)} and is now {now[name]}. "
+                    "Choose another run_dir."
                 )
         if found.target_sha256 is None or found.target_file.exists():
             return found

@@ -73,5 +73,6 @@ class Distillation:
                 f"{self.folder} is the distillation of another corpus: {self.corpus} "
                 f"{self.src}-{self.tgt}, {self.lines:,} {self.text} lines, source hash "
                 f"{self.source_sha256[:12]}. This run's is {settings.name} {settings.src}-"
-                f"{settings.tgt}, {lines:,} {corpus.train.form} lines, source hash {source_hash[:12]}."
+                f"{settings.tgt}, {lines:,} {corpus.train.form} lines, "
+                f"source hash {source_hash[:12]}."
             )

@@ -77,7 +77,7 @@ def toy(split: str, languages: Fields) -> Part:
 
 
 def hub(dataset: str, subset: str | None, split: str, languages: Fields, fields: Fields) -> Part:
-    """A split of a Hugging Face dataset. Its subset defaults to the language pair, either way round."""
+    """A split of a Hugging Face dataset. The subset defaults to the language pair."""
     datasets = import_extra("datasets", "hub")
     try:
         if subset is None:
@@ -87,7 +87,8 @@ def hub(dataset: str, subset: str | None, split: str, languages: Fields, fields:
         rows = datasets.load_dataset(dataset, subset, split=split)
     except Exception as fault:  # its errors have no common base
         raise UserError(
-            f"Cannot load the {split} split of the dataset {dataset}: {' '.join(str(fault).split())}"
+            f"Cannot load the {split} split of the dataset {dataset}: "
+            + " ".join(str(fault).split())
         ) from None
     name = f"{dataset} ({split})"
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain, compress, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from nat_lightning.data import prepared
 from nat_lightning.data.cleaning import Cleaner, in_blocks
@@ -37,7 +41,7 @@ from nat_lightning.text.vocabulary import UNK
 from nat_lightning.text.words import Side
 
 _SIDES: tuple[Side, Side] = ("source", "target")
-_BLOCK_PAIRS = 10_000
+_BLOCK_PAIRS, _BLOCK_BYTES = 10_000, 1 << 24
 _CONTENT_SETTINGS = (
     *("src", "tgt", "tokenizer", "vocab_size", "character_coverage", "lowercase", "romanian"),
     *("max_length", "max_words", "max_ratio", "convention"),
@@ -83,12 +87,19 @@ def _write(
     pair_count, source_hash = survey(corpus)
     if distillation is not None:
         distillation.require_source(corpus, settings, pair_count, source_hash)
+    is_new = tokenizer is None
     tokenizer = tokenizer or make_tokenizer(corpus, settings, pair_count)
 
     clean = Cleaner(settings, tokenizer.rules, corpus.train.form, corpus.valid_every)
     unknown = _write_training_ids(folder, corpus, tokenizer, clean, distillation, pair_count)
     if isinstance(tokenizer.subwords, ListedPieces):
         tokenizer.subwords.close()
+    is_target = _ids_in(folder / "target.ids", len(tokenizer))
+    if is_new:
+        order = np.argsort(~is_target, kind="stable")
+        tokenizer, is_target = replace(tokenizer, order=tuple(order.tolist())), is_target[order]
+        for side in _SIDES:
+            _renumber(folder / f"{side}.ids", np.array(tokenizer.model_ids, ID_TYPE))
     if corpus.valid_every:
         held_out["valid"] = HeldOutSet.of(corpus.train, settings.convention, clean.held_out)
     for name, sentences in held_out.items():
@@ -99,10 +110,28 @@ def _write(
     files = sorted(folder.iterdir())
     description = {
         "fingerprint": lines_hash(map(file_hash, files)),
+        "output_size": int(is_target.nonzero()[0][-1]) + 1,
         "bytes": {path.name: path.stat().st_size for path in files},
         "report": summarise(folder, corpus, tokenizer, clean, held_out, unknown),
     }
     write_versioned(folder / prepared.DESCRIPTION, "prepared-data", prepared.VERSION, description)
+
+
+def _ids_in(path: Path, vocab_size: int) -> NDArray[np.bool_]:
+    """Which ids the file holds, and the reserved ones."""
+    seen = np.arange(vocab_size) <= UNK
+    with path.open("rb") as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            seen[np.frombuffer(block, ID_TYPE)] = True
+    return seen
+
+
+def _renumber(path: Path, new_ids: NDArray[Any]) -> None:
+    with path.open("r+b") as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            stream.seek(-len(block), os.SEEK_CUR)
+            stream.write(new_ids[np.frombuffer(block, ID_TYPE)].tobytes())
+        os.fsync(stream.fileno())
 
 
 def survey(corpus: Corpus) -> tuple[int, str]:

@@ -38,6 +38,7 @@ class PreparedData:
     targets: Sentences
     held_out: dict[str, HeldOutSet]
     fingerprint: str  # of the content, however the corpus's files were saved
+    output_size: int  # every target id is below it
     report: dict[str, Any]
 
     @classmethod
@@ -52,5 +53,6 @@ class PreparedData:
             Sentences(folder, "target"),
             {split: HeldOutSet.load(folder / f"{split}.json") for split in ("valid", "test")},
             description["fingerprint"],
+            description["output_size"],
             description["report"],
         )

@@ -30,6 +30,7 @@ class Layout:
     test: Any
     text: str = "raw"
     codes: str | None = None
+    direction: str | None = None  # the only one that these files are right for
     iwslt_recipe: bool = False
     downloads: list[Download] = field(default_factory=list)
 

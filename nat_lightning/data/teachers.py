@@ -44,9 +44,10 @@ class OwnTeacher:
     ) -> None:
         engine = load_engine(path, device, precision, batch_tokens, text=form)
         model = engine.model
-        if model.direction != "-".join(languages):
+        src, tgt = languages
+        if model.direction != f"{src}-{tgt}":
             raise UserError(
-                f"The teacher translates {model.direction}, but the corpus is {'-'.join(languages)}."
+                f"The teacher translates {model.direction}, but the corpus is {src}-{tgt}."
             )
         if "beam" in SEARCHES[model.network.architecture.family].settings:
             decode = {**decode, "beam": decode.get("beam") or DEFAULT_BEAM}

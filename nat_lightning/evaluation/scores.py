@@ -91,13 +91,19 @@ class Bleu:
         ordered, tail = np.sort(self.resampled), RESAMPLES // 40
         return float(ordered[tail]), float(ordered[-tail - 1])
 
-    def p_value(self, baseline: "Bleu") -> float:
-        """Paired bootstrap (Koehn 2004): how often chance alone gives so large a difference."""
-        observed = abs(self.score - baseline.score)
-        if observed == 0:
-            return 1.0  # the test itself would call identical systems significantly different
-        differences = np.abs(self.resampled - baseline.resampled)
-        return float(((differences - differences.mean() > observed).sum() + 1) / (RESAMPLES + 1))
+
+def p_value(system: Sequence[Bleu], baseline: Sequence[Bleu]) -> float:
+    """Paired bootstrap (Koehn 2004): how often the choice of sentences gives such a difference.
+
+    Each side is one run, or the mean of several seeds.
+    """
+    ours, theirs = (np.mean([run.score for run in side]) for side in (system, baseline))
+    if ours == theirs:
+        return 1.0  # the test itself would call identical systems significantly different
+    samples = [np.mean([run.resampled for run in side], 0) for side in (system, baseline)]
+    differences = np.abs(samples[0] - samples[1])
+    as_large = (differences - differences.mean() > abs(ours - theirs)).sum()
+    return float((as_large + 1) / (RESAMPLES + 1))
 
 
 def full_scores(bleu: Bleu, ter: bool = True) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Architecture:
     rotary: bool
     soft_copy: bool
     feedback: str = "none"
+    output_size: int | None = None  # only ids below it are predicted; None is all
     max_positions: int = 512
 
     def __post_init__(self) -> None:

@@ -12,10 +12,12 @@ class Fusion(nn.Module):
         self.linear = nn.Linear(2 * width, width, bias=bias)
 
     @torch.no_grad()
-    def pass_states_through(self) -> None:
-        """Make the states' half of W the identity, so that depth does not shrink the signal."""
+    def start_as_sum(self) -> None:
+        """Add the two inputs, so that both reach the top of the stack from the first update."""
         width = self.linear.out_features
         self.linear.weight[:, :width] = torch.eye(width)
+        # Embeddings arrive here without the √d that they get at a stack's input.
+        self.linear.weight[:, width:] += torch.eye(width) * width**0.5 / 2
 
     def forward(self, states: Tensor, embedded: Tensor) -> Tensor:
         fused: Tensor = self.linear(torch.cat([states, embedded.to(states.dtype)], -1))

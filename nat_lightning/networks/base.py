@@ -51,8 +51,8 @@ class Network(nn.Module):
 
     @property
     def table(self) -> Tensor:
-        """[vocabulary, width]: the embeddings, which are also the output projection."""
-        return self.embedding.weight
+        """The output projection: the embeddings of the tokens that the decoder can write."""
+        return self.embedding.weight[: self.architecture.output_size]
 
     @property
     def depth(self) -> int:
@@ -78,16 +78,20 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def initialise(self) -> None:
-        """BERT's initialisation. A pre-norm network's residual path also starts as the identity."""
+        """BERT's initialisation; with pre-norm, larger embeddings and fusions that add."""
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.normal_(module.weight, std=0.02)
             if isinstance(module, nn.Linear) and module.bias is not None:
                 nn.init.zeros_(module.bias)
-        self.table[PAD] = 0
-        for module in self.modules():
-            if isinstance(module, Fusion) and self.architecture.pre_norm:
-                module.pass_states_through()
+        if self.architecture.pre_norm:
+            nn.init.normal_(self.embedding.weight, std=0.6 / math.sqrt(self.architecture.width))
+            for module in self.modules():
+                if isinstance(module, Fusion):
+                    module.start_as_sum()
+                elif isinstance(module, Positions):
+                    nn.init.normal_(module.table.weight, std=0.1)
+        self.embedding.weight[PAD] = 0
 
 
 class LengthPredictingNetwork(Network):

@@ -8,7 +8,7 @@ from nat_lightning.layers.blocks import History
 from nat_lightning.layers.readout import flat_positions, in_compute_dtype, put, scored_tokens, take
 from nat_lightning.networks.autoregressive import AutoregressiveNetwork
 from nat_lightning.search.decoding import Decoding, Hypotheses
-from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
+from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD, UNK
 
 _BLOCK = 64
 
@@ -121,6 +121,7 @@ class _Finished:
 def forced_scores(network: AutoregressiveNetwork, source: Tensor, targets: Tensor) -> Tensor:
     """Mean log-probability, eos included, of each target. Consecutive rows share a source."""
     following = targets[:, 1:]
+    following = following.masked_fill(following >= len(network.table), UNK)
     positions = flat_positions(following != PAD)
     states = network.decode(network.encode(source), targets[:, :-1])
     _, scores = scored_tokens(take(states, positions), network.table, take(following, positions))

@@ -21,6 +21,10 @@ _ROMANIAN = {
 }
 
 
+def looks_tokenized(lines: Sequence[str]) -> bool:
+    return sum(line.rstrip().endswith(" .") for line in lines) > len(lines) / 2
+
+
 @dataclass(frozen=True)
 class WordRules:
     source_language: str

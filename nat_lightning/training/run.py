@@ -5,8 +5,6 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.plugins.environments import LightningEnvironment
-
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.data.summary import describe
@@ -18,24 +16,22 @@ from nat_lightning.evaluation.samples import write_samples
 from nat_lightning.inference.devices import choose_precision
 from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.model import Model
+from nat_lightning.inference.settings import warn
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.text.words import looks_tokenized
 from nat_lightning.training.checkpoint_files import (
     average_weights,
     newest_checkpoint,
 )
 from nat_lightning.training.checkpointer import RunState, remove_unlisted
+from nat_lightning.training.cluster import is_first_process
 from nat_lightning.training.fitting import fit
 from nat_lightning.training.job import Job
 from nat_lightning.training.metrics_file import MetricsFile
 from nat_lightning.training.resuming import require_same_run
 from nat_lightning.training.wandb_run import WandbRun
-
-
-def is_first_process() -> bool:
-    environment = LightningEnvironment()
-    return environment.node_rank() == environment.local_rank() == 0
 
 
 def train(job: Job) -> None:
@@ -46,7 +42,7 @@ def train(job: Job) -> None:
         checkpoint, state = _resume(job, run)
         data = prepare(job.data, job.parent.tokenizer if job.parent else None)
         state = _require_same_data(job, state, data)
-        model = job.initial_model(data.tokenizer)
+        model = job.initial_model(data)
         grid = expand_grid(model, job.config["decode"])
         is_trained = state.step == job.trainer.max_steps or state.is_out_of_patience(
             job.trainer.patience
@@ -64,6 +60,8 @@ def train(job: Job) -> None:
         for split, held_out in data.held_out.items():
             held_out.save(run.held_out(split))
         say(describe(data.report))
+        if data.held_out["test"].form == "raw" and looks_tokenized(data.held_out["test"].targets):
+            warn("The references look tokenised. If they are, add data.text=tokenized.")
         wandb, succeeded = WandbRun(job.logger, run, job.config), False
         try:
             if not is_trained:

@@ -1,0 +1,20 @@
+# @package _global_
+# Any WMT pair on the Hub: add data.dataset=wmt/wmt14 data.src=en data.tgt=fr.
+defaults:
+  - override /data: hub
+  - override /size: base
+  - override /recipe: paper
+
+model:
+  dropout: 0.1
+optim:
+  lr: 0.0007
+trainer:
+  max_steps: 200000
+  validate_every: 1000
+  log_every: 100
+data:
+  tokens_per_update: 65536
+  micro_batch_tokens: 8192
+  vocab_size: 32000
+  character_coverage: 0.9999

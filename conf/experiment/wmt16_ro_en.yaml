@@ -1,0 +1,25 @@
+# @package _global_
+# WMT16 Romanian to English, with the paper's settings.
+defaults:
+  - override /data: wmt16_ro
+  - override /size: base
+  - override /recipe: paper
+
+model:
+  dropout: 0.3
+trainer:
+  max_steps: 200000
+  validate_every: 1000
+  log_every: 100
+data:
+  tokens_per_update: 32768
+  micro_batch_tokens: 8192
+  src: ro
+  tgt: en
+published:
+  source: Li, Jauregi Unanue and Piccardi 2024, on the full corpus
+  convention: tokenized
+  ro-en:
+    at: {"teacher": 33.8}
+    nat: {"distilled, T=1": 29.7}
+    layerglat: {"distilled, T=1 m=1": 32.5, "distilled, T=10 m=1": 32.9, "distilled, T=1 m=3": 33.2, "distilled, T=10 m=3": 33.0}

@@ -1,0 +1,7 @@
+# @package _global_
+# Figure 2: LayerGLAT by exit layer, beside shallow autoregressive decoders.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      system: layerglat_exits,at_full,at_1_layer,at_2_layers

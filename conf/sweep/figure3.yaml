@@ -1,0 +1,12 @@
+# @package _global_
+# Figure 3: one LayerGLAT for each λ1.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      model.glance_ratio: 0,0.1,0.3,0.5,0.7
+decode:
+  iterations: [1, 10]
+evaluate:
+  splits: [valid, test]
+  exit_layers: null

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /model: at
+
+size:
+  decoder_layers: 1

@@ -1,0 +1,33 @@
+"""nat-dashboard: build the W&B workspace for a project."""
+
+import argparse
+
+from nat_lightning.cli.console import reporting_errors
+from nat_lightning.errors import UserError, require_whole_number
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="nat-dashboard",
+        description="Save a ready dashboard to a Weights & Biases project. Needs `wandb login`.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("entity", help="the W&B user or team")
+    parser.add_argument("--project", default="nat-lightning", help="(nat-lightning)")
+    parser.add_argument(
+        "--layers", type=int, default=6, help="decoder layers to draw curves for (6)"
+    )
+    options = parser.parse_args()
+    with reporting_errors():
+        import wandb
+
+        from nat_lightning.report.dashboard import build_workspace
+
+        require_whole_number("--layers", options.layers, most=100)
+        workspace = build_workspace(options.entity, options.project, options.layers)
+        if not wandb.login(prompt=False, verify=False):
+            raise UserError("You are not logged in to W&B. Run `wandb login` first.")
+        try:
+            print(workspace.save().url)
+        except Exception as fault:  # its errors have no common base
+            raise UserError(f"W&B did not save the dashboard: {fault}") from None

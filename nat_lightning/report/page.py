@@ -1,0 +1,80 @@
+"""Writes the report: one self-contained page, and its figures and tables as files."""
+
+import base64
+from difflib import SequenceMatcher
+from importlib.resources import files
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from nat_lightning.errors import UserError
+from nat_lightning.report import tables
+from nat_lightning.report.figures import charts
+from nat_lightning.report.runs import Run, find_runs
+from nat_lightning.report.scores import gather
+from nat_lightning.report.table_files import FORMATS
+from nat_lightning.storage import write_bytes
+
+_SIGNATURE = b'<meta name="generator" content="nat-report">'
+
+
+def write_report(paths: list[Path], out: Path, baseline: str | None) -> Path:
+    index = out / "index.html"
+    if index.exists() and _SIGNATURE not in index.read_bytes():
+        raise UserError(f"{index} exists and is not a report. Choose another --out.")
+    runs = find_runs(paths)
+    columns = gather(runs)
+    baseline = tables.choose_baseline(columns, baseline)
+    leading = [tables.summary_table(columns), tables.published_table(runs)]
+    trailing = [tables.detail_table(column, n, baseline) for n, column in enumerate(columns, 1)]
+    trailing.append(tables.runs_table(runs))
+    for table in (*leading, *trailing):
+        for suffix, render in FORMATS.items() if table.rows else []:
+            write_bytes(out / f"{table.name}.{suffix}", render(table).encode())
+
+    pictures = []
+    for chart in charts(runs, columns):
+        rendered = chart.render()
+        for suffix, content in rendered.items():
+            write_bytes(out / f"{chart.name}.{suffix}", content)
+        pictures.append((chart, base64.b64encode(rendered["png"]).decode()))
+
+    template = (files("nat_lightning.report") / "page.html").read_text(encoding="utf-8")
+    page = jinja2.Template(template, autoescape=True).render(
+        runs=runs,
+        unfinished=[run for run in runs if not run.document],
+        leading=leading,
+        trailing=trailing,
+        pictures=pictures,
+        traces=[{"run": run.name, "sentences": _sentences(run)} for run in runs if run.samples],
+    )
+    write_bytes(index, page.encode())
+    return index
+
+
+def _sentences(run: Run) -> list[dict[str, Any]]:
+    sentences = []
+    for _, group in groupby(run.samples, lambda row: row["sentence"]):
+        rows = list(group)
+        stages = [
+            {
+                "pass": row["pass"],
+                "layer": row["layer"],
+                "words": marked(before["output"], row["output"]),
+            }
+            for before, row in zip([rows[0], *rows], rows, strict=False)
+        ]
+        sentences.append(
+            {"source": rows[0]["source"], "reference": rows[0]["reference"], "stages": stages}
+        )
+    return sentences
+
+
+def marked(before: str, after: str) -> list[tuple[str, bool]]:
+    """Each word of `after`, and whether it has changed."""
+    words = after.split()
+    blocks = SequenceMatcher(None, before.split(), words, autojunk=False).get_matching_blocks()
+    kept = {index for _, start, size in blocks for index in range(start, start + size)}
+    return [(word, index not in kept) for index, word in enumerate(words)]

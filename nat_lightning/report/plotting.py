@@ -1,0 +1,108 @@
+"""Draws panels of labelled lines. `figures` decides what the lines are."""
+
+import io
+from dataclasses import dataclass, field
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+_STYLE = {
+    "text.parse_math": False,  # a "$" in a run's name is text
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+    "font.size": 9,
+    "pdf.fonttype": 42,
+}
+_MARKERS = "osD^vP"
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    spread: float | None = None
+    label: str = ""
+
+
+@dataclass
+class Panel:
+    x_name: str
+    y_name: str
+    lines: dict[str, list[Point]] = field(default_factory=dict)
+    title: str = ""
+    log_x: bool = False
+    markers: bool = True
+    ticks: list[str] | None = None  # for x = 0, 1, ...
+
+    def add(self, line: str, point: Point) -> None:
+        self.lines.setdefault(line, []).append(point)
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str  # of its files
+    title: str
+    panels: list[Panel]
+    note: str = ""
+
+    def render(self) -> dict[str, bytes]:
+        panels = [panel for panel in self.panels if panel.lines]
+        # A line keeps its colour from panel to panel, so one legend serves them all.
+        names = list(dict.fromkeys(name for panel in panels for name in panel.lines))
+        columns = 2 if max(map(len, names)) > 24 else 3
+        with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+            size = max(6.4, 3.5 * len(panels)), 3.4 + 0.2 * -(-len(names) // columns)
+            figure = Figure(size, layout="constrained")
+            handles = {}
+            for axes, panel in zip(
+                figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+            ):
+                handles |= _draw(axes, panel, names)
+            figure.suptitle(self.title, wrap=True)
+            figure.legend(
+                [handles[name] for name in names],
+                names,
+                loc="outside lower center",
+                ncols=columns,
+                frameon=False,
+            )
+            files = {suffix: io.BytesIO() for suffix in ("png", "pdf")}
+            for suffix, file in files.items():
+                figure.savefig(file, format=suffix, dpi=130, bbox_inches="tight")
+        return {suffix: file.getvalue() for suffix, file in files.items()}
+
+
+def _draw(axes: Axes, panel: Panel, names: list[str]) -> dict[str, Any]:
+    handles = {}
+    for name, unordered in panel.lines.items():
+        points, index = sorted(unordered, key=lambda point: point.x), names.index(name)
+        xs, ys = [point.x for point in points], [point.y for point in points]
+        marker = (
+            _MARKERS[(index + index // 10) % len(_MARKERS)] if panel.markers or len(xs) == 1 else ""
+        )
+        (handles[name],) = axes.plot(
+            xs, ys, color=f"C{index % 10}", marker=marker, markersize=4, linewidth=1.3
+        )
+        if any(point.spread for point in points):
+            spreads = [point.spread or 0 for point in points]
+            axes.errorbar(xs, ys, spreads, fmt="none", color=f"C{index % 10}", capsize=2)
+        for point in points:
+            axes.annotate(
+                point.label, (point.x, point.y), (3, 4), textcoords="offset points", size=6
+            )
+    axes.set(xlabel=panel.x_name, ylabel=panel.y_name, title=panel.title)
+    if panel.log_x:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    elif panel.ticks:
+        axes.set_xticks(range(len(panel.ticks)), panel.ticks)
+    elif all(float(point.x).is_integer() for line in panel.lines.values() for point in line):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return handles

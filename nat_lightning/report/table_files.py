@@ -1,0 +1,59 @@
+"""A table as Markdown, LaTeX and CSV, in each of which users' text stays text."""
+
+import csv
+import io
+import re
+
+from nat_lightning.report.tables import Table
+
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+        **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
+        **{"[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"},
+    }
+)
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def as_markdown(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+
+    rule = ["---" if index < table.text_columns else "--:" for index in range(len(table.headers))]
+    rows = [[*map(escaped, table.headers)], rule, *([*map(escaped, row)] for row in table.rows)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{escaped(table.note)}\n"
+
+
+def as_latex(table: Table) -> str:
+    def line(cells: list[str]) -> str:
+        return " & ".join(_one_line(cell).translate(_LATEX) for cell in cells) + r" \\"
+
+    alignment = "l" * table.text_columns + "r" * (len(table.headers) - table.text_columns)
+    lines = [
+        rf"% Needs \usepackage{{booktabs}}. {_one_line(table.note).translate(_LATEX)}",
+        *(rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(table.headers), r"\midrule"),
+        *map(line, table.rows),
+        *(r"\bottomrule", r"\end{tabular}"),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(table: Table) -> str:
+    def inert(cell: str) -> str:
+        is_formula = cell.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
+        return f"'{cell}" if is_formula else cell
+
+    text = io.StringIO()
+    rows = ([inert(_one_line(cell)) for cell in row] for row in (table.headers, *table.rows))
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return f"\ufeff{text.getvalue()}"  # without a BOM, Excel does not read it as UTF-8
+
+
+FORMATS = {"md": as_markdown, "tex": as_latex, "csv": as_csv}

@@ -1,0 +1,106 @@
+"""The report's tables, as rows of text."""
+
+from dataclasses import dataclass
+
+from nat_lightning.errors import UserError
+from nat_lightning.evaluation.scores import p_value
+from nat_lightning.report.runs import Run
+from nat_lightning.report.scores import Cell, Column
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    text_columns: int = 2  # the rest hold numbers
+
+
+def choose_baseline(columns: list[Column], requested: str | None) -> str | None:
+    runs = [cell.run for column in columns for cell in column.cells]
+    if requested is None:
+        return runs[0].system if runs else None
+    for is_meant in (lambda run: run.system == requested, lambda run: run.model == requested):
+        if meant := next(filter(is_meant, runs), None):
+            return meant.system
+    systems = "; ".join(dict.fromkeys(run.system for run in runs))
+    raise UserError(f"--baseline {requested} is not among the finished systems: {systems}.")
+
+
+def _bleu(cell: Cell | None) -> str:
+    if cell is None:
+        return ""
+    return f"{cell.mean():.2f}" + ("" if cell.spread is None else f" ± {cell.spread:.2f}")
+
+
+def summary_table(columns: list[Column]) -> Table:
+    """The paper's Tables 1 and 2: a row for each system and setting, a column for each test set."""
+    by_column = [{(c.run.system, c.setting): c for c in column.full_depth} for column in columns]
+    rows = [
+        [*key, *(_bleu(cells.get(key)) for cells in by_column)]
+        for key in dict.fromkeys(key for cells in by_column for key in cells)
+    ]
+    note = (
+        "Mean ± standard deviation over seeds. T is passes, m is length beam, KD is distilled data."
+    )
+    return Table("bleu", "BLEU", ["System", "Decoding", *(c.title for c in columns)], rows, note)
+
+
+def detail_table(column: Column, number: int, baseline: str | None) -> Table:
+    references = [cell for cell in column.full_depth if cell.run.system == baseline]
+    rows = []
+    for cell in column.cells:
+        against = next((c for c in references if c.setting == cell.setting), None)
+        against = against or next(iter(references), None)
+        gain = chance = speed_up = ""
+        if against is not None and against is not cell:
+            gain = f"{cell.mean() - against.mean():+.2f}"
+            if cell.outputs and against.outputs:
+                chance = f"{p_value(cell.outputs, against.outputs):.3f}"
+            if cell.run.document["machine"] == against.run.document["machine"]:
+                speed_up = f"{cell.speed / against.speed:.1f}"
+        rows.append(
+            [
+                *(cell.run.system, cell.setting, str(cell.row["layers"]), str(len(cell.by_seed))),
+                *(_bleu(cell), gain, chance, f"{cell.mean('chrf'):.1f}"),
+                *(f"{100 * cell.mean('repeat_rate'):.1f}", f"{cell.mean('mean_passes'):.1f}"),
+                *(f"{cell.speed:.0f}", speed_up),
+            ]
+        )
+    headers = ["System", "Decoding", "Exit layer", "Seeds", "BLEU", "Gain", "p", "chrF"]
+    headers += ["Repeats %", "Passes", "Sentences/s", "Speed-up"]
+    note = f"{column.signature}. Speed is of the batched translation that was scored."
+    if references:
+        note += (
+            f" Gain, p (paired bootstrap) and speed-up are against {baseline}, with the same "
+            f"decoding where it has it and otherwise {references[0].setting}."
+        )
+    return Table(f"details_{number}", column.title, headers, rows, note)
+
+
+def published_table(runs: list[Run]) -> Table:
+    rows: dict[tuple[str, ...], None] = {}
+    for run in runs:
+        published = run.document.get("published") or {}
+        for setting, bleu in (
+            published.get(run.document.get("direction"), {}).get(run.model, {}).items()
+        ):
+            about = run.model, setting, run.corpus, published["convention"], published["source"]
+            rows[*about, str(bleu)] = None
+    headers = ["Model", "Setting", "Corpus", "Convention", "Source", "BLEU"]
+    return Table("published", "Published scores, not ours", headers, [*map(list, rows)], "", 5)
+
+
+def runs_table(runs: list[Run]) -> Table:
+    rows = [
+        [
+            *(run.name, run.system, run.state, run.error, run.document.get("machine", "")),
+            str(run.settings.get("seed", "")),
+            str(max(run.curves, default="")),
+        ]
+        for run in runs
+    ]
+    headers = ["Run", "System", "State", "Error", "Machine", "Seed", "Updates"]
+    return Table("runs", "Runs", headers, rows, "Only finished runs give scores.", 5)

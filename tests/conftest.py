@@ -1,0 +1,98 @@
+import os
+import threading
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import train, write_corpus
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.keywords and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    """No test touches the user's caches, their W&B account or the network."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in (
+            "NAT_CACHE_DIR",
+            "HF_DATASETS_CACHE",
+            "WANDB_CACHE_DIR",
+            "WANDB_DATA_DIR",
+            "WANDB_CONFIG_DIR",
+            "NETRC",
+            "SACREBLEU",
+        ):
+            patch.setenv(name, str(home / name.lower()))
+        patch.delenv("WANDB_API_KEY", raising=False)
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The run folder of a model that has learned the toy grammar. Treat it as read-only."""
+
+    @cache
+    def run(model="layerglat"):
+        folder = tmp_path_factory.mktemp(model)
+        length = ("trainer.max_steps=200", "trainer.validate_every=200")
+        train(
+            folder, f"model={model}", "data.tokens_per_update=400", "model.dropout=0", *length
+        ).ok()
+        return folder
+
+    return run
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_corpus(tmp_path / "corpus")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("NAT_TEST_DATA"):
+        pytest.skip("NAT_TEST_DATA does not name a folder of real corpora")
+    return Path(os.environ["NAT_TEST_DATA"])
+
+
+class _FileHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.requests.append((self.path, self.headers.get("Range")))
+        if (content := server.files.get(self.path[1:])) is None:
+            return self.send_error(404)
+        asked = self.headers.get("Range") if server.honours_ranges else None
+        body = content[int(asked[len("bytes=") : -1]) :] if asked else content
+        self.send_response(206 if asked else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body[: server.cuts.pop(0)] if server.cuts else body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    """Serves `files` on the loopback. Each of `cuts` ends one response after that many bytes."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _FileHandler) as running:
+        running.files, running.requests, running.cuts, running.honours_ranges = {}, [], [], True
+        running.url = f"http://127.0.0.1:{running.server_port}"
+        threading.Thread(target=running.serve_forever, args=(0.02,), daemon=True).start()
+        yield running
+        running.shutdown()

@@ -1,0 +1,201 @@
+"""Small networks, corpora and ways to call the commands."""
+
+import contextlib
+import importlib
+import io
+import json
+import signal
+import subprocess
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from hydra import compose, initialize_config_module
+
+from nat_lightning.cli.hydra_app import CONFIGS, resolved
+from nat_lightning.cli.sections import section
+from nat_lightning.data.settings import DataSettings
+from nat_lightning.data.toy import toy_pairs
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.networks.families import build_network
+from nat_lightning.objectives.losses import Step
+from nat_lightning.text.batch import Batch
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+VOCAB = 30
+STEP = Step(0, 100, 7)
+# Overrides that make a run take a second or two.
+QUICK = (
+    *("trainer.max_steps=4", "trainer.validate_every=2", "trainer.closing_validations=0"),
+    *("data.tokens_per_update=120", "size=tiny", "logger=csv", "callbacks=none"),
+    *("decode.iterations=null", "evaluate.splits=[test]", "evaluate.exit_layers=null"),
+)
+
+
+def network(family="parallel", feedback="none", fast=True, vocab=VOCAB, seed=0, dropout=0.0):
+    """Random weights large enough for every input to move the output."""
+    torch.manual_seed(seed)
+    built = build_network(
+        Architecture.uniform(
+            family=family,
+            feedback=feedback,
+            vocab_size=vocab,
+            width=16,
+            ffn_width=24,
+            heads=2,
+            encoder_layers=2,
+            decoder_layers=3,
+            dropout=dropout,
+            pre_norm=fast,
+            rotary=fast,
+            soft_copy=fast,
+        )
+    )
+    with torch.no_grad():
+        built.embedding.weight.mul_(0.3)
+        if hasattr(built, "length_head"):  # keep predicted lengths near the source's
+            built.length_head.classifier.weight[:125] = 0
+            built.length_head.classifier.weight[134:] = 0
+    return built.eval()
+
+
+def sentences(lengths, seed=0, vocab=VOCAB):
+    generator = torch.Generator().manual_seed(seed)
+    return [torch.randint(5, vocab, (n,), generator=generator).tolist() for n in lengths]
+
+
+def batch(source_lengths=(5, 2, 7, 4), target_lengths=(6, 3, 8, 1)):
+    return Batch.of(sentences(source_lengths), sentences(target_lengths, seed=1))
+
+
+def reveal_even_ids(target, peek, step):
+    """A fixed rule: the same tokens however the batch is cut."""
+    return target % 2 == 0
+
+
+def gradients(module, loss):
+    module.zero_grad()
+    loss.backward()
+    return {name: p.grad.clone() for name, p in module.named_parameters() if p.grad is not None}
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    def ok(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *words):
+        assert self.status != 0, self.out
+        assert "Traceback" not in self.err, self.err
+        errors = [line for line in self.err.splitlines() if line.startswith("error: ")]
+        assert len(errors) == 1, self.err
+        for word in words:
+            assert str(word) in errors[0], errors[0]
+        return self
+
+
+def nat(command, *arguments, stdin=b""):
+    """A command in this process, which saves importing torch again. Later overrides win."""
+    last = {}
+    for index, argument in enumerate(map(str, arguments)):
+        last[argument.partition("=")[0] if "=" in argument else index] = argument
+    main = importlib.import_module(f"nat_lightning.cli.{command}").main
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+    given = io.TextIOWrapper(io.BytesIO(stdin if isinstance(stdin, bytes) else stdin.encode()))
+    status, on_terminate = 0, signal.getsignal(signal.SIGTERM)
+    with (
+        patch.object(sys, "argv", [f"nat-{command}", *last.values()]),
+        patch.object(sys, "stdin", given),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        warnings.catch_warnings(),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code or 0
+            if isinstance(status, str):
+                print(status, file=err)
+                status = 1
+        finally:
+            signal.signal(signal.SIGTERM, on_terminate)
+    return Outcome(status, out.buffer.getvalue().decode(), err.getvalue())
+
+
+def shell(command, *arguments, **options):
+    """A command in a process of its own."""
+    done = subprocess.run(
+        [BIN / f"nat-{command}", *map(str, arguments)], capture_output=True, text=True, **options
+    )
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def train(folder, *overrides):
+    return nat("train", *QUICK, f"run_dir={folder}", *overrides)
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def weights(folder):
+    return (folder / "model" / "model.safetensors").read_bytes()
+
+
+def snapshot(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+def config(*overrides):
+    with initialize_config_module(CONFIGS, version_base="1.3"):
+        return resolved(compose("train", ["model.name=named", *map(str, overrides)]))
+
+
+def data_settings(*overrides, **changes):
+    composed = config(*overrides)
+    composed["data"] |= {k: str(v) if isinstance(v, Path) else v for k, v in changes.items()}
+    return section(DataSettings, composed, "data")
+
+
+def small_splits():
+    sizes = {"train": 150, "valid": 12, "test": 10}
+    return {split: list(toy_pairs(split))[:size] for split, size in sizes.items()}
+
+
+def write(path, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return path
+
+
+def write_corpus(folder, name="{split}.{lang}", languages=("de", "en"), change=str, splits=None):
+    for split, pairs in (splits or small_splits()).items():
+        for side, language in enumerate(languages):
+            write(
+                folder / name.format(split=split, lang=language), (change(p[side]) for p in pairs)
+            )
+    return folder
+
+
+def text_data(folder):
+    return "data=text", f"data.dir={folder}", "data.src=de", "data.tgt=en", "data.vocab_size=200"
+
+
+def training_text(prepared):
+    """The prepared training pairs, decoded."""
+    return [
+        tuple(
+            prepared.tokenizer.decode(side[i].tolist())
+            for side in (prepared.sources, prepared.targets)
+        )
+        for i in range(len(prepared.sources.lengths))
+    ]

@@ -1,0 +1,102 @@
+"""The documented commands, at toy size, and the product as installed outside the checkout."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+from helpers import QUICK, ROOT, nat, results, shell, write, write_corpus
+
+from nat_lightning import Translator
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readmes_commands(tmp_path):
+    write_corpus(tmp_path / "corpus")
+    lines = [
+        line for block in blocks("README.md", "sh") for line in block.splitlines() if "nat-" in line
+    ]
+    lines += re.findall(r"\$\(BIN\)/(nat-.*)", (ROOT / "Makefile").read_text())
+    assert len(lines) >= 10
+    for line in lines:
+        words, stdin = shlex.split(line, comments=True), ""
+        if words[0] == "echo":
+            stdin, words = words[1], words[3:]
+        if words[0] == "nat-train":
+            words += [*QUICK, *["data.dir=corpus"] * ("experiment=multi30k" in words)]
+        assert nat(words[0].removeprefix("nat-"), *words[1:], stdin=stdin).status == 0, line
+    (program,) = blocks("README.md", "python")
+    scope = {}
+    exec(program, scope)
+    assert isinstance(scope["translator"], Translator)
+
+
+def test_the_example_in_extending_trains_a_model_that_loads_without_it(tmp_path, monkeypatch):
+    page = "docs/extending.md"
+    (module,), (variant,), (commands,) = (blocks(page, kind) for kind in ("python", "yaml", "sh"))
+    assert len((module + variant + commands).splitlines()) < 40
+    for text in (module, variant):
+        write(tmp_path / text.split()[1], [text])  # each starts with its name in a comment
+    training, translating = (shlex.split(line) for line in commands.splitlines())
+    with monkeypatch.context() as patch:
+        patch.setenv(*training[0].split("="))
+        shell("train", *training[2:], *QUICK).ok()
+    run = tmp_path / translating[translating.index("nat-translate") + 1]
+    assert results(run)["model"] == "prefix"
+    assert "train/spread" in (run / "metrics.csv").read_text()
+    assert Translator.load(run).translate(["Der Hund sieht die Katze."], iterations=2)[0]
+
+
+def test_a_users_config_with_a_built_in_name_gets_a_warning(tmp_path):
+    write(tmp_path / "mine/model/glat.yaml", ["name: mine"])
+    assert "glat.yaml is ignored" in nat("train", "--config-dir", "mine", "--cfg", "job").ok().err
+
+
+@pytest.mark.parametrize(
+    "command", ["train", "evaluate", "distill", "translate", "score", "report", "dashboard"]
+)
+def test_help(command):
+    assert f"nat-{command}" in nat(command, "--help").ok().out
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
+
+
+def test_the_wheel_has_one_package_and_works_outside_the_checkout(tmp_path):
+    source = shutil.copytree(
+        ROOT,
+        tmp_path / "source",
+        ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"),
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", source],
+        check=True,
+        capture_output=True,
+    )
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        shipped = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    wanted = [
+        p.relative_to(source)
+        for d in ("nat_lightning", "conf")
+        for p in (source / d).rglob("*.*")
+        if p.suffix != ".pyc"
+    ]
+    assert shipped == {f"nat_lightning/{p}" if p.parts[0] == "conf" else str(p) for p in wanted}
+    # -S skips the .pth file through which the checkout is installed.
+    program = (
+        f"import sys; sys.path += {[str(tmp_path / 'site'), sysconfig.get_path('purelib')]};"
+        "from nat_lightning.cli.train import main; main()"
+    )
+    subprocess.run([sys.executable, "-S", "-c", program, *QUICK], check=True, capture_output=True)
+    assert results(tmp_path / "runs/toy-layerglat")["model"] == "layerglat"

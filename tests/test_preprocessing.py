@@ -1,0 +1,176 @@
+"""The papers' preprocessing: Moses, cleaning, lower-casing and BPE."""
+
+import random
+import shutil
+import sys
+
+import pytest
+from helpers import data_settings, small_splits, text_data, training_text, write, write_corpus
+from sacremoses import MosesTokenizer
+
+from nat_lightning import UserError
+from nat_lightning.data.corpus import open_corpus
+from nat_lightning.data.preparation import prepare
+from nat_lightning.evaluation.judge import Judge
+from nat_lightning.text.codes import Merges
+from nat_lightning.text.lines import read_lines
+from nat_lightning.text.moses import Moses
+from nat_lightning.text.words import WordRules
+
+
+@pytest.mark.parametrize("language", ["en", "de", "fr"])
+def test_tokenising_by_word_equals_sacremoses(language):
+    rng, ours, theirs = random.Random(0), Moses(language, True, True), MosesTokenizer(language)
+    parts = [
+        *[
+            "a",
+            "Haus",
+            "No",
+            "Dr",
+            "U.S",
+            "5",
+            "1990",
+            "é",
+            "'",
+            "'",
+            ".",
+            ".",
+            ",",
+            ",",
+            "...",
+            "-",
+            '"',
+            "&",
+            "s",
+        ],
+        *[" "] * 12,
+    ]
+    for _ in range(400):
+        line = "".join(rng.choices(parts, k=12)) + rng.choice([" end", "?", ",", " 5,", "'s"])
+        assert ours.tokenize(line) == theirs.tokenize(line, True, return_str=True), line
+
+
+def test_a_last_full_stop_is_split_off_as_the_perl_script_does():
+    assert (
+        Moses("en", False, True).tokenize("The U.S. isn't the U.S.")
+        == "The U.S. isn &apos;t the U.S ."
+    )
+
+
+def test_moses_and_bpe_clean_the_corpus_and_give_raw_text_back(tmp_path):
+    splits = {
+        "train": [("Tom's Hund, ja.", "Tom's dog, yes."), ("Ja", "a b c"), ("x " * 40, "y " * 40)]
+        * 3
+    }
+    splits["valid"] = splits["test"] = splits["train"][:1]
+    folder = write_corpus(tmp_path / "corpus", splits=splits)
+    data = prepare(
+        data_settings(
+            *text_data(folder), tokenizer="bpe", lowercase=True, max_words=30, max_ratio=1.5
+        )
+    )
+    assert data.report["train"]["dropped"] == {"length ratio": 3, "too many words": 3}
+    assert data.tokenizer.decode(data.targets[0].tolist(), "tokenized") == "tom &apos;s dog , yes ."
+    assert data.tokenizer.decode(data.targets[0].tolist()) == "tom's dog, yes."
+    judge = Judge(data.held_out["test"], data.tokenizer.rules)
+    assert [
+        round(judge.bleu(["tom &apos;s dog , yes ."], each).score) for each in judge.conventions
+    ] == [100] * 3
+
+
+def test_segmented_text_with_its_codes_takes_raw_text(corpus, tmp_path):
+    learned = prepare(
+        data_settings(*text_data(corpus), tokenizer="bpe", lowercase=True, vocab_size=40)
+    ).tokenizer
+    sides = ("source", "target")
+    splits = {
+        split: [
+            [
+                learned.decode(learned.encode([text], side)[0], "segmented")
+                for text, side in zip(pair, sides, strict=True)
+            ]
+            for pair in pairs
+        ]
+        for split, pairs in small_splits().items()
+    }
+    folder = write_corpus(tmp_path / "segmented", splits=splits)
+    (folder / "code").write_bytes(
+        b"\xef\xbb\xbf" + learned.files()["bpe.codes"].replace(b"\n", b"\r\n")
+    )
+    data = prepare(data_settings(*text_data(folder)))
+    assert data.report["train"]["text"] == "segmented"
+    assert data.tokenizer.encode([de for de, _ in small_splits()["train"]]) == [
+        data.sources[i].tolist() for i in range(150)
+    ]
+    assert training_text(data)[0][1] == small_splits()["train"][0][1].lower()
+
+
+def test_faulty_codes_get_their_line(tmp_path):
+    with pytest.raises(UserError, match="codes, line 2"):
+        Merges.read(write(tmp_path / "codes", ["a b", "abc"]))
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sacremoses", None)
+    with pytest.raises(UserError, match=r"\.\[moses\]"):
+        Moses("en", False, True)
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected"), [("şi ţara", "şi ţară"), ("și țara", "și țară"), ("si tara", "si tara")]
+)
+def test_new_romanian_text_is_spelt_as_the_tokenised_corpus_was(seen, expected):
+    rules = WordRules("ro", "en").as_seen_in([seen], ["and the country"])
+    assert rules.tokenize(["şi țară"], "source") == [expected]
+    assert rules.tokenize(["ş"], "target") == ["ş"]
+
+
+def test_iwslt14_test_set_comes_out_as_the_standard_recipe_writes_it(real_data, tmp_path):
+    folder = shutil.copytree(
+        real_data / "iwslt14/orig", tmp_path / "de-en", copy_function=shutil.copyfile
+    )
+    folder.chmod(0o755)
+    write_corpus(folder, "train.tags.de-en.{lang}", splits={"train": small_splits()["train"]})
+    pairs = list(open_corpus(data_settings("data=iwslt14", dir=folder)).splits["test"])
+    rules, merges = (
+        WordRules("de", "en", moses=True, lowercase=True),
+        Merges.read(real_data / "iwslt14/bpe/code"),
+    )
+    for index, side in enumerate(("source", "target")):
+        name = f"test.{rules.language(side)}.gz"
+        tokenized = rules.tokenize([pair[index] for pair in pairs], side)
+        assert tokenized == list(read_lines(real_data / "iwslt14/tok" / name))
+        pieces = {word: " ".join(merges.split(word)) for word in set(" ".join(tokenized).split())}
+        segmented = [" ".join(pieces[word] for word in line.split()) for line in tokenized]
+        assert segmented == list(read_lines(real_data / "iwslt14/bpe" / name))
+
+
+def test_real_romanian_text_gets_one_spelling(real_data):
+    files = {
+        "train": "enro-europarl-10k.raw.{lang}",
+        "valid": "newsdev2016-enro.{lang}",
+        "test": "newstest2016-enro.{lang}",
+    }
+    data = prepare(
+        data_settings(
+            "data=text", src="en", tgt="ro", dir=real_data / "wmt", vocab_size=2000, **files
+        )
+    )
+    romanian = " ".join(target for _, target in training_text(data))
+    assert ("ș" in romanian, "ş" in romanian) == (True, False)
+    assert data.report["train"]["pairs"] + sum(data.report["train"]["dropped"].values()) == 10_000
+    assert data.held_out["test"].references == list(
+        read_lines(real_data / "wmt/newstest2016-enro.ro.gz")
+    )
+
+
+def test_real_codes_without_a_version_header(real_data):
+    files = dict.fromkeys(("valid", "test"), "newstest2013.{lang}") | {
+        "train": "ende-mixed-10k.tok.{lang}"
+    }
+    wmt = real_data / "wmt"
+    data = prepare(
+        data_settings("data=text", src="en", tgt="de", dir=wmt, codes=wmt / "bpe.32000", **files)
+    )
+    (ids,) = data.tokenizer.encode(["The Parliament decides."])
+    assert data.tokenizer.decode(ids, "segmented") == "The Parliament decides ."

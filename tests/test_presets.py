@@ -1,0 +1,235 @@
+"""Each corpus preset, on small archives of the published layout served from the loopback."""
+
+import hashlib
+import io
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from helpers import (
+    config,
+    data_settings,
+    nat,
+    results,
+    small_splits,
+    train,
+    training_text,
+    write,
+    write_corpus,
+)
+
+from nat_lightning import UserError
+from nat_lightning.data.downloads import extract, fetch
+from nat_lightning.data.preparation import prepare
+from nat_lightning.data.settings import Download
+
+CONTENT = bytes(range(256)) * 1200
+CHECKSUM = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"
+
+
+def segmented(line):
+    return line.replace(".", " .").replace("he ", "h@@ e ").replace("ie ", "i@@ e ")
+
+
+def packed(folder, kind):
+    return Path(shutil.make_archive(str(folder), kind, folder.parent, folder.name))
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_broken_download_goes_on_where_it_stopped(honours_ranges, server, tmp_path):
+    server.files["a.bin"], server.cuts, server.honours_ranges = (
+        CONTENT,
+        [70_000] * 3,
+        honours_ranges,
+    )
+    download = Download(f"{server.url}/a.bin", CHECKSUM, len(CONTENT))
+    with pytest.raises(UserError, match="rerun resumes"):
+        fetch(download, tmp_path, None)
+    for _ in range(2):
+        assert fetch(download, tmp_path, None).read_bytes() == CONTENT
+    assert [asked is not None for _, asked in server.requests] == [False, True, True, True]
+
+
+def test_a_wrong_checksum_is_refused_and_nothing_is_kept(server, tmp_path):
+    server.files["train.de.gz"] = b"something else"
+    mirror = (f"data.mirror={server.url}", f"data.cache_dir={tmp_path}/cache")
+    train("run", "experiment=multi30k", *mirror).refused(
+        "test_2016_flickr.de.gz", "404", "data.dir"
+    )
+    server.files["test_2016_flickr.de.gz"] = b"something else"
+    train("run", "experiment=multi30k", *mirror).refused("test_2016_flickr.de.gz", "checksum")
+    assert not list(tmp_path.glob("cache/**/*.gz*"))
+
+
+def test_the_real_multi30k_passes_its_pinned_checksums(real_data, server, tmp_path):
+    server.files = {path.name: path.read_bytes() for path in (real_data / "multi30k").iterdir()}
+    data = prepare(data_settings("data=multi30k", mirror=server.url, cache_dir=tmp_path))
+    assert [data.report[split]["pairs"] for split in ("train", "valid", "test")] == [
+        29_000,
+        1014,
+        1000,
+    ]
+
+
+@pytest.mark.parametrize("member", ["../outside", "link"])
+def test_an_archive_cannot_write_outside_its_folder(member, tmp_path):
+    with tarfile.open(tmp_path / "a.tgz", "w:gz") as tar:
+        entry = tarfile.TarInfo(member)
+        if member == "link":
+            entry.type, entry.linkname = tarfile.SYMTYPE, str(tmp_path)
+        tar.addfile(entry, io.BytesIO())
+    with pytest.raises(UserError, match="not safe"):
+        extract(tmp_path / "a.tgz", tmp_path / "cache")
+    assert not list(tmp_path.rglob("outside"))
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+@pytest.mark.parametrize("lost", [10, 1500])
+def test_a_truncated_archive_is_named(kind, lost, corpus):
+    archive = packed(corpus, kind)
+    settings = data_settings("data=text", src="de", tgt="en", dir=archive)
+    assert training_text(prepare(settings)) == small_splits()["train"]
+    archive.write_bytes(archive.read_bytes()[:-lost])
+    with pytest.raises(UserError, match=f"{archive.name} is truncated"):
+        prepare(settings)
+
+
+def test_iwslt14_from_its_original_archive(server, tmp_path):
+    folder, splits, run = tmp_path / "de-en", small_splits(), tmp_path / "run"
+    names = ["TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012"]
+    for side, language in enumerate(("de", "en")):
+        first, *rest = (pair[side] for pair in splits["train"])
+        tagged = [
+            "<url>u</url>",
+            "<keywords>k</keywords>",
+            "<talkid>1</talkid>",
+            f"<title>{first}</title>",
+        ]
+        write(folder / f"train.tags.de-en.{language}", [*tagged, ["Ja", "Yes it is"][side], *rest])
+        for name, pair in zip(names, splits["test"], strict=False):
+            write(
+                folder / f"IWSLT14.{name}.de-en.{language}.xml",
+                [f'<seg id="1"> {pair[side]} </seg>'],
+            )
+    server.files["de-en.tgz"] = packed(folder, "gztar").read_bytes()
+    preset = ("experiment=iwslt14_de_en", f"data.mirror={server.url}")
+    train(run, *preset).refused("19,982,877")
+    assert (
+        "Published, not ours"
+        in train(run, *preset, "data.layouts.0.downloads.0.size=null").ok().out
+    )
+
+    kept = [
+        pair
+        for pair in splits["train"]
+        if max(n := [len(s.replace(",", " ,").split()) + 1 for s in pair]) <= 1.5 * min(n)
+    ]
+    data = prepare(data_settings(*preset, dir=folder))
+    assert data.held_out["valid"].sources == [de for de, _ in kept[22::23]]
+    assert training_text(data) == [
+        (de.lower(), en.lower()) for n, (de, en) in enumerate(kept, 1) if n % 23
+    ]
+    assert data.held_out["test"].references == [en for _, en in splits["test"][:5]]
+    (row,) = results(run)["results"]
+    assert (row["convention"], *row["conventions"]) == (
+        "tokenized",
+        "tokenized",
+        "sacrebleu",
+        "compound",
+    )
+    assert " ." not in nat("translate", run, stdin="Der Hund sieht die Katze.\n").ok().out
+
+
+@pytest.fixture
+def wmt14(server, tmp_path):
+    for folder, archive, change in (
+        ("wmt14_ende", "original_dataset.zip", segmented),
+        ("wmt14_ende_distill", "distill_dataset.zip", lambda line: f"KD {segmented(line)}"),
+    ):
+        write_corpus(tmp_path / folder, "{split}.en-de.{lang}", change=change)
+        server.files[archive] = packed(tmp_path / folder, "zip").read_bytes()
+    return f"data.mirror={server.url}", f"data.cache_dir={tmp_path}/cache"
+
+
+@pytest.mark.parametrize(
+    ("preset", "convention"),
+    [("en_de", "compound"), ("de_en", "tokenized"), ("en_de_distilled", "compound")],
+)
+def test_wmt14(preset, convention, wmt14, tmp_path):
+    train(tmp_path / "run", f"experiment=wmt14_{preset}", *wmt14).ok()
+    document = results(tmp_path / "run")
+    assert (document["direction"], document["results"][0]["convention"]) == (
+        preset[:5].replace("_", "-"),
+        convention,
+    )
+    assert document["published"][document["direction"]]["layerglat"]
+
+
+def test_distilled_wmt14_is_validated_against_human_references(wmt14, tmp_path):
+    for folder in (None, tmp_path, tmp_path / "wmt14_ende_distill"):
+        data = prepare(data_settings("data=wmt14_distilled", *wmt14, dir=folder))
+        assert all(target.startswith("KD") for _, target in training_text(data))
+        assert not any("KD" in line for each in data.held_out.values() for line in each.references)
+    shutil.rmtree(tmp_path / "wmt14_ende")
+    train("run", "data=wmt14_distilled", "data.dir=wmt14_ende_distill").refused("human references")
+    train("run", "data=wmt14_distilled", "data.src=de", "data.tgt=en", *wmt14).refused("en-de only")
+
+
+@pytest.mark.parametrize("preset", ["wmt16_en_ro", "wmt16_ro_en"])
+def test_wmt16_in_the_layout_of_lee_et_al(preset, tmp_path):
+    train("run", f"experiment={preset}").refused("train/corpus.bpe.ro", "wmt16.tar.gz")
+    splits = dict(
+        zip(("train/corpus", "dev/dev", "test/test"), small_splits().values(), strict=True)
+    )
+    write_corpus(tmp_path / "wmt16/en-ro", "{split}.bpe.{lang}", ("ro", "en"), segmented, splits)
+    place = packed(tmp_path / "wmt16", "gztar") if preset == "wmt16_en_ro" else "wmt16/en-ro"
+    train("run", f"experiment={preset}", f"data.dir={place}").ok()
+    assert results(tmp_path / "run")["results"][0]["sentences"] == 10
+
+
+def test_wmt16_en_de_from_segmented_files_is_scored_on_the_raw_test_set(tmp_path):
+    folder, splits = tmp_path / "wmt16", small_splits()
+    write_corpus(
+        folder, "train.tok.clean.bpe.32000.{lang}", change=segmented, splits={"": splits["train"]}
+    )
+    write_corpus(folder, splits={"newstest2013": splits["valid"], "newstest2016": splits["test"]})
+    write(folder / "bpe.32000", ["t h", "e </w>"])
+    train("run", "experiment=wmt16_en_de", f"data.dir={folder}").ok()
+    assert results(tmp_path / "run")["results"][0]["convention"] == "sacrebleu"
+
+
+@pytest.mark.parametrize(
+    ("preset", "expected"),
+    [
+        ("iwslt14_de_en", (1024, 4, 0.3, 5e-4, 8192)),
+        ("wmt16_ro_en", (2048, 8, 0.3, 5e-4, 32768)),
+        ("wmt14_en_de_distilled", (2048, 8, 0.1, 7e-4, 65536)),
+    ],
+)
+def test_presets_have_the_papers_settings(preset, expected):
+    composed = config(f"experiment={preset}")
+    size, model, optim = composed["size"], composed["model"], composed["optim"]
+    assert (
+        size["ffn_width"],
+        size["heads"],
+        model["dropout"],
+        optim["lr"],
+        composed["data"]["tokens_per_update"],
+    ) == expected
+    assert (size["width"], composed["trainer"]["max_steps"]) == (512, 200_000)
+    assert (model["network"]["pre_norm"], optim["muon_lr"], optim["warmup_steps"]) == (
+        False,
+        None,
+        10_000,
+    )
+
+
+@pytest.mark.parametrize("model", ["layerglat", "at"])
+def test_what_the_user_types_overrides_a_preset(model):
+    composed = config(
+        "experiment=multi30k", f"model={model}", "size=iwslt", "recipe=paper", "data.vocab_size=99"
+    )
+    assert composed["size"] == config("size=iwslt")["size"]
+    assert composed["optim"] == config("recipe=paper")["optim"]
+    assert composed["data"]["vocab_size"] == 99

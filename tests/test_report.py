@@ -1,0 +1,175 @@
+"""nat-report."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+
+import pytest
+from helpers import nat, results, write
+
+from nat_lightning.report.page import marked
+from nat_lightning.report.table_files import as_csv, as_latex, as_markdown
+from nat_lightning.report.tables import Table
+from nat_lightning.run_folder import RunFolder
+
+MARKUP = "</script><img src=x onerror=document.title='run'> $\\x$"
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+
+
+def variant(source, folder, bleu=None, rows=(), **settings):
+    """A copy of a run that claims other settings and scores."""
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("checkpoints", "model"))
+    document = results(folder)
+    document["trained_with"] |= {key.replace("__", "."): value for key, value in settings.items()}
+    (row,) = document["results"]
+    row["bleu"] = bleu or row["bleu"]
+    document["results"] = [{**row, **changes} for changes in rows or [{}]]
+    (folder / "results.json").write_text(json.dumps(document))
+    return folder
+
+
+def test_seeds_are_averaged_and_tested_against_the_baseline(trained, tmp_path):
+    for seed, bleu in enumerate((60, 62, 67)):
+        variant(trained(), tmp_path / f"sweep/{seed}", bleu, seed=seed)
+    nat("report", "sweep", trained("nat"), "--out", "report", "--baseline", "nat").ok()
+    assert list(table(tmp_path / "report/bleu.csv")[1].values()) == [
+        "layerglat",
+        "T=1 m=1",
+        f"63.00 ± {statistics.stdev([60, 62, 67]):.2f}",
+    ]
+    ours, theirs = (
+        run / results(run)["results"][0]["hypotheses"] for run in (trained(), trained("nat"))
+    )
+    scored = nat("score", ours, trained() / "references/test.txt", "--baseline", theirs, "--json")
+    details = table(tmp_path / "report/details_1.csv")[1]
+    assert (details["Seeds"], details["p"]) == ("3", f"{json.loads(scored.out)['p_value']:.3f}")
+    nat("report", "sweep", "--out", "report", "--baseline", "cmlm").refused("layerglat")
+
+
+def test_other_conventions_and_test_sets_never_share_a_column(trained, tmp_path):
+    rows = [{}, {"convention": "tokenized", "bleu": 11}, {"test_set": "other", "bleu": 22}]
+    variant(trained(), tmp_path / "run", 33, rows)
+    nat("report", "run", "--out", "report").ok()
+    (row,) = table(tmp_path / "report/bleu.csv")
+    assert list(row.values())[2:] == ["33.00", "11.00", "22.00"]
+
+
+def test_each_of_the_papers_figures_is_drawn_from_its_sweep(trained, tmp_path):
+    exits = [{"layers": layer} for layer in (1, 2, 3)]
+    for name, (ratio, layer) in enumerate([(0.5, "random"), (0.1, "random"), (0.5, "last")]):
+        variant(
+            trained(),
+            tmp_path / f"sweep/{name}",
+            rows=exits,
+            model__glance_ratio=ratio,
+            model__glance_layer=layer,
+        )
+    nat("report", "sweep", "--out", "report").ok()
+    for name in (
+        "figure2",
+        "figure3",
+        "figure4",
+        "quality_speed",
+        "learning_curves",
+        "bleu_by_length",
+    ):
+        assert {path.read_bytes()[:4] for path in (tmp_path / "report").glob(f"{name}*")} == {
+            b"\x89PNG",
+            b"%PDF",
+        }
+    assert [row["System"] for row in table(tmp_path / "report/bleu.csv")][
+        1
+    ] == "layerglat (glance_ratio=0.1, glance_layer=random)"
+
+
+def test_runs_that_did_not_finish_are_shown_as_such_and_give_no_score(trained, tmp_path):
+    for state in ("running", "failed"):
+        RunFolder(variant(trained(), tmp_path / "sweep" / state)).update_status(
+            state=state, error="why"
+        )
+    write(variant(trained(), tmp_path / "sweep/torn") / "results.json", ["{"])
+    nat("report", "sweep", "--out", "report").ok()
+    assert {row["State"] for row in table(tmp_path / "report/runs.csv")} == {
+        "unfinished",
+        "failed",
+        "unreadable",
+    }
+    assert not (tmp_path / "report/bleu.csv").exists()
+    nat("report", "nowhere", "--out", "report").refused("does not exist")
+    write(tmp_path / "site/index.html", ["mine"])
+    nat("report", "sweep", "--out", "site").refused("not a report")
+
+
+def test_users_text_stays_text_in_every_format():
+    users = Table(
+        "name", "title", ["a", "b"], [["=cmd()|x", "-1.5"], ["\\input{x} 5% & <b>\n", "@x"]]
+    )
+    assert as_csv(users).splitlines()[1:] == ["'=cmd()|x,-1.5", "\\input{x} 5% & <b>,'@x"]
+    assert r"\textbackslash{}input\{x\} 5\% \& \textless{}b\textgreater{} & @x \\" in as_latex(
+        users
+    )
+    assert "| =cmd()\\|x | -1.5 |\n| \\\\input{x} 5% \\& \\<b\\> | @x |" in as_markdown(users)
+
+
+def test_changed_words_are_marked():
+    assert marked("a dog dog runs", "a big dog runs fast") == [
+        ("a", False),
+        ("big", True),
+        ("dog", False),
+        ("runs", False),
+        ("fast", True),
+    ]
+
+
+def test_the_page_steps_through_a_sentence_in_a_browser(trained, tmp_path):
+    browser = shutil.which("chromium") or pytest.skip("chromium is not on the PATH")
+    run = variant(trained(), tmp_path / "sweep/run", model__note=MARKUP)
+    variant(trained(), tmp_path / "sweep/other")
+    stages = [(1, "a a dog"), (2, "a big dog"), (3, MARKUP)]
+    samples = [
+        {"sentence": 1, "source": MARKUP, "reference": "r", "pass": 1, "layer": k, "output": text}
+        for k, text in stages
+    ]
+    write(
+        run / "samples.json",
+        [json.dumps({"format": "nat-lightning/samples", "version": 1, "samples": samples})],
+    )
+    nat("report", "sweep", "--out", "report").ok()
+    page = (tmp_path / "report/index.html").read_text()
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    clicks = """<script>onload = () => {
+        byId("next").click();
+        document.body.dataset.drawn = [...document.images].every((image) => image.naturalWidth);
+    }</script>"""
+    alone = write(tmp_path / "elsewhere/index.html", [page, clicks])
+    flags = [
+        "headless",
+        "disable-gpu",
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+        "disable-component-update",
+        "disable-sync",
+        "dump-dom",
+    ]
+    flags += [f"user-data-dir={tmp_path}/profile"] + ["no-sandbox"] * (os.geteuid() == 0)
+    shown = subprocess.run(
+        [browser, *(f"--{flag}" for flag in flags), alone.as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=90,
+    ).stdout
+    assert "<title>nat-lightning report</title>" in shown
+    assert 'data-drawn="true"' in shown
+    assert '<span id="source">&lt;/script&gt;&lt;img' in shown
+    assert (
+        '<tr class="reached current"><td>pass 1, layer 2</td><td><span>a</span> <mark>big</mark>'
+        in shown
+    )

@@ -1,0 +1,125 @@
+"""Multirun, its presets and its launchers."""
+
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from helpers import BIN, QUICK, nat, results, shell, snapshot, weights
+
+from nat_lightning.cli import train as train_command
+from nat_lightning.cli.overrides import job_name, overrides_in, sweep_name
+from nat_lightning.cli.worker import build_job
+from nat_lightning.run_folder import RunFolder
+
+
+def states(sweep):
+    return {
+        path.parent.name: RunFolder(path.parent).read_status()["state"]
+        for path in sweep.glob("*/status.json")
+    }
+
+
+def test_a_failing_job_stops_no_other_and_a_rerun_skips_the_finished(tmp_path):
+    command = ("train", "-m", *QUICK, "logger=wandb", "hydra.sweep.dir=sweep", "size.heads=5,4")
+    command = tuple(each for each in command if each != "logger=csv")
+    first, sweep = shell(*command), tmp_path / "sweep"
+    assert first.status != 0
+    assert "Traceback" not in first.err
+    assert first.err.index("job heads-5 failed") < first.err.index("Job 1")
+    assert states(sweep) == {"heads-5": "failed", "heads-4": "finished"}
+    assert RunFolder(sweep / "heads-4").read_config()["logger"]["group"] == "sweep"
+    before = snapshot(sweep / "heads-4")
+    nat(*command, "size.heads=4,2").ok()
+    assert snapshot(sweep / "heads-4") == before
+    assert (
+        len({RunFolder(sweep / name).read_status()["wandb_id"] for name in ("heads-4", "heads-2")})
+        == 2
+    )
+
+
+def test_parallel_jobs_have_their_own_seeds_and_share_prepared_data(tmp_path):
+    shell(
+        "train", *QUICK, "launcher=parallel", "seed=1,2", "run_dir=sweep", "data.cache_dir=cache"
+    ).ok()
+    assert weights(tmp_path / "sweep/seed-1") != weights(tmp_path / "sweep/seed-2")
+    assert len(list(tmp_path.glob("cache/prepared/*/prepared.json"))) == 1
+
+
+def test_jobs_can_differ_in_their_number_of_devices(tmp_path):
+    nat(
+        "train", "-m", *QUICK, "trainer.accelerator=cpu", "trainer.devices=2,1", "run_dir=sweep"
+    ).ok()
+    assert states(tmp_path / "sweep") == {"devices-2": "finished", "devices-1": "finished"}
+
+
+def test_submitit_requeues_a_preempted_job_which_resumes(tmp_path):
+    run = tmp_path / "sweep"
+    launcher = ("-m", "hydra/launcher=submitit_local", "run_dir=sweep")
+    steps = ("trainer.max_steps=60", "trainer.validate_every=60", "trainer.log_every=1")
+    with subprocess.Popen(
+        [BIN / "nat-train", *launcher, *QUICK, *steps], stderr=subprocess.PIPE, text=True
+    ) as sweep:
+        while not (run / "metrics.csv").exists():
+            assert sweep.poll() is None, sweep.stderr.read()
+            time.sleep(0.02)
+        (job,) = (
+            p
+            for p in psutil.Process(sweep.pid).children(True)
+            if "submitit.core._submit" in p.cmdline()
+        )
+        os.kill(job.pid, signal.SIGUSR2)  # what SLURM sends ahead of a preemption
+        assert sweep.wait(120) == 0, sweep.stderr.read()
+    assert "Resuming from update" in "".join(path.read_text() for path in run.rglob("*.err"))
+    assert results(run)["training"]["updates"] == 60
+
+
+def test_the_slurm_launcher_asks_for_the_jobs_devices_and_requeue():
+    shown = (
+        nat(
+            "train",
+            "launcher=slurm",
+            "trainer.devices=4",
+            "--cfg",
+            "hydra",
+            "-p",
+            "hydra.launcher",
+            "--resolve",
+        )
+        .ok()
+        .out
+    )
+    for setting in ("SlurmLauncher", "gpus_per_node: 4", "tasks_per_node: 1", "requeue: true"):
+        assert setting in shown
+
+
+@pytest.mark.parametrize(
+    ("preset", "count"),
+    [("table1", 8), ("table2", 2), ("figure2", 4), ("figure3", 5), ("figure4", 2)],
+)
+@pytest.mark.parametrize("corpus", ["data=toy", "experiment=wmt14_en_de"])
+def test_sweep_presets_make_distinct_jobs_on_any_corpus(preset, count, corpus, monkeypatch):
+    jobs = []
+    monkeypatch.setattr(
+        train_command, "run_in_processes", lambda config: jobs.append(build_job(config))
+    )
+    nat("train", f"sweep={preset}", corpus).ok()
+    assert len({job.folder for job in jobs}) == count
+    assert len({(job.architecture, repr(job.config["model"])) for job in jobs}) == count
+
+
+def test_names_are_stable_and_stay_inside_the_sweep():
+    def name(*arguments):
+        return sweep_name(overrides_in(arguments))
+
+    assert name("seed=1,2", "data=toy") == name("data=toy", "seed=1,2,3", "trainer.max_steps=9")
+    assert name("seed=1,2", "data=toy") != name("seed=1,2", "data=text")
+    assert (
+        job_name(["seed=2", "data=toy", "model.glance_ratio=0.3"], ["data"])
+        == "glance_ratio-0.3_seed-2"
+    )
+    escapes = {job_name([f"data.dir={path}"], []) for path in ("../../a", "../a", "/a")}
+    assert len(escapes) == 3
+    assert not any("/" in each for each in escapes)

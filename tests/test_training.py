@@ -1,0 +1,324 @@
+"""nat-train: the run folder, resuming, fine-tuning and what goes wrong."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import kill_and_resume
+import pytest
+import safetensors.torch
+import torch
+from filelock import FileLock
+from helpers import BIN, QUICK, config, network, results, snapshot, text_data, train, weights, write
+from torch.testing import assert_close
+
+from nat_lightning.cli.sections import section
+from nat_lightning.objectives import masked
+from nat_lightning.run_folder import RunFolder, read_metrics
+from nat_lightning.training.checkpoint_files import read_checkpoint
+from nat_lightning.training.module import TranslationModule
+from nat_lightning.training.optimiser import MuonAdamW, OptimiserSettings
+
+LONGER = "trainer.max_steps=8"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+def before_update(patch, number, action):
+    step = TranslationModule.training_step
+
+    def hooked(module, *arguments):
+        if module.global_step + 1 == number:
+            action(module)
+        return step(module, *arguments)
+
+    patch.setattr(TranslationModule, "training_step", hooked)
+
+
+def scripted_bleu(patch, scores):
+    patch.setattr(TranslationModule, "validation_bleu", lambda m: scores[m.global_step - 1])
+
+
+def test_the_model_is_the_mean_of_the_best_five_checkpoints(run, monkeypatch):
+    scripted_bleu(monkeypatch, [1, 9, 3, 8, 7, 2, 6, 5])
+    train(run, LONGER, "trainer.validate_every=1").ok()
+    best = sorted(run.glob("checkpoints/step-*.ckpt"))
+    assert (
+        [int(path.stem[5:]) for path in best]
+        == results(run)["training"]["averaged_steps"]
+        == [2, 4, 5, 7, 8]
+    )
+    states = [read_checkpoint(path)["state_dict"] for path in best]
+    for name, weight in safetensors.torch.load(weights(run)).items():
+        assert_close(weight, torch.stack([state[f"network.{name}"] for state in states]).mean(0))
+
+
+def test_early_stopping_stays_stopped(run, monkeypatch):
+    scripted_bleu(monkeypatch, [1, 5, 4, 5, 9, 9, 9, 9])
+    command = (LONGER, "trainer.validate_every=1", "trainer.patience=2")
+    train(run, *command).ok()
+    assert results(run)["training"]["updates"] == 4
+    assert "already finished" in train(run, *command).ok().err
+
+
+def test_an_interrupted_run_resumes_exactly(run, tmp_path, monkeypatch):
+    train(tmp_path / "whole", LONGER).ok()
+    with monkeypatch.context() as patch:
+        before_update(patch, 3, lambda _: signal.raise_signal(signal.SIGTERM))
+        assert train(run, LONGER).status == 143
+    assert read_checkpoint(run / "checkpoints/last.ckpt")["global_step"] == 3
+    assert RunFolder(run).read_status()["state"] == "interrupted"
+    assert "Resuming from update 3" in train(run, LONGER, "trainer.log_every=1").ok().err
+    assert weights(run) == weights(tmp_path / "whole")
+
+
+def test_sigkill_loses_nothing(tmp_path):
+    identical, _ = kill_and_resume.compare(tmp_path, kills=2)
+    assert identical
+
+
+def test_a_finished_run_is_left_alone_and_can_be_extended(run):
+    train(run).ok()
+    before = snapshot(run)
+    assert "already finished" in train(run).ok().err
+    train(run, "trainer.max_steps=2").refused("4 updates")
+    for change in (
+        "seed=2",
+        "optim.lr=0.1",
+        "model.glance_ratio=0.1",
+        "size.width=32",
+        "data.tokens_per_update=99",
+    ):
+        train(run, change).refused(change.partition("=")[0])
+    train(run, "model=cmlm").refused("model.name was layerglat and is now cmlm")
+    assert snapshot(run) == before
+    train(run, LONGER, "data.micro_batch_tokens=50", "callbacks=default").ok()
+    assert list(read_metrics(run / "metrics.csv")) == [1, 2, 4, 6, 8]
+    assert results(run)["training"]["updates"] == 8
+
+
+def test_the_corpus_may_move_but_not_change(run, corpus):
+    train(run, *text_data(corpus)).ok()
+    moved = corpus.rename(corpus.with_name("élsewhere (1)"))
+    train(run, *text_data(moved), "trainer.max_steps=6").ok()
+    (moved / "train.en").write_text((moved / "train.en").read_text().replace("dog", "cat"))
+    train(run, *text_data(moved), LONGER).refused("data.dir", "changed")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:-90_000] + b"\1" * 99 + b[-89_901:]]
+)
+def test_a_corrupt_newest_checkpoint_falls_back_on_the_one_before(damage, run):
+    train(run).ok()
+    expected, last = weights(run), run / "checkpoints/last.ckpt"
+    last.write_bytes(damage(last.read_bytes()))
+    assert "last.ckpt is missing, truncated, damaged" in train(run).ok().err
+    assert weights(run) == expected
+    assert read_checkpoint(last)["global_step"] == 4
+
+
+def test_a_checkpoint_cannot_run_code(run, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (run / "checkpoints").mkdir(parents=True)
+    torch.save({"nat_lightning": Trap()}, run / "checkpoints/last.ckpt")
+    train(run).refused("last.ckpt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_non_finite_loss_stops_before_it_is_saved(run, monkeypatch):
+    before_update(
+        monkeypatch, 4, lambda module: module.network.embedding.weight.data.fill_(torch.nan)
+    )
+    train(run, LONGER, "callbacks=default").refused("non-finite")
+    checkpoint = read_checkpoint(run / "checkpoints/last.ckpt")
+    assert checkpoint["global_step"] == 2
+    assert all(weight.isfinite().all() for weight in checkpoint["state_dict"].values())
+    assert RunFolder(run).read_status()["state"] == "failed"
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_usable(run, monkeypatch):
+    def fail_large_files(descriptor):
+        if os.fstat(descriptor).st_size > 100_000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        before_update(patch, 3, lambda _: patch.setattr(os, "fsync", fail_large_files))
+        train(run).refused("No space left", "intact")
+    assert not list(run.rglob("*.partial"))
+    assert "Resuming from update 2" in train(run).ok().err
+
+
+def test_running_out_of_memory_names_the_key_that_helps(run, monkeypatch):
+    peek_at, tokens = masked.peek_at, []
+
+    def needs_small_batches(net, memory, batch):
+        tokens.append(batch.content_tokens)
+        if len(tokens) > 2 and len(batch.target) > 4:
+            torch.empty(1 << 50)
+        return peek_at(net, memory, batch)
+
+    monkeypatch.setattr(masked, "peek_at", needs_small_batches)
+    train(run, "trainer.max_steps=3").refused("Out of memory", "data.micro_batch_tokens")
+    train(run, "trainer.max_steps=3", "data.micro_batch_tokens=30").ok()
+    assert sum(tokens[3:]) == tokens[2]
+
+
+def test_a_second_process_is_refused(run):
+    run.mkdir()
+    with FileLock(run / ".lock"):
+        train(run).refused("Another process")
+
+
+def test_a_folder_of_the_users_own_is_not_overwritten(run):
+    mine = write(run / "config.yaml", ["mine"])
+    train(run).refused("would be overwritten")
+    assert mine.read_text() == "mine\n"
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("model=layerglot", "Choose from: at, cmlm"),
+        ("trainer.max_step=5", "Did you mean trainer.max_steps?"),
+        ("modle=nat", "Did you mean model?"),
+        ("+trainer.max_step=5", "trainer.max_step is not a setting"),
+        ("+sead=5", "sead is not a setting"),
+        ("trainer.max_steps=many", "trainer.max_steps"),
+        ("trainer.max_steps=0", "trainer.max_steps"),
+        ("model.glance_ratio=2", "model.glance_ratio"),
+        ("model.dropout=high", "model.dropout"),
+        ("size.heads=5", "size.heads"),
+        ("decode.layers=9", "3 decoder layers"),
+        ("data.vocab_size=20", "data.vocab_size"),
+        ("init_from=nowhere", "nowhere"),
+        ("seed=1,2", "--multirun"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_does_not_block_the_corrected_command(override, words, run):
+    train(run, override).refused(words)
+    assert not (run / "checkpoints").exists()
+    assert not (run / "config.yaml").exists()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_a_gpu_that_is_not_there(run):
+    train(run, "trainer.accelerator=gpu").refused("no CUDA device")
+    train(run, "trainer.precision=fp16").refused("needs a GPU")
+
+
+def test_fine_tuning_starts_from_the_parent_and_keeps_its_vocabulary(run, trained, corpus):
+    write(
+        corpus / "train.en",
+        [f"{line} Grüße" for line in (corpus / "train.en").read_text().splitlines()],
+    )
+    frozen = ("optim.lr=0", "optim.muon_lr=0", "recipe=paper")
+    train(run, *text_data(corpus), f"init_from={trained()}", *frozen).ok()
+    assert weights(run) == weights(trained())
+    assert (run / "model/tokenizer.json").read_bytes() == (
+        trained() / "model/tokenizer.json"
+    ).read_bytes()
+    shutil.rmtree(run)
+    train(run, f"init_from={trained()}", "size=base").refused("size.width")
+    train(run, f"init_from={trained()}", "model=at").refused("model=layerglat")
+
+
+def wait_for(path, process):
+    while not path.exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.05)
+
+
+def test_two_ranks_save_on_sigterm_and_resume_on_one(run):
+    endless = ("trainer.max_steps=100000", "trainer.validate_every=2")
+    command = [
+        BIN / "nat-train",
+        *QUICK,
+        f"run_dir={run}",
+        *endless,
+        "trainer.devices=2",
+        "trainer.accelerator=cpu",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        wait_for(run / "checkpoints/last.ckpt", process)
+        process.terminate()
+        messages = process.stderr.read()
+    step = read_checkpoint(run / "checkpoints/last.ckpt")["global_step"]
+    assert process.returncode == 143
+    assert messages.count(f"saved at update {step}.") == 1
+    assert max(read_metrics(run / "metrics.csv")) == step
+    train(run, f"trainer.max_steps={step + 1}", "trainer.accelerator=cpu").ok()
+
+
+def test_two_ranks_get_one_ranks_gradients_and_scores(trained, tmp_path):
+    """After one update, AdamW's running mean is the gradient. With a rate of 0, BLEU is fixed."""
+    common = (
+        *(
+            f"init_from={trained()}",
+            "model.dropout=0",
+            "model.glance_ratio=0",
+            "trainer.max_steps=1",
+        ),
+        *("optim.lr=0", "optim.muon_lr=null", "optim.clip_norm=0", "callbacks=default"),
+        *("trainer.precision=fp32", "trainer.accelerator=cpu", "data.tokens_per_update=300"),
+    )
+    train(tmp_path / "one", *common).ok()
+    train(tmp_path / "two", *common, "trainer.devices=2", "data.micro_batch_tokens=70").ok()
+    one, two = (
+        {
+            index: state["mean"]
+            for index, state in read_checkpoint(folder / "checkpoints/last.ckpt")[
+                "optimizer_states"
+            ][0]["state"].items()
+        }
+        for folder in (tmp_path / "one", tmp_path / "two")
+    )
+    assert one[0].abs().max() > 1e-4
+    assert_close(two, one, atol=1e-7, rtol=1e-3)
+    one, two = (
+        {
+            k: v
+            for k, v in read_metrics(tmp_path / name / "metrics.csv")[1].items()
+            if "speed" not in k
+        }
+        for name in ("one", "two")
+    )
+    assert one["val/bleu"] > 50
+    assert two == pytest.approx(one, rel=1e-4)
+
+
+def test_schedules():
+    paper, fast = (
+        section(OptimiserSettings, config(f"recipe={r}"), "optim") for r in ("paper", "fast")
+    )
+    assert [paper.rate_factor(step, 10) for step in (5_000, 10_000, 40_000)] == [0.5, 1, 0.5]
+    assert [fast.rate_factor(step, 1000) for step in (50, 200, 651, 1000)] == [0.5, 1, 0.5, 1 / 700]
+
+
+def test_the_optimiser_equals_torchs_muon_and_adamw():
+    ours, theirs, start = (network(feedback="held") for _ in range(3))
+    settings = section(OptimiserSettings, config(), "optim")
+    combined = MuonAdamW(ours, settings, half=True)
+    combined.set_rate_factor(1)
+    twin = dict(zip(ours.parameters(), theirs.parameters(), strict=True))
+    rest, matrices = ([twin[p] for p in group["params"]] for group in combined.param_groups)
+    adamw = torch.optim.AdamW(rest, settings.lr, settings.betas, weight_decay=settings.weight_decay)
+    muon = torch.optim.Muon(
+        matrices, settings.muon_lr, settings.muon_weight_decay, adjust_lr_fn="match_rms_adamw"
+    )
+    for _ in range(3):
+        for mine, other in twin.items():
+            other.grad = torch.randn_like(mine)
+            mine.grad = other.grad.clone()
+        for optimiser in (combined, adamw, muon):
+            optimiser.step()
+    for (mine, other), initial in zip(twin.items(), start.parameters(), strict=True):
+        assert (mine - other).norm() < 0.05 * (other - initial).norm()
