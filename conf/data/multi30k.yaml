@@ -2,7 +2,7 @@
 name: multi30k
 src: de
 tgt: en
-vocab_size: 4000
+vocab_size: 10000
 max_length: 100
 layouts:
   - train: "train.{lang}"

@@ -1,8 +1,10 @@
 # @package _global_
-# Each model's 15-minute run on two CPU cores. Its own numbers are in tuned/multi30k.
+# A 15-minute run on two CPU cores. Other models' numbers of updates are in tuned/multi30k.
 defaults:
   - override /data: multi30k
   - override /size: small
 
+model:
+  dropout: 0.05
 trainer:
-  max_steps: 2400
+  max_steps: 1750

@@ -1,3 +1,5 @@
 # @package _global_
+model:
+  dropout: 0.15
 trainer:
-  max_steps: 4000
+  max_steps: 2750

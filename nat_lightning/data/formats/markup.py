@@ -14,13 +14,13 @@ _HEADING_TAG = re.compile(r"</?(title|description)>")
 
 
 def read_segments(path: Path) -> Iterator[str]:
-    """The text of each <seg>, exactly as written, which is how sacrebleu reads WMT's sets."""
+    """The text of each <seg>, with entities left alone, as sacrebleu reads WMT's sets."""
     document = "\n".join(read_lines(path))
     for segment in _SEGMENT.finditer(document):
         if segment[2] == "":
             number = document.count("\n", 0, segment.start()) + 1
             raise UserError(f"{path}, line {number}: this <seg> is never closed.")
-        yield (segment[1] or "").replace("\n", " ").strip()
+        yield " ".join((segment[1] or "").split())
 
 
 def read_xml(path: Path) -> Iterator[str]:
