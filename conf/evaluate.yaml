@@ -8,7 +8,7 @@ run_dir: runs/evaluate_${now:%Y-%m-%d_%H-%M-%S}
 split: test                 # valid, test or both in a list
 source: null                # with reference, another test set
 reference: null
-text: raw                   # the form of those two files: raw, tokenized or segmented
+text: null                  # tokenized, if those two files are; subwords are recognised
 convention: null            # of the headline BLEU: sacrebleu, tokenized or compound
 ter: true
 reranker: null              # an autoregressive model to choose among length candidates

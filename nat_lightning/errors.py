@@ -1,6 +1,7 @@
 """What the product tells a user who can put it right."""
 
 import importlib
+import warnings
 from typing import Any
 
 
@@ -12,12 +13,19 @@ class Interrupted(BaseException):
     """A signal stopped the command, after it had saved its work."""
 
     def __init__(self, message: str, signal: int) -> None:
-        super().__init__(message)
-        self.exit_status = 128 + signal
+        super().__init__(message, signal)  # all arguments, so that a launcher can pickle it
+        self.message, self.exit_status = message, 128 + signal
+
+    def __str__(self) -> str:
+        return self.message
 
 
 class TranslationWarning(UserWarning):
-    """A legal request that is likely to give a poor translation."""
+    """Something legal that is likely to give a poor translation or a misleading score."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TranslationWarning, stacklevel=4)
 
 
 def require_whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> None:

@@ -1,11 +1,11 @@
 import os
 import threading
-from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from helpers import train, write_corpus
 
 
@@ -31,6 +31,9 @@ def isolated_environment(tmp_path_factory):
         ):
             patch.setenv(name, str(home / name.lower()))
         patch.delenv("WANDB_API_KEY", raising=False)
+        if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
+            patch.setenv("OMP_NUM_THREADS", "1")
+            torch.set_num_threads(1)
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("NO_PROXY", "127.0.0.1")
@@ -46,13 +49,22 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def trained(tmp_path_factory):
     """The run folder of a model that has learned the toy grammar. Treat it as read-only."""
 
-    @cache
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root  # shared by the workers
+
     def run(model="layerglat"):
-        folder = tmp_path_factory.mktemp(model)
-        length = ("trainer.max_steps=200", "trainer.validate_every=200")
-        train(
-            folder, f"model={model}", "data.tokens_per_update=400", "model.dropout=0", *length
-        ).ok()
+        folder = root / "trained" / model
+        steps = 400 if model == "layerglat" else 200
+        length = (f"trainer.max_steps={steps}", f"trainer.validate_every={steps}")
+        with FileLock(root / f"{model}.lock"):
+            if not (folder / "results.json").exists():
+                train(
+                    folder,
+                    f"model={model}",
+                    "data.tokens_per_update=400",
+                    "model.dropout=0",
+                    *length,
+                ).ok()
         return folder
 
     return run

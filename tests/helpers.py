@@ -111,7 +111,7 @@ def nat(command, *arguments, stdin=b""):
     main = importlib.import_module(f"nat_lightning.cli.{command}").main
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
     given = io.TextIOWrapper(io.BytesIO(stdin if isinstance(stdin, bytes) else stdin.encode()))
-    status, on_terminate = 0, signal.getsignal(signal.SIGTERM)
+    status, handlers = 0, {n: signal.getsignal(n) for n in (signal.SIGTERM, signal.SIGINT)}
     with (
         patch.object(sys, "argv", [f"nat-{command}", *last.values()]),
         patch.object(sys, "stdin", given),
@@ -127,7 +127,8 @@ def nat(command, *arguments, stdin=b""):
                 print(status, file=err)
                 status = 1
         finally:
-            signal.signal(signal.SIGTERM, on_terminate)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
     return Outcome(status, out.buffer.getvalue().decode(), err.getvalue())
 
 
@@ -152,7 +153,10 @@ def weights(folder):
 
 
 def snapshot(folder):
-    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {
+        path: path.read_bytes() for path in files if path.suffix != ".log" and path.name != ".lock"
+    }
 
 
 def config(*overrides):

@@ -33,7 +33,7 @@ def wandb_summary(run):
     output = subprocess.run(
         [BIN / "wandb", "leet", "summary", folder], capture_output=True, check=True
     )
-    return json.loads(output.stdout)
+    return json.loads(output.stdout)["summary"]
 
 
 def test_layerwise_bleu_equals_decoding_from_each_layer(logged):
@@ -84,7 +84,10 @@ def test_every_dashboard_panel_shows_a_key_that_is_logged(logged):
         else:
             wanted += panel.metrics if hasattr(panel, "metrics") else [panel.x, *panel.y]
     assert len(set(wanted)) > 20
-    assert set(wanted) - summary.keys() == set()
+    # The summary leaves tables out. Their files are named KEY_STEP_HASH.table.json.
+    (media,) = logged.glob("wandb/offline-run-*/files/media/table")
+    tables = {str(path.relative_to(media)).rsplit("_", 2)[0] for path in media.rglob("*.json")}
+    assert set(wanted) - summary.keys() - tables == set()
     assert summary["test/bleu"] == pytest.approx(results(logged)["results"][6]["bleu"])
     assert "val/bleu_layer_3" in workspace._to_model().spec.model_dump_json()
 

@@ -62,6 +62,17 @@ def test_the_corpus_defaults_to_the_teachers_own(corpus, tmp_path):
     assert len(list(read_lines(tmp_path / "out/train.en"))) == 150
 
 
+def test_a_moses_teachers_tokens_reach_the_student_unchanged(corpus, tmp_path, monkeypatch):
+    moses = (*text_data(corpus), "data.tokenizer=bpe", "data.lowercase=true")
+    train("teacher", *moses, "model=at").ok()
+    tokens = "the dog . the cat ."
+    monkeypatch.setattr(OwnTeacher, "translate", lambda _, lines, n: [tokens] * len(lines))
+    nat("distill", "teacher=teacher", "run_dir=out").ok()
+    for student, expected in ((moses, tokens), (text_data(corpus), "the dog. the cat.")):
+        data = prepare(data_settings(*student, "data.distilled=out"))
+        assert data.tokenizer.decode(data.targets[0].tolist(), "tokenized") == expected
+
+
 def test_resuming_and_shards_redo_nothing(distill, calls, corpus, tmp_path, monkeypatch):
     distill("run_dir=whole").ok()
     calls.clear()

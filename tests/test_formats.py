@@ -1,5 +1,7 @@
 """The forms in which users' corpora arrive."""
 
+import csv
+import io
 import json
 import struct
 from xml.sax.saxutils import escape
@@ -8,9 +10,18 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
-from helpers import data_settings, nat, results, small_splits, train, training_text, write
+from helpers import (
+    data_settings,
+    nat,
+    results,
+    small_splits,
+    train,
+    training_text,
+    write,
+    write_corpus,
+)
 
-from nat_lightning import UserError
+from nat_lightning import TranslationWarning, UserError
 from nat_lightning.data.formats.by_name import read_any
 from nat_lightning.data.preparation import prepare
 from nat_lightning.text.lines import read_lines
@@ -22,6 +33,12 @@ LANGUAGES = ("data.src=de", "data.tgt=en")
 
 def loaded(kind, folder, **changes):
     return prepare(data_settings(f"data={kind}", *LANGUAGES, dir=folder, **changes))
+
+
+def spreadsheet_row(cells, quoting):
+    text = io.StringIO()
+    csv.writer(text, "excel-tab", quoting=quoting, lineterminator="").writerow(cells)
+    return text.getvalue()
 
 
 def assert_is_the_corpus(data):
@@ -38,6 +55,9 @@ def assert_is_the_corpus(data):
         ("tsv", [], "{}\t{}".format, None),
         ("tsv", ["\ufeffid\tEN\tDE", ""], "7\t{1}\t{0}\r".format, None),
         ("tsv", ["source\ttarget"], "{}\t{}".format, None),
+        ("tsv", ["B\tA"], "{1}\t{0}".format, ["a", "b"]),
+        ("tsv", [], lambda *pair: spreadsheet_row(pair, csv.QUOTE_MINIMAL), None),
+        ("tsv", ['"de"\t"en"'], lambda *pair: spreadsheet_row(pair, csv.QUOTE_ALL), None),
         ("jsonl", [], lambda de, en: json.dumps({"en": en, "de": de}), None),
         ("jsonl", [""], lambda de, en: json.dumps({"translation": {"de": de, "en": en}}), None),
         ("jsonl", [], lambda de, en: json.dumps({"a": de, "b": en}), ["a", "b"]),
@@ -223,15 +243,33 @@ def test_real_data_bins_read_as_the_text_that_made_them(real_data):
     assert loaded("fairseq", small).report["train"]["pairs"] == 200
     for language in ("de", "en"):
         ours = read_any(real_data / f"iwslt14/data-bin/valid.de-en.{language}.bin")
-        for line, text in zip(
-            ours, read_lines(real_data / f"iwslt14/bpe/valid.{language}.gz"), strict=True
-        ):
-            assert all(
-                a in (b, "<unk>") for a, b in zip(line.split(" "), text.split(" "), strict=True)
-            )
+        text = read_lines(real_data / f"iwslt14/bpe/valid.{language}.gz")
+        pieces = list(zip(*(" ".join(side).split(" ") for side in (ours, text)), strict=True))
+        lost = [piece for piece, original in pieces if piece != original]
+        assert set(lost) <= {"<unk>"}
+        assert len(lost) < 0.001 * len(pieces)
 
 
 def test_real_sgml_reads_as_the_plain_test_set(real_data):
     for name, language in (("src", "en"), ("ref", "de")):
         ours = read_any(real_data / f"wmt/sgm/newstest2014-deen-{name}.{language}.sgm")
         assert list(ours) == list(read_lines(real_data / f"wmt/newstest2014.{language}.gz"))
+
+
+def test_a_dictionary_from_other_data_gets_a_warning(tmp_path):
+    dictionary = write_data_bin(tmp_path) / "dict.en.txt"
+    dictionary.write_text(dictionary.read_text().replace(" 1\n", " 2\n", 5))
+    with pytest.warns(TranslationWarning, match="was not counted from"):
+        loaded("fairseq", tmp_path)
+
+
+def test_settings_that_would_be_ignored_are_refused(tmp_path):
+    train("run", f"data.dir={tmp_path}").refused("data=text")
+    for split in SPLITS:
+        write(tmp_path / f"{split}.tsv", ["English\tGerman", "Yes\tJa"])
+    tsv = ("data=tsv", f"data.dir={tmp_path}", *LANGUAGES)
+    train("run", *tsv, "data.fields=[Deutsch,English]").refused("line 1", "English, German")
+    write_corpus(write_data_bin(tmp_path), splits={"raw": SPLITS["test"]})
+    train("run", *tsv, "data=fairseq", "data.test=raw.{lang}").refused(
+        "raw.de is raw", "data.codes"
+    )

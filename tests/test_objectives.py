@@ -117,7 +117,9 @@ def test_no_tensor_of_logits_is_larger_than_a_chunk(monkeypatch):
 def test_a_micro_batch_synchronises_at_most_once(family, feedback, objective, reads, monkeypatch):
     """On the meta device, any value that the host needs from the device raises an error."""
     calls, tolist = [], torch.Tensor.tolist
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda t: (calls.append(t) or [9, 12]) if t.is_meta else tolist(t))
+    monkeypatch.setattr(
+        torch.Tensor, "tolist", lambda t: (calls.append(t) or [9, 12]) if t.is_meta else tolist(t)
+    )
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     net = network(family, feedback, dropout=0.1).to("meta").train()

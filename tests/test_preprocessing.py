@@ -8,8 +8,9 @@ import pytest
 from helpers import data_settings, small_splits, text_data, training_text, write, write_corpus
 from sacremoses import MosesTokenizer
 
-from nat_lightning import UserError
+from nat_lightning import TranslationWarning, UserError
 from nat_lightning.data.corpus import open_corpus
+from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.preparation import prepare
 from nat_lightning.evaluation.judge import Judge
 from nat_lightning.text.codes import Merges
@@ -174,3 +175,32 @@ def test_real_codes_without_a_version_header(real_data):
     )
     (ids,) = data.tokenizer.encode(["The Parliament decides."])
     assert data.tokenizer.decode(ids, "segmented") == "The Parliament decides ."
+
+
+def test_punctuation_of_any_width_survives(tmp_path):
+    chinese = "你好\uff0c世界\uff01这是\uff08测试\uff09…½"
+    splits = {split: [("Hello", chinese)] for split in ("train", "valid", "test")}
+    folder = write_corpus(tmp_path / "corpus", languages=("en", "zh_CN"), splits=splits)
+    data = prepare(data_settings("data=text", src="en", tgt="zh_CN", dir=folder))
+    assert training_text(data) == splits["train"]
+    assert "tok:zh" in Judge(data.held_out["test"], data.tokenizer.rules).bleu([chinese]).signature
+
+
+def test_hyphens_that_moses_split_are_not_split_again():
+    rules = WordRules("en", "de", moses=True, split_hyphens=True)
+    judge = Judge(HeldOutSet(["x"], ["die EU @-@ Kommission tagt"], "tokenized"), rules, "compound")
+    assert judge.bleu(["die EU @-@ Kommission"]).length_ratio == 4 / 5
+
+
+def test_a_raw_test_set_beside_tokenised_training_is_scored_as_raw(tmp_path):
+    folder = write_corpus(tmp_path / "corpus", change=lambda line: line.replace(".", " .").lower())
+    write_corpus(folder, splits={"raw": small_splits()["test"]})
+    data = prepare(data_settings("data=iwslt14", dir=folder, test="raw.{lang}"))
+    assert [data.held_out[split].form for split in ("valid", "test")] == ["tokenized", "raw"]
+
+
+def test_references_in_the_other_romanian_spelling_get_a_warning():
+    held_out = HeldOutSet(["x"], ["şi ţara"])
+    with pytest.warns(TranslationWarning, match="cedilla"):
+        Judge(held_out, WordRules("en", "ro")).warn_of_doubtful_references()
+    assert WordRules("en", "ro", romanian="cedilla").detokenize("şi", "target") == "şi"

@@ -11,9 +11,12 @@ import subprocess
 import pytest
 from helpers import nat, results, write
 
+from nat_lightning.report.figures import charts
 from nat_lightning.report.page import marked
+from nat_lightning.report.runs import find_runs
+from nat_lightning.report.scores import gather
 from nat_lightning.report.table_files import as_csv, as_latex, as_markdown
-from nat_lightning.report.tables import Table
+from nat_lightning.report.tables import Table, choose_baseline
 from nat_lightning.run_folder import RunFolder
 
 MARKUP = "</script><img src=x onerror=document.title='run'> $\\x$"
@@ -62,8 +65,8 @@ def test_other_conventions_and_test_sets_never_share_a_column(trained, tmp_path)
 
 
 def test_each_of_the_papers_figures_is_drawn_from_its_sweep(trained, tmp_path):
-    exits = [{"layers": layer} for layer in (1, 2, 3)]
     for name, (ratio, layer) in enumerate([(0.5, "random"), (0.1, "random"), (0.5, "last")]):
+        exits = [{"layers": k, "bleu": 10 * k + name} for k in (1, 2, 3)]
         variant(
             trained(),
             tmp_path / f"sweep/{name}",
@@ -71,6 +74,18 @@ def test_each_of_the_papers_figures_is_drawn_from_its_sweep(trained, tmp_path):
             model__glance_ratio=ratio,
             model__glance_layer=layer,
         )
+    runs = find_runs([tmp_path / "sweep"])
+    points = {
+        chart.name[:7]: [[(p.x, p.y) for p in line] for line in chart.panels[0].lines.values()]
+        for chart in charts(runs, gather(runs))
+    }
+    assert (
+        points["figure2"]
+        == points["figure4"]
+        == [[(k, 10 * k + name) for k in (1, 2, 3)] for name in range(3)]
+    )
+    assert points["figure3"] == [[(0.5, 30), (0.1, 31)], [(0.5, 32)]]
+
     nat("report", "sweep", "--out", "report").ok()
     for name in (
         "figure2",
@@ -84,9 +99,21 @@ def test_each_of_the_papers_figures_is_drawn_from_its_sweep(trained, tmp_path):
             b"\x89PNG",
             b"%PDF",
         }
-    assert [row["System"] for row in table(tmp_path / "report/bleu.csv")][
-        1
-    ] == "layerglat (glance_ratio=0.1, glance_layer=random)"
+    nat("report", "sweep/0", "--out", "report").ok()
+    assert not list(tmp_path.glob("report/figure3*"))
+
+
+def test_systems_are_told_apart_and_the_deepest_teacher_is_the_baseline(trained, tmp_path):
+    shallow = variant(
+        trained("at"), tmp_path / "sweep/0", rows=[{"layers": 1}], size__decoder_layers=1
+    )
+    write(shallow / "results.json", [json.dumps({**results(shallow), "decoder_layers": 1})])
+    variant(trained("at"), tmp_path / "sweep/1")
+    for name in "ab":
+        variant(trained(), tmp_path / "sweep" / name, data__fingerprint=name)
+    runs = find_runs([tmp_path / "sweep"])
+    assert choose_baseline(gather(runs), None) == "at (decoder_layers=3)"
+    assert [run.system for run in runs[2:]] == [f"layerglat (fingerprint={name})" for name in "ab"]
 
 
 def test_runs_that_did_not_finish_are_shown_as_such_and_give_no_score(trained, tmp_path):

@@ -4,15 +4,20 @@ import os
 import signal
 import subprocess
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
-from helpers import BIN, QUICK, nat, results, shell, snapshot, weights
+from helpers import BIN, QUICK, nat, results, shell, snapshot, write
 
 from nat_lightning.cli import train as train_command
 from nat_lightning.cli.overrides import job_name, overrides_in, sweep_name
 from nat_lightning.cli.worker import build_job
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.evaluation.grid import expand_grid
+from nat_lightning.inference.model import Model
+from nat_lightning.networks.families import build_network
+from nat_lightning.run_folder import RunFolder, read_metrics
 
 
 def states(sweep):
@@ -40,12 +45,35 @@ def test_a_failing_job_stops_no_other_and_a_rerun_skips_the_finished(tmp_path):
     )
 
 
-def test_parallel_jobs_have_their_own_seeds_and_share_prepared_data(tmp_path):
-    shell(
-        "train", *QUICK, "launcher=parallel", "seed=1,2", "run_dir=sweep", "data.cache_dir=cache"
-    ).ok()
-    assert weights(tmp_path / "sweep/seed-1") != weights(tmp_path / "sweep/seed-2")
+def test_parallel_jobs_share_prepared_data_and_all_save_on_sigterm(tmp_path):
+    sweep = ("launcher=parallel", "seed=1,2", "run_dir=sweep", "data.cache_dir=cache")
+    endless = ("trainer.max_steps=100000", "trainer.validate_every=100000")
+    with subprocess.Popen(
+        [BIN / "nat-train", *QUICK, *sweep, *endless], stderr=subprocess.PIPE, text=True
+    ) as process:
+        while len(list(tmp_path.glob("sweep/*/metrics.csv"))) < 2:
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        process.terminate()
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 143
+    assert states(tmp_path / "sweep") == {"seed-1": "interrupted", "seed-2": "interrupted"}
+    assert len(list(tmp_path.glob("sweep/*/checkpoints/last.ckpt"))) == 2
+    assert (
+        len({read_metrics(path)[1]["train/loss"] for path in tmp_path.glob("sweep/*/metrics.csv")})
+        == 2
+    )
     assert len(list(tmp_path.glob("cache/prepared/*/prepared.json"))) == 1
+
+
+def test_part_of_a_sweep_is_retried_in_its_own_folders(monkeypatch):
+    folders = []
+    monkeypatch.setattr(
+        train_command, "run_in_processes", lambda c: folders.append(Path(c["run_dir"]).name)
+    )
+    nat("train", "-m", "model=glat,cmlm", "seed=1,2", "hydra.sweep.dir=süß").ok()
+    nat("train", "-m", "model=cmlm", "seed=2", "trainer.log_every=5", "run_dir=süß").ok()
+    assert folders[3:] == ["model-cmlm_seed-2"] * 2
 
 
 def test_jobs_can_differ_in_their_number_of_devices(tmp_path):
@@ -76,23 +104,26 @@ def test_submitit_requeues_a_preempted_job_which_resumes(tmp_path):
     assert results(run)["training"]["updates"] == 60
 
 
-def test_the_slurm_launcher_asks_for_the_jobs_devices_and_requeue():
-    shown = (
-        nat(
-            "train",
-            "launcher=slurm",
-            "trainer.devices=4",
-            "--cfg",
-            "hydra",
-            "-p",
-            "hydra.launcher",
-            "--resolve",
-        )
-        .ok()
-        .out
-    )
-    for setting in ("SlurmLauncher", "gpus_per_node: 4", "tasks_per_node: 1", "requeue: true"):
-        assert setting in shown
+def test_the_slurm_launcher_asks_for_the_jobs_devices_and_requeue(tmp_path, monkeypatch):
+    """A stand-in for sbatch keeps the script that it is given, and then rejects it."""
+    for name in ("sbatch", "srun"):
+        script = [
+            "#!/bin/sh",
+            f'/bin/cp "$1" {tmp_path}/submitted',
+            "echo no such partition >&2",
+            "exit 1",
+        ]
+        write(tmp_path / "bin" / name, script).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    nat("train", "launcher=slurm", "trainer.devices=4", "seed=1,2").refused("no such partition")
+    for option in (
+        "gpus-per-node=4",
+        "ntasks-per-node=1",
+        "requeue",
+        "signal=USR2@300",
+        "array=0-1",
+    ):
+        assert f"#SBATCH --{option}" in (tmp_path / "submitted").read_text()
 
 
 @pytest.mark.parametrize(
@@ -107,6 +138,9 @@ def test_sweep_presets_make_distinct_jobs_on_any_corpus(preset, count, corpus, m
     )
     nat("train", f"sweep={preset}", corpus).ok()
     assert len({job.folder for job in jobs}) == count
+    for job in jobs:
+        network = build_network(replace(job.architecture, vocab_size=9, width=8, ffn_width=8))
+        assert expand_grid(Model(network, None, job.card), job.config["decode"])
     assert len({(job.architecture, repr(job.config["model"])) for job in jobs}) == count
 
 

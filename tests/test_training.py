@@ -74,6 +74,7 @@ def test_an_interrupted_run_resumes_exactly(run, tmp_path, monkeypatch):
         assert train(run, LONGER).status == 143
     assert read_checkpoint(run / "checkpoints/last.ckpt")["global_step"] == 3
     assert RunFolder(run).read_status()["state"] == "interrupted"
+    train(run, "trainer.max_steps=3").refused("trainer.max_steps=4")
     assert "Resuming from update 3" in train(run, LONGER, "trainer.log_every=1").ok().err
     assert weights(run) == weights(tmp_path / "whole")
 
@@ -101,6 +102,22 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(run):
     train(run, LONGER, "data.micro_batch_tokens=50", "callbacks=default").ok()
     assert list(read_metrics(run / "metrics.csv")) == [1, 2, 4, 6, 8]
     assert results(run)["training"]["updates"] == 8
+
+
+def test_a_model_whose_checkpoints_were_deleted_is_never_replaced(run):
+    train(run).ok()
+    shutil.rmtree(run / "checkpoints")
+    before = snapshot(run)
+    assert "already finished" in train(run).ok().err
+    train(run, "seed=2").refused("seed")
+    train(run, LONGER).refused("init_from")
+    assert snapshot(run) == before
+
+
+def test_a_launcher_must_start_as_many_processes_as_there_are_devices(run, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    train(run).refused("2 processes", "trainer.devices")
 
 
 def test_the_corpus_may_move_but_not_change(run, corpus):
@@ -196,6 +213,7 @@ def test_a_folder_of_the_users_own_is_not_overwritten(run):
         ("trainer.max_steps=0", "trainer.max_steps"),
         ("model.glance_ratio=2", "model.glance_ratio"),
         ("model.dropout=high", "model.dropout"),
+        ("model.objective.label_smoothing=10", "label_smoothing"),
         ("size.heads=5", "size.heads"),
         ("decode.layers=9", "3 decoder layers"),
         ("data.vocab_size=20", "data.vocab_size"),
@@ -203,7 +221,7 @@ def test_a_folder_of_the_users_own_is_not_overwritten(run):
         ("seed=1,2", "--multirun"),
     ],
 )
-def test_a_wrong_setting_is_named_and_does_not_block_the_corrected_command(override, words, run):
+def test_a_wrong_setting_is_named_before_anything_is_saved(override, words, run):
     train(run, override).refused(words)
     assert not (run / "checkpoints").exists()
     assert not (run / "config.yaml").exists()

@@ -7,4 +7,4 @@ defaults:
 model:
   dropout: 0.05
 trainer:
-  max_steps: 1750
+  max_steps: 1400

@@ -14,7 +14,7 @@ hydra:
     cpus_per_task: 8
     mem_gb: 32
     timeout_min: 1440
-    signal_delay_s: 300     # time to finish an update and save
+    signal_delay_s: 300     # requeue this long before the limit; the job then has KillWait to save
     max_num_timeout: 100
     additional_parameters:
       requeue: true

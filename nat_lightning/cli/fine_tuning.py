@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.errors import UserError
+from nat_lightning.errors import UserError, warn
 from nat_lightning.inference.model import Model
-from nat_lightning.inference.settings import warn
 
 
 def adopt_parent(config: dict[str, Any], typed: dict[str, str]) -> None:

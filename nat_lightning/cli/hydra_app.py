@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
@@ -15,6 +16,7 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -22,6 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from nat_lightning.cli.console import describe, reporting_errors
 from nat_lightning.cli.overrides import job_name, overrides_in, quoted, sweep_name
+from nat_lightning.cli.processes import stop_workers
 from nat_lightning.errors import Interrupted, UserError
 from nat_lightning.progress import say
 from nat_lightning.run_folder import flatten
@@ -44,15 +47,11 @@ def run_app(config_name: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) 
     arguments = [quoted(argument) for argument in sys.argv[1:]]
     overrides = overrides_in(arguments)
     fixed = [each.key_or_group for each in overrides if not each.is_sweep_override()]
-    ours = [f"hydra.job.config.override_dirname.exclude_keys={[*fixed, *shared_by_jobs]}"]
-    if "hydra.sweep.dir" not in fixed:
-        given = [
-            each.get_value_string()
-            for each in overrides
-            if each.key_or_group == "run_dir" and not each.is_sweep_override()
-        ]
-        default = f"runs/{config_name}_{sweep_name(overrides)}"
-        ours.append(f"hydra.sweep.dir={given[-1] if given else default}")
+    sweep = _sweep_folder(config_name, overrides)
+    ours = [] if "hydra.sweep.dir" in fixed else [quoted(f"hydra.sweep.dir={sweep}")]
+    # A key that this folder's jobs were once named by stays in their names.
+    unnamed = [key for key in fixed if not _swept_mark(sweep, key).exists()]
+    ours.append(f"hydra.job.config.override_dirname.exclude_keys={[*unnamed, *shared_by_jobs]}")
     # argparse wants the overrides in one run, with no flag between them.
     assignments = [
         each
@@ -61,17 +60,35 @@ def run_app(config_name: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) 
     ]
     sys.argv[1:] = [*ours, *assignments, *(each for each in arguments if each not in assignments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that its errors reach us
-    signal.signal(signal.SIGTERM, _interrupt)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, _interrupt)
     with reporting_errors():
         _warn_of_shadowed_configs(arguments)
         try:
             hydra.main(f"pkg://{CONFIGS}", config_name, "1.3")(_as_hydra_task(task))()
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as fault:
             raise UserError(_explain(fault, config_name)) from None
+        except RuntimeError as fault:
+            if "submitit" not in traceback.extract_tb(fault.__traceback__)[-1].filename:
+                raise
+            raise UserError(f"The launcher failed: {' '.join(str(fault).split())}") from None
+
+
+def _sweep_folder(config_name: str, overrides: list[Override]) -> Path:
+    fixed = {each.key_or_group: each.value() for each in overrides if not each.is_sweep_override()}
+    given = fixed.get("hydra.sweep.dir") or fixed.get("run_dir")
+    default = f"runs/{config_name}_{sweep_name(overrides)}"
+    return Path(str(getattr(given, "text", given) or default)).expanduser()
+
+
+def _swept_mark(sweep: Path, key: str) -> Path:
+    return sweep / ".swept" / key.replace("/", ".")
 
 
 def _interrupt(number: int, _: object) -> None:
-    raise Interrupted("Stopped by SIGTERM. Rerun the command to go on.", number)
+    stop_workers()  # a launcher would kill them before they could save
+    name = signal.Signals(number).name
+    raise Interrupted(f"Stopped by {name}. Rerun the command to go on.", number)
 
 
 def _as_hydra_task(task: Task) -> Callable[[DictConfig], None]:
@@ -87,6 +104,9 @@ def _as_hydra_task(task: Task) -> Callable[[DictConfig], None]:
         fixed = state.job.config.override_dirname.exclude_keys
         sweep = Path(state.sweep.dir).expanduser().absolute()
         name = job_name(state.overrides.task, fixed)
+        for mark in (_swept_mark(sweep, key) for key in typed if key not in fixed):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
         config["run_dir"] = str(sweep / name)
         say(f"Job {state.job.num}: {config['run_dir']}")
         try:
@@ -112,6 +132,8 @@ def _explain(fault: Exception, config_name: str) -> str:
     text = str(fault).strip()
     if isinstance(fault, MissingConfigException) and fault.options:
         group, _, name = str(fault.missing_cfg_file).rpartition("/")
+        if group == "hydra/launcher":
+            return f"The {name} launcher is in the `launchers` extra: pip install '.[launchers]'"
         return f"There is no {group}={name}. Choose from: {', '.join(fault.options)}."
     if unknown := re.match(r"Could not override '(.+?)'\.", text):
         with hydra.initialize_config_module(CONFIGS, version_base="1.3"):

@@ -8,18 +8,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
+from nat_lightning.training.resuming import MAY_CHANGE
+
 _ASSIGNMENT = re.compile(r"([+~]{0,2}[\w./@]+)=(.*)", re.DOTALL)
 # A sweep keeps its default folder when these change, so that it can be resumed with them.
-_NOT_IN_SWEEP_NAME = (
-    "hydra",
-    "launcher",
-    "logger",
-    "callbacks",
-    "decode",
-    "evaluate",
-    "trainer.max_steps",
-    "trainer.devices",
-    "data.micro_batch_tokens",
+_NOT_IN_SWEEP_NAME = tuple(
+    f"{key}." for key in ("hydra", "launcher", *MAY_CHANGE) if key != "data.dir"
 )
 
 
@@ -57,7 +51,8 @@ def sweep_name(overrides: list[Override]) -> str:
     fixed = sorted(
         str(each.input_line)
         for each in overrides
-        if not each.is_sweep_override() and not each.key_or_group.startswith(_NOT_IN_SWEEP_NAME)
+        if not each.is_sweep_override()
+        and not f"{each.key_or_group}.".startswith(_NOT_IN_SWEEP_NAME)
     )
     return _safe("_".join([*sorted(swept), _digest(" ".join(fixed))]))
 

@@ -21,6 +21,7 @@ from nat_lightning.cli.sections import section
 from nat_lightning.errors import Interrupted, UserError
 from nat_lightning.run_folder import RunFolder
 
+_WORKER = "nat_lightning.cli.worker"
 _GRACE_SECONDS = 5  # for the other ranks to notice that one has failed
 
 
@@ -31,7 +32,7 @@ def started_by_launcher() -> bool:
 
 def run_in_processes(config: dict[str, Any]) -> None:
     environments = _rank_environments(config)
-    command = [sys.executable, "-m", "nat_lightning.cli.worker"]
+    command = [sys.executable, "-m", _WORKER]
     ranks = [subprocess.Popen(command, stdin=subprocess.PIPE, env=each) for each in environments]
     try:
         for rank in ranks:
@@ -55,6 +56,17 @@ def run_in_processes(config: dict[str, Any]) -> None:
         with suppress(UserError, OSError), run.claimed("nat-train"):
             raise UserError(f"The training process {cause}.")  # recorded if it could not say why
         raise UserError(f"The training process {cause}.")
+
+
+def stop_workers() -> None:
+    """Have every training process below this one save, and wait for it."""
+    workers = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if _WORKER in child.cmdline():
+                child.terminate()
+                workers.append(child)
+    psutil.wait_procs(workers)
 
 
 def _wait(ranks: list[subprocess.Popen[bytes]]) -> int:

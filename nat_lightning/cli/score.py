@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.cli.console import reporting_errors
-from nat_lightning.data.formats.by_name import read_any
+from nat_lightning.data.formats.by_name import format_suffix, read_any
 from nat_lightning.errors import UserError
 from nat_lightning.evaluation.scores import Bleu, full_scores, p_value
 from nat_lightning.progress import say
@@ -52,8 +52,7 @@ def main() -> None:
     with reporting_errors():
         paths = [options.references, options.hypotheses, *filter(None, [options.baseline])]
         references, *systems = _aligned(paths)
-        extensions = [suffix[1:] for suffix in options.references.suffixes if len(suffix) == 3]
-        language = options.language or next((code for code in extensions if code != "gz"), "")
+        language = options.language or format_suffix(options.references)[1:]
         system, *baselines = (
             Bleu(lines, references, options.convention, language, options.lowercase)
             for lines in systems
@@ -95,6 +94,8 @@ def _warn_of_doubtful_text(system: Bleu, options: argparse.Namespace) -> None:
         elif system.convention == "sacrebleu" and looks_tokenized(lines):
             say(f"warning: {path} looks tokenised. Detokenise it, or use --convention tokenized.")
     text = "".join(system.references)
+    if system.convention == "compound" and " @-@ " in text:
+        say("warning: the hyphens are already split (@-@), and splitting again inflates BLEU.")
     if (
         system.language not in ("zh", "ja")
         and len(re.findall("[\u4e00-\u9fff]", text)) > len(text) / 4

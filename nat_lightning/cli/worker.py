@@ -17,7 +17,7 @@ from nat_lightning.cli.console import reporting_errors
 from nat_lightning.cli.sections import require_known_keys, section
 from nat_lightning.cli.tables import print_results, print_samples
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.errors import UserError, require_whole_number
+from nat_lightning.errors import Interrupted, UserError, require_number, require_whole_number
 from nat_lightning.inference.model import Model, ModelCard
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.run_folder import RunFolder
@@ -36,6 +36,12 @@ _SECTIONS = (
 
 def work(config: dict[str, Any]) -> None:
     job = build_job(config)
+    expected = job.trainer.device_count * job.trainer.num_nodes
+    if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) != expected:
+        raise UserError(
+            f"The launcher started {os.environ.get('WORLD_SIZE', 1)} processes, "
+            f"but trainer.devices times trainer.num_nodes is {expected}."
+        )
     train(job)
     if is_first_process():
         run = RunFolder(job.folder)
@@ -60,6 +66,8 @@ def build_job(config: dict[str, Any]) -> Job:
     parent = Model.load(Path(config["init_from"])) if config["init_from"] else None
     if parent is not None:
         architecture = replace(parent.network.architecture, dropout=architecture.dropout)
+    for key, most in (("label_smoothing", 1), ("length_weight", 1000)):
+        require_number(f"model.objective.{key}", model["objective"].get(key, 0), 0, most)
     trained_for = model["trained_for"]
     return Job(
         config=config,
@@ -111,6 +119,10 @@ def _main() -> None:
     with reporting_errors():
         try:
             work(config)
+        except Interrupted as stop:
+            if not is_first_process():
+                sys.exit(stop.exit_status)
+            raise
         except UserError:
             if not is_first_process():
                 time.sleep(_SECONDS_TO_DEFER)  # the first process usually has the same to say

@@ -33,12 +33,12 @@ class Cleaner:
     passed: int = 0
 
     def __call__(self, pairs: list[Pair], distilled: list[str] | None = None) -> list[Pair]:
-        """The pairs to train on, tokenised. Filters and validation see only human targets."""
+        """The pairs to train on, tokenised. Filters see only the human targets."""
         sources, targets = (
             self._words([p[0] for p in pairs], "source"),
             self._words([p[1] for p in pairs], "target"),
         )
-        taught = targets if distilled is None else self._words(distilled, "target")
+        taught = targets if distilled is None else distilled
         kept = []
         for pair, source, target, lesson in zip(pairs, sources, targets, taught, strict=True):
             if reason := self._reason_to_drop(source, target):

@@ -59,8 +59,13 @@ def open_corpus(settings: DataSettings) -> Corpus:
     on_disk = [layout for layout in layouts if not _NAMED.fullmatch(_patterns(layout, "train")[0])]
     if settings.dir is None:
         layouts = [next((layout for layout in layouts if layout.downloads), layouts[0])]
-    else:
-        layouts = on_disk or layouts
+    elif on_disk:
+        layouts = on_disk
+    elif all(_NAMED.fullmatch(each) for split in SPLITS for each in _patterns(layouts[0], split)):
+        raise UserError(
+            f"data={settings.name} reads no folder, so data.dir would be ignored. "
+            "For your own files, add data=text (or tsv, jsonl, parquet or fairseq)."
+        )
     closest: list[str] | None = None
     for layout in layouts:
         if layout.direction not in (None, "-".join(settings.languages)):
@@ -164,19 +169,26 @@ def _assemble(
         form = members[0].form or settings.text
         if form is None:
             expected = splits["train"].form if splits else layout.text
-            form = _form_of(Split(members, expected), can_segment=bool(splits and codes))
+            # A held-out set from elsewhere need not be in the training text's form.
+            may_differ = getattr(settings, name) is not None or (codes and expected == "segmented")
+            form = form_of(Split(members, expected), bool(splits and may_differ))
         splits[name] = Split(members, form)
+        if splits["train"].form == "segmented" != form and codes is None:
+            raise UserError(
+                f"{splits[name].name} is {form} text, and the training text is segmented. "
+                "Add data.codes=FILE, so that it can be segmented alike."
+            )
     if splits["train"].form == "raw" and not settings.codes and settings.tokenizer != "bpe":
         codes = None  # they only happen to lie beside the text
     return Corpus(splits, valid_every, codes)
 
 
-def _form_of(split: Split, can_segment: bool) -> str:
+def form_of(split: Split, may_differ: bool = False) -> str:
     """The expected form, unless the text plainly has another."""
     sample = [line for pair in islice(split, 500) for line in pair if line.strip()]
     if piece_marker(sample):
         return "segmented"
-    if split.form == "segmented" and can_segment:  # as a raw test set beside segmented training
+    if split.form != "raw" and may_differ:
         return "tokenized" if looks_tokenized(sample) else "raw"
     return split.form
 
@@ -189,7 +201,7 @@ def _parts(
     if pattern in found:
         sides = list(found[pattern].values())
         if len(sides) == 1:
-            return [parts.table(path, fields) for path in sides[0]]
+            return [parts.table(path, fields, bool(settings.fields)) for path in sides[0]]
         if len(sides[0]) != len(sides[1]):
             raise UserError(
                 f"{pattern} matches {len(sides[0])} {languages[0]} files, "

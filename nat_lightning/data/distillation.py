@@ -72,7 +72,7 @@ def distill(
 def _start_or_resume(wanted: Distillation) -> Distillation:
     if (wanted.folder / RECORD).exists():
         found = Distillation.read(wanted.folder)
-        before, now = ({**asdict(each), **each.teacher} for each in (found, wanted))
+        before, now = ({**each.teacher, **asdict(each)} for each in (found, wanted))
         for name in ("src", "tgt", "text", "source_sha256", *wanted.teacher):
             if before.get(name) != now[name]:
                 raise UserError(
@@ -91,10 +91,14 @@ def _translate_chunks(
 ) -> None:
     size = record.chunk_lines
     sizes = {index: min(size, record.lines - index * size) for index in mine}
-    done = sum(count for index, count in sizes.items() if chunks[index].exists())
+    # Decided once: another shard may join the chunks and remove them while this one reads.
+    missing = {index for index in mine if not chunks[index].exists()}
+    if not missing or record.target_file.exists():
+        return
+    done = sum(count for index, count in sizes.items() if index not in missing)
     with ProgressBar("Distilling", sum(sizes.values()), done) as bar:
         for index, block in enumerate(in_blocks(corpus.train, size)):
-            if index in mine and not chunks[index].exists():
+            if index in missing:
                 # A line past the hard limit gets a blank; training drops it either way.
                 sources = [source if len(source) <= MAX_CHARACTERS else "" for source, _ in block]
                 write_lines(chunks[index], teacher.translate(sources, index * size + 1))

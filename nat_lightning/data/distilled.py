@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nat_lightning.data.cleaning import in_blocks
 from nat_lightning.data.corpus import Corpus
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.errors import UserError
 from nat_lightning.storage import lines_hash, read_versioned, write_versioned
 from nat_lightning.text.lines import read_lines
+from nat_lightning.text.words import WordRules
 
 VERSION = 1
 RECORD = "distillation.json"
@@ -59,10 +61,22 @@ class Distillation:
                 f"{self.target_file} is truncated or has been edited since nat-distill wrote it. "
                 "Delete it and rerun nat-distill."
             )
-        return f"{self.source_sha256} {self.target_sha256} {self.src} {self.tgt} {self.text}"
+        about = self.source_sha256, self.target_sha256, self.src, self.tgt, self.teacher["text"]
+        return " ".join(map(str, about))
 
     def targets(self) -> Iterator[str]:
         return read_lines(self.target_file)
+
+    def lessons(self, rules: WordRules) -> Iterator[str]:
+        """The targets as a student with these rules trains on them: past the word rules."""
+        for block in in_blocks(self.targets(), 10_000):
+            if self.teacher["text"] == "raw":
+                yield from rules.tokenize(block, "target")
+            elif self.text == "raw" and not rules.moses:
+                moses = replace(rules, moses=True)
+                yield from rules.tokenize([moses.detokenize(t, "target") for t in block], "target")
+            else:
+                yield from (line.lower() if rules.lowercase else line for line in block)
 
     def require_source(
         self, corpus: Corpus, settings: DataSettings, lines: int, source_hash: str

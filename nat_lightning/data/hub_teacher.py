@@ -7,10 +7,9 @@ from typing import Any
 import torch
 
 from nat_lightning.data.teachers import DEFAULT_BEAM
-from nat_lightning.errors import UserError, import_extra
+from nat_lightning.errors import UserError, import_extra, warn
 from nat_lightning.inference.devices import autocast, choose_device, choose_precision
 from nat_lightning.inference.long_lines import split_to_fit
-from nat_lightning.inference.settings import warn
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.storage import file_hash, lines_hash
 from nat_lightning.text.batch import batches_by_length
@@ -51,6 +50,7 @@ class HubTeacher:
         self.record = {
             "model": folder.name if weights else name,
             "revision": lines_hash(map(file_hash, weights)) if weights else _commit(name),
+            "text": form,
             "prefix": self._prefix,
             "language_codes": language_codes,
             "beam": self._decoding.beam,

@@ -5,7 +5,7 @@ from itertools import islice
 from nat_lightning.data.cleaning import Cleaner, in_blocks
 from nat_lightning.data.corpus import Corpus
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.errors import UserError
+from nat_lightning.errors import UserError, warn
 from nat_lightning.progress import say
 from nat_lightning.text.codes import Merges, Segmenter, read_codes
 from nat_lightning.text.listed_pieces import (
@@ -47,6 +47,10 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> T
     if form != "raw":
         sides = ([join_pieces(line, marker) for line in side] for side in zip(*head, strict=True))
         rules = rules.as_seen_in(*sides)
+        if settings.lowercase and not rules.lowercase:
+            warn(f"data.lowercase does not apply to {form} text, and this corpus has capitals.")
+        if settings.romanian not in ("comma", rules.romanian):
+            warn(f"data.romanian does not apply to {form} text, which keeps its own spelling.")
     if form == "segmented" or codes is not None:
         return Tokenizer(rules, ListedPieces(marker, codes))
 
@@ -60,7 +64,6 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> T
     if is_listed:
         words = (word for line in lines for word in split_at_spaces(line))
         return Tokenizer(rules, ListedPieces(marker, Merges.learn(words, settings.vocab_size)))
-    spaced = (" ".join(line.split()) for line in lines)
     return Tokenizer(
-        rules, SentencePieces.learn(spaced, settings.vocab_size, settings.character_coverage)
+        rules, SentencePieces.learn(lines, settings.vocab_size, settings.character_coverage)
     )

@@ -17,7 +17,7 @@ from nat_lightning.errors import UserError, import_extra
 from nat_lightning.storage import file_hash, lines_hash
 from nat_lightning.text.lines import read_pairs
 
-_TABLES = {
+_TABLES: dict[str, Callable[..., Iterator[Pair]]] = {
     ".tsv": tables.read_tsv,
     ".jsonl": tables.read_json_lines,
     ".json": tables.read_json_lines,
@@ -47,16 +47,17 @@ def two_files(source: Path, target: Path, iwslt_recipe: bool = False) -> Part:
     return Part(str(source), partial(read_pairs, source, target, read), fingerprint, form, from_ids)
 
 
-def table(path: Path, fields: Fields) -> Part:
+def table(path: Path, fields: Fields, fields_are_typed: bool) -> Part:
     if format_suffix(path) not in _TABLES:
         raise UserError(
             f"{path} is not a table ({', '.join(_TABLES)}). For one file a language, "
             "write {lang} in the pattern."
         )
-    read = _TABLES[format_suffix(path)]
-    return Part(
-        str(path), partial(read, path, fields), partial(_fingerprint, [path], read.__name__, fields)
-    )
+    suffix = format_suffix(path)
+    read = partial(_TABLES[suffix], path, fields)
+    if suffix == ".tsv":
+        read = partial(read, needs_header=fields_are_typed)
+    return Part(str(path), read, partial(_fingerprint, [path], suffix, fields, fields_are_typed))
 
 
 def _fingerprint(files: list[Path], *settings: Any) -> str:

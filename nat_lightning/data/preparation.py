@@ -162,7 +162,7 @@ def _write_training_ids(
 ) -> int:
     """Returns the number of unknown tokens written."""
     form = "segmented" if corpus.train.form == "segmented" else "tokenized"
-    lessons = distillation.targets() if distillation else None
+    lessons = distillation.lessons(tokenizer.rules) if distillation else None
     limit, read, written, unknown = clean.settings.max_length, 0, 0, 0
     with ExitStack() as stack:
         bar = stack.enter_context(ProgressBar("Preparing", pair_count))

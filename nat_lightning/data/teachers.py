@@ -1,6 +1,6 @@
 """What distillation asks of a teacher, and one of our own models in that role."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,7 +14,7 @@ DEFAULT_BEAM = 5
 
 
 class Teacher(Protocol):
-    record: dict[str, Any]  # all that decides its output
+    record: dict[str, Any]  # all that decides its output, and under "text" its form
 
     def translate(self, lines: list[str], first_line: int) -> list[str]: ...
 
@@ -51,9 +51,13 @@ class OwnTeacher:
             )
         if "beam" in SEARCHES[model.network.architecture.family].settings:
             decode = {**decode, "beam": decode.get("beam") or DEFAULT_BEAM}
+        if form == "raw" and model.tokenizer.rules.moses:
+            # Moses does not tokenise its own detokenised output back to the same tokens.
+            engine = replace(engine, target_form="tokenized")
         self._engine, self._decoding = engine, checked_decoding(model, None, decode)
         self.record = {
             "model": model.card.name,
+            "text": engine.target_form,
             "sha256": model_hash(Path(path)),
             **asdict(self._decoding),
         }

@@ -69,8 +69,8 @@ def _evaluate(
     return {
         "split": split,
         **settings,
-        "reranker": engine.reranker and engine.reranker.card.name,
-        **full_scores(headline, ter),
+        "reranker": engine.reranker and engine.reranker.label,
+        **full_scores(headline, ter, by_convention.get("sacrebleu")),
         "conventions": {
             name: {"bleu": bleu.score, "signature": bleu.signature}
             for name, bleu in by_convention.items()

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.errors import UserError
+from nat_lightning.errors import UserError, warn
 from nat_lightning.evaluation.scores import Bleu
 from nat_lightning.inference.engine import Engine
-from nat_lightning.text.words import WordRules
+from nat_lightning.text.words import WordRules, looks_tokenized, romanian_spelling
 
 
 class Judge:
@@ -26,6 +26,19 @@ class Judge:
                 "sacreBLEU needs the original references, and these are tokenised. "
                 "Give the raw text with source= and reference=, or data.test."
             )
+
+    def warn_of_doubtful_references(self) -> None:
+        references, rules = self.held_out.references, self._rules
+        if self.held_out.form == "raw" and looks_tokenized(references):
+            warn("The references look tokenised. If they are, set data.text or text to tokenized.")
+        writes_commas = rules.romanian == "comma" or rules.writes_commas
+        is_raw_romanian = rules.target_language == "ro" and self._has_raw_references
+        if (
+            is_raw_romanian
+            and writes_commas
+            and romanian_spelling(" ".join(references)) == "cedilla"
+        ):
+            warn("The references write ş and ţ, and the model ș and ț: see data.romanian=cedilla.")
 
     @property
     def conventions(self) -> list[str]:
@@ -51,6 +64,11 @@ class Judge:
             references = self._tokenized_references
             if not rules.moses:
                 hypotheses = replace(rules, moses=True).tokenize(outputs, "target")
+        if convention == "compound":
+            # Moses may have split the hyphens already, and splitting twice adds about 1 BLEU.
+            hypotheses, references = (
+                [line.replace(" @-@ ", "-") for line in side] for side in (hypotheses, references)
+            )
         if only is not None:
             references = [references[index] for index in only]
         return Bleu(hypotheses, references, convention, rules.target_language, rules.lowercase)

@@ -9,29 +9,31 @@ import torch
 from nat_lightning import __version__
 from nat_lightning.inference.engine import Engine
 from nat_lightning.run_folder import RESULTS_VERSION, RunFolder, flatten
-from nat_lightning.storage import write_versioned
+from nat_lightning.storage import lines_hash, write_versioned
 
 
 def write_results(
     run: RunFolder,
     engine: Engine,
     rows: list[dict[str, Any]],
-    trained_with: dict[str, Any] | None,
+    trained_in: RunFolder | None,
     **context: Any,
 ) -> None:
-    """`trained_with` is the config of the run that trained the model, where it is known."""
-    model = engine.model
+    """`trained_in` is the run that made the model, where that is known."""
+    model, rules = engine.model, engine.model.tokenizer.rules
+    config = trained_in.read_config() if trained_in else {}
     document = {
         "model": model.card.name,
         "direction": model.direction,
-        "lowercase": model.tokenizer.rules.lowercase,
+        "target_language": rules.target_language,
+        "lowercase": rules.lowercase,
         "decoder_layers": model.network.depth,
         "parameters_by_layer": [
             model.network.parameter_count(k + 1) for k in range(model.network.depth)
         ],
+        "trained_with": trained_in and _settings(config, trained_in),
+        "published": config.get("published"),
         **context,
-        "trained_with": trained_with and _settings(trained_with),
-        "published": (trained_with or {}).get("published"),
         "machine": describe_machine(engine.device),
         "precision": engine.precision,
         "software": {"nat-lightning": __version__, "torch": str(torch.__version__)},
@@ -40,19 +42,17 @@ def write_results(
     write_versioned(run.results, "results", RESULTS_VERSION, document)
 
 
-def _settings(config: dict[str, Any]) -> dict[str, Any]:
-    """What decides the model, without this machine's paths."""
-    flat = flatten(
-        {key: config.get(key) for key in ("seed", "model", "size", "data", "optim", "trainer")}
-    )
+def _settings(config: dict[str, Any], run: RunFolder) -> dict[str, Any]:
+    """What decides the model, with hashes in place of this machine's paths."""
+    sections = ("seed", "init_from", "model", "size", "data", "optim", "trainer")
+    flat = flatten({key: config.get(key) for key in sections})
     for key in ("dir", "cache_dir", "mirror", "layouts", "where_to_get", "train", "valid", "test"):
         flat.pop(f"data.{key}", None)
-    paths = {
-        "data.distilled": flat.get("data.distilled"),
-        "data.codes": flat.get("data.codes"),
-        "init_from": config.get("init_from"),
-    }
-    return flat | {key: path and Path(path).name for key, path in paths.items()}
+    for key in ("data.distilled", "data.codes"):
+        flat[key] = flat.get(key) and Path(flat[key]).name
+    if parent := flat["init_from"]:
+        flat["init_from"] = f"{Path(parent).name}-{lines_hash([parent])[:6]}"
+    return {**flat, "data.fingerprint": run.read_status().get("data_fingerprint", "")[:8]}
 
 
 def describe_machine(device: torch.device) -> str:

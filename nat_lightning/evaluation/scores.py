@@ -23,6 +23,7 @@ from nat_lightning.errors import UserError
 RESAMPLES = 1000
 _SEED = 12345  # sacrebleu's own, so that intervals and p-values equal its command's
 _INNER_HYPHEN = re.compile(r"(\S)-(\S)")
+_SHORT_CODES = {"zho": "zh", "cmn": "zh", "jpn": "ja", "kor": "ko"}  # those with own tokenizers
 _UNSPACED_LANGUAGES = ("zh", "ja")
 
 
@@ -40,6 +41,8 @@ class Bleu:
 
     def __post_init__(self) -> None:
         _require_aligned(self.hypotheses, self.references)
+        code = re.split("[-_]", self.language.lower())[0]
+        object.__setattr__(self, "language", _SHORT_CODES.get(code, code))
 
     @cached_property
     def _metric(self) -> BLEU:
@@ -106,8 +109,8 @@ def p_value(system: Sequence[Bleu], baseline: Sequence[Bleu]) -> float:
     return float((as_large + 1) / (RESAMPLES + 1))
 
 
-def full_scores(bleu: Bleu, ter: bool = True) -> dict[str, Any]:
-    """BLEU with its interval, and the other measures of the same text."""
+def full_scores(bleu: Bleu, ter: bool = True, raw: Bleu | None = None) -> dict[str, Any]:
+    """BLEU with its interval, and the other measures, which prefer the output as `raw` text."""
     scores: dict[str, Any] = {
         "bleu": bleu.score,
         "convention": bleu.convention,
@@ -121,9 +124,11 @@ def full_scores(bleu: Bleu, ter: bool = True) -> dict[str, Any]:
     if ter:
         unspaced = bleu.language in _UNSPACED_LANGUAGES
         metrics["ter"] = TER(normalized=unspaced, asian_support=unspaced)
+    text = raw or bleu
+    label = "" if text.convention == "sacrebleu" else "|text:tokenized"
     for name, metric in metrics.items():
-        scores[name] = metric.corpus_score(bleu.hypotheses, [bleu.references]).score
-        scores[f"{name}_signature"] = str(metric.get_signature())
+        scores[name] = metric.corpus_score(text.hypotheses, [text.references]).score
+        scores[f"{name}_signature"] = f"{metric.get_signature()}{label}"
     return {
         **scores,
         "length_ratio": bleu.length_ratio,

@@ -1,5 +1,9 @@
 """The device and the precision to run on."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from nat_lightning.errors import UserError, require_choice
@@ -40,7 +44,18 @@ def choose_precision(name: str, device: torch.device) -> str:
         raise UserError("precision fp16 needs a GPU. On the CPU use auto, bf16 or fp32.")
     else:
         native = "bf16" if _cpu_has_bf16() else "fp32"
+        if "bf16" in (name, native):
+            _limit_kernel_caches()
     return native if name == "auto" else name
+
+
+def _limit_kernel_caches() -> None:
+    """oneDNN keeps a bf16 kernel for each of 1,024 shapes, which fragments the heap by gigabytes.
+
+    Shapes recur within a batch and seldom after it. The limits are read at the first product.
+    """
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "64")
 
 
 def _cpu_has_bf16() -> bool:
@@ -56,3 +71,16 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     if precision == "fp32":
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, _DTYPES[precision])
+
+
+@contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as fault:
+        # The CPU allocator raises a plain RuntimeError.
+        if isinstance(fault, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(
+            fault
+        ):
+            raise UserError(f"Out of memory. {advice}") from None
+        raise

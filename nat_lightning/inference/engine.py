@@ -10,12 +10,11 @@ from statistics import fmean
 
 import torch
 
-from nat_lightning.errors import require_whole_number
-from nat_lightning.inference.devices import autocast
+from nat_lightning.errors import require_whole_number, warn
+from nat_lightning.inference.devices import autocast, explaining_memory
 from nat_lightning.inference.long_lines import require_translatable, split_to_fit
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.reranking import require_reranker, teacher_scores
-from nat_lightning.inference.settings import warn
 from nat_lightning.search.decoding import Decoding, Hypotheses
 from nat_lightning.search.families import SEARCHES
 from nat_lightning.text.batch import batches_by_length, content_ids, pad_sentences
@@ -108,7 +107,12 @@ class Engine:
     ) -> list[Translation]:
         network = self.model.network
         search = SEARCHES[network.architecture.family].run
-        with torch.inference_mode(), autocast(self.device, self.precision):
+        advice = "Lower batch_tokens or, in training, data.micro_batch_tokens."
+        with (
+            torch.inference_mode(),
+            autocast(self.device, self.precision),
+            explaining_memory(advice),
+        ):
             found = search(network, pad_sentences(sources).to(self.device), decoding)
             if self.reranker is not None and decoding.length_beam > 1:
                 rows = found.tokens.flatten(0, 1).tolist()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -43,6 +44,12 @@ class Model:
     @property
     def direction(self) -> str:
         return f"{self.tokenizer.rules.source_language}-{self.tokenizer.rules.target_language}"
+
+    @property
+    def label(self) -> str:
+        """The name, and enough of a hash to tell two models of that name apart."""
+        embeddings = self.network.table.detach().cpu().numpy()
+        return f"{self.card.name}-{hashlib.sha256(embeddings.tobytes()).hexdigest()[:6]}"
 
     def save(self, folder: Path) -> None:
         weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}

@@ -1,10 +1,9 @@
 """Decoding settings checked against what a model can do, and what it was trained for."""
 
-import warnings
 from dataclasses import asdict, replace
 from typing import Any
 
-from nat_lightning.errors import TranslationWarning, UserError
+from nat_lightning.errors import UserError, warn
 from nat_lightning.inference.model import Model
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.families import SEARCHES
@@ -48,7 +47,3 @@ def checked_decoding(model: Model, reranker: Model | None, requested: dict[str, 
     if reranker is not None and decoding.length_beam == 1:
         warn("With length_beam=1 there is one candidate, so the reranker changes nothing.")
     return decoding
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, TranslationWarning, stacklevel=4)

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.errors import UserError, require_choice
+from nat_lightning.errors import UserError, require_choice, warn
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.engine import Engine, Translation
 from nat_lightning.inference.model import Model
-from nat_lightning.inference.settings import checked_decoding, warn
+from nat_lightning.inference.settings import checked_decoding
 from nat_lightning.text.tokenizer import FORMS
 
 

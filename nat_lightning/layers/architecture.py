@@ -32,8 +32,6 @@ class Architecture:
             object.__setattr__(self, name, tuple(getattr(self, name)))
         require_number("model.dropout", self.dropout, 0, 0.99)
         require_choice("model.network.feedback", self.feedback, ("none", "predictions", "held"))
-        if self.feedback != "none" and self.family != "parallel":
-            raise UserError(f"The {self.family} network has no feedback between layers.")
 
     @classmethod
     def uniform(

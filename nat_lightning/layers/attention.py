@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+_GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,9 @@ class Attention(nn.Module):
 
 def _attend(queries: Tensor, context: KeysValues, visible: Tensor | None) -> Tensor:
     if not queries.is_cpu:
-        return F.scaled_dot_product_attention(queries, context.keys, context.values, visible)
+        # Not cuDNN's kernel, which plans anew for each shape: nearly every batch has its own.
+        with sdpa_kernel(_GPU_KERNELS):
+            return F.scaled_dot_product_attention(queries, context.keys, context.values, visible)
     # Two batched products take half the time of the CPU's fused kernel at sentence lengths.
     with torch.autocast("cpu", enabled=False):
         scores = queries @ context.keys.mT

@@ -88,7 +88,8 @@ def _glance_layer(column: Column) -> Drawing:
 def _quality_and_speed(column: Column) -> Drawing:
     panels: dict[str, Panel] = {}
     for cell in column.full_depth:
-        machine = cell.run.document["machine"]
+        if (machine := cell.platform) is None:
+            continue
         panel = panels.setdefault(machine, Panel("sentences/s", "BLEU", title=machine, log_x=True))
         candidates = (cell.row["length_beam"] or 1) > 1
         line = f"{cell.run.system} m={cell.row['length_beam']}" if candidates else cell.run.system

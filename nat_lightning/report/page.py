@@ -15,7 +15,8 @@ from nat_lightning.report.figures import charts
 from nat_lightning.report.runs import Run, find_runs
 from nat_lightning.report.scores import gather
 from nat_lightning.report.table_files import FORMATS
-from nat_lightning.storage import write_bytes
+from nat_lightning.storage import write_bytes, write_lines
+from nat_lightning.text.lines import read_lines
 
 _SIGNATURE = b'<meta name="generator" content="nat-report">'
 
@@ -30,15 +31,16 @@ def write_report(paths: list[Path], out: Path, baseline: str | None) -> Path:
     leading = [tables.summary_table(columns), tables.published_table(runs)]
     trailing = [tables.detail_table(column, n, baseline) for n, column in enumerate(columns, 1)]
     trailing.append(tables.runs_table(runs))
-    for table in (*leading, *trailing):
-        for suffix, render in FORMATS.items() if table.rows else []:
-            write_bytes(out / f"{table.name}.{suffix}", render(table).encode())
-
+    written = {
+        f"{table.name}.{suffix}": render(table).encode()
+        for table in (*leading, *trailing)
+        for suffix, render in FORMATS.items()
+        if table.rows
+    }
     pictures = []
     for chart in charts(runs, columns):
         rendered = chart.render()
-        for suffix, content in rendered.items():
-            write_bytes(out / f"{chart.name}.{suffix}", content)
+        written |= {f"{chart.name}.{suffix}": content for suffix, content in rendered.items()}
         pictures.append((chart, base64.b64encode(rendered["png"]).decode()))
 
     template = (files("nat_lightning.report") / "page.html").read_text(encoding="utf-8")
@@ -50,8 +52,18 @@ def write_report(paths: list[Path], out: Path, baseline: str | None) -> Path:
         pictures=pictures,
         traces=[{"run": run.name, "sentences": _sentences(run)} for run in runs if run.samples],
     )
-    write_bytes(index, page.encode())
+    _replace_files(out, {**written, index.name: page.encode()})
     return index
+
+
+def _replace_files(out: Path, written: dict[str, bytes]) -> None:
+    """An earlier report's other files go, or a paper that includes them would keep old scores."""
+    listing = out / ".report-files"
+    for name in read_lines(listing) if listing.exists() else []:
+        (out / Path(name).name).unlink(missing_ok=True)
+    write_lines(listing, written)
+    for name, content in written.items():
+        write_bytes(out / name, content)
 
 
 def _sentences(run: Run) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ _NOT_A_DIFFERENCE = (
     *("trainer.save_every", "trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
 )
 # They usually follow from a key with a shorter name.
-_DERIVED = ("model.objective.", "model.trained_for.")
+_DERIVED = ("model.objective.", "model.trained_for.", "data.fingerprint")
 _PAPER_ORDER = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
 
 

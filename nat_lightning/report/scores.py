@@ -45,6 +45,14 @@ class Cell:
         """Sentences a second, in the batched translation that was scored."""
         return self.row["sentences"] / max(1e-3, self.mean("seconds"))  # type: ignore[no-any-return]
 
+    @property
+    def platform(self) -> str | None:
+        """The machine and precision, unless the seeds differ in them and so have no one speed."""
+        found = {
+            "{machine}, {precision}".format(**run.document) for run, _ in self.by_seed.values()
+        }
+        return found.pop() if len(found) == 1 else None
+
     def mean(self, key: str = "bleu") -> float:
         return fmean(row[key] for _, row in self.by_seed.values())
 
@@ -63,7 +71,7 @@ class Cell:
             texts = [list(read_lines(path)) if path.is_file() else [] for path in paths]
             if {len(lines) for lines in texts} != {row["sentences"]}:
                 return []
-            language = run.document["direction"].partition("-")[2]
+            language = run.document["target_language"]
             found.append(
                 Bleu(texts[0], texts[1], row["convention"], language, run.document["lowercase"])
             )
@@ -100,7 +108,8 @@ def gather(runs: list[Run]) -> list[Column]:
     for (split, _, convention, *_), cells in sorted(grouped.items(), key=lambda item: item[0][0]):
         first = next(iter(cells.values()))
         origin = ", data-bin references" if first.row["reference_origin"] == "data-bin" else ""
-        title = f"{first.run.corpus} {split} ({convention}{origin})"
+        name = first.run.document.get("corpus") or f"{first.run.corpus} {split}"
+        title = f"{name} ({convention}{origin})"
         columns.append(Column(title, first.row["signature"], list(cells.values())))
     titles = Counter(column.title for column in columns)
     for number, column in enumerate(columns, 1):

@@ -20,8 +20,11 @@ class Table:
 
 def choose_baseline(columns: list[Column], requested: str | None) -> str | None:
     runs = [cell.run for column in columns for cell in column.cells]
-    if requested is None:
-        return runs[0].system if runs else None
+    if not runs:
+        return None
+    requested = requested or runs[0].model
+    # Of several systems of one model, the one with the deepest decoder and no teacher.
+    runs.sort(key=lambda run: (run.family != run.model, -run.document["decoder_layers"]))
     for is_meant in (lambda run: run.system == requested, lambda run: run.model == requested):
         if meant := next(filter(is_meant, runs), None):
             return meant.system
@@ -59,14 +62,14 @@ def detail_table(column: Column, number: int, baseline: str | None) -> Table:
             gain = f"{cell.mean() - against.mean():+.2f}"
             if cell.outputs and against.outputs:
                 chance = f"{p_value(cell.outputs, against.outputs):.3f}"
-            if cell.run.document["machine"] == against.run.document["machine"]:
+            if cell.platform and cell.platform == against.platform:
                 speed_up = f"{cell.speed / against.speed:.1f}"
         rows.append(
             [
                 *(cell.run.system, cell.setting, str(cell.row["layers"]), str(len(cell.by_seed))),
                 *(_bleu(cell), gain, chance, f"{cell.mean('chrf'):.1f}"),
                 *(f"{100 * cell.mean('repeat_rate'):.1f}", f"{cell.mean('mean_passes'):.1f}"),
-                *(f"{cell.speed:.0f}", speed_up),
+                *(f"{cell.speed:.0f}" if cell.platform else "", speed_up),
             ]
         )
     headers = ["System", "Decoding", "Exit layer", "Seeds", "BLEU", "Gain", "p", "chrF"]

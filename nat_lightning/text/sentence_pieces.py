@@ -12,6 +12,11 @@ from nat_lightning.errors import UserError
 from nat_lightning.text.vocabulary import BOS, EOS, PAD, UNK
 
 MODEL_FILE = "sentencepiece.model"
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\u200b\u200e\u200f\ufeff]")
+
+
+def _plainly_spaced(line: str) -> str:
+    return " ".join(_INVISIBLE.sub(" ", line).split())
 
 
 class SentencePieces:
@@ -27,11 +32,13 @@ class SentencePieces:
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(lines),
+                sentence_iterator=map(_plainly_spaced, lines),
                 model_writer=model,
                 model_type="bpe",
                 vocab_size=vocab_size,
                 hard_vocab_limit=False,
+                # The default, NFKC, would stop a model from ever writing "…" or Chinese commas.
+                normalization_rule_name="identity",
                 character_coverage=coverage,
                 pad_id=PAD,
                 bos_id=BOS,
@@ -54,8 +61,7 @@ class SentencePieces:
         return int(self._pieces.get_piece_size())
 
     def segment(self, lines: Sequence[str]) -> list[list[int]]:
-        # SentencePiece turns every other Unicode space into " ", but keeps U+0085.
-        spaced = [line.replace("\x85", " ") for line in lines]
+        spaced = list(map(_plainly_spaced, lines))
         return list(self._pieces.encode(spaced, num_threads=1 if len(lines) < 256 else -1))
 
     def look_up(self, lines: Sequence[str]) -> list[list[int]]:

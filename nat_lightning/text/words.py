@@ -22,7 +22,14 @@ _ROMANIAN = {
 
 
 def looks_tokenized(lines: Sequence[str]) -> bool:
-    return sum(line.rstrip().endswith(" .") for line in lines) > len(lines) / 2
+    """Whether most final punctuation stands apart from its word."""
+    ends = [line.rstrip()[-2:] for line in lines if line.rstrip().endswith((".", "?", "!"))]
+    return sum(end.startswith(" ") for end in ends) > len(ends) / 2
+
+
+def romanian_spelling(text: str) -> str:
+    cedillas, commas = (len(re.findall(letters, text)) for letters in ("[şţ]", "[șț]"))
+    return "cedilla" if cedillas > commas else "comma" if commas else "strip"
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class WordRules:
     split_hyphens: bool = False  # Moses's "-a"
     escape: bool = True  # Moses writes &apos; for an apostrophe
     romanian: str = "comma"
+    writes_commas: bool = False  # where only the corpus, not the user, chose cedillas
 
     def __post_init__(self) -> None:
         require_choice("data.romanian", self.romanian, tuple(_ROMANIAN))
@@ -50,8 +58,7 @@ class WordRules:
         return [line.lower() for line in lines] if self.lowercase else lines
 
     def detokenize(self, line: str, side: Side) -> str:
-        """Raw text, with Romanian in its standard comma-below letters."""
-        if self.language(side) == "ro" and self.romanian != "keep":
+        if self.language(side) == "ro" and self.writes_commas:
             line = line.translate(_ROMANIAN["comma"])
         return self._moses(side).detokenize(line) if self.moses else line
 
@@ -63,11 +70,11 @@ class WordRules:
         source, target = " ".join(sources), " ".join(targets)
         text = f"{source} {target}"
         romanian = source if self.source_language == "ro" else target
-        cedillas, commas = (len(re.findall(letters, romanian)) for letters in ("[şţ]", "[șț]"))
         return replace(
             self,
             lowercase=text.islower(),
             split_hyphens=" @-@ " in text,
             escape="&apos;" in text or "&quot;" in text or not re.search("['\"]", text),
-            romanian="cedilla" if cedillas > commas else "comma" if commas else "strip",
+            romanian=romanian_spelling(romanian),
+            writes_commas=True,
         )

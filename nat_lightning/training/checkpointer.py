@@ -20,12 +20,14 @@ class RunState:
     step: int = 0
     seconds: float = 0.0
     best: list[tuple[float, int]] = field(default_factory=list)  # (BLEU, step), best first
+    validated_step: int = 0
     validations_since_best: int = 0
     version: int = files.VERSION
 
     def note_validation(self, bleu: float, keep: int) -> None:
         improved = not self.best or bleu > self.best[0][0]
         self.validations_since_best = 0 if improved else self.validations_since_best + 1
+        self.validated_step = self.step
         self.best = sorted([*self.best, (bleu, self.step)], reverse=True)[:keep]
 
     def is_out_of_patience(self, patience: int | None) -> bool:
@@ -51,12 +53,17 @@ class Checkpointer(pl.Callback):
         # In place of Lightning's handlers, which it restores: ours waits for the update to end.
         self._on_interrupt = signal.signal(signal.SIGINT, self._note_signal)
         signal.signal(signal.SIGTERM, self._note_signal)
+        if hasattr(signal, "SIGUSR2"):  # submitit's warning, if SLURM sends it to every process
+            signal.signal(signal.SIGUSR2, lambda *_: self._note_signal(signal.SIGTERM, None))
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         signal.signal(signal.SIGINT, self._on_interrupt)
+        self.stopped_by = self.stopped_by or self._signal_seen or None  # during the last save
 
     def _note_signal(self, number: int, _: object) -> None:
         self._signal_seen = number
+        if number == signal.SIGINT:  # a second Ctrl-C stops at once
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         assert isinstance(module, TranslationModule)

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-import torch
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from nat_lightning.data.prepared import PreparedData
-from nat_lightning.errors import Interrupted, UserError
+from nat_lightning.errors import Interrupted
 from nat_lightning.evaluation.judge import Judge
+from nat_lightning.inference.devices import explaining_memory
+from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
@@ -44,9 +45,8 @@ def fit(
         logging.getLogger(name).setLevel(logging.WARNING)
     settings, curves = job.trainer, Curves()
     judge = Judge(data.held_out["valid"], data.tokenizer.rules)
-    module = TranslationModule(
-        model, job.objective, job.optimiser, settings, judge, precision, job.seed
-    )
+    engine = Engine(model, precision, job.data.micro_batch_tokens)
+    module = TranslationModule(engine, job.objective, job.optimiser, settings, judge, job.seed)
     checkpointer = Checkpointer(RunFolder(job.folder).checkpoints, state, curves, checkpoint)
     processes = settings.device_count * settings.num_nodes
     if loggers:
@@ -78,25 +78,15 @@ def fit(
             use_distributed_sampler=False,
         )
         datamodule = TranslationData(data, job.data, job.seed, state.step)
-        try:
+        advice = (
+            f"Rerun with a lower data.micro_batch_tokens (now {job.data.micro_batch_tokens}): "
+            "the run resumes, and each update keeps its tokens."
+        )
+        with explaining_memory(advice):
             trainer.fit(module, datamodule=datamodule, ckpt_path=checkpoint, weights_only=True)
-        except (RuntimeError, MemoryError) as fault:
-            if not _is_out_of_memory(fault):
-                raise
-            raise UserError(
-                f"Out of memory at update {trainer.global_step + 1}. Rerun with a lower "
-                f"data.micro_batch_tokens (now {job.data.micro_batch_tokens}): the run resumes, "
-                "and each update keeps its tokens."
-            ) from None
     if checkpointer.stopped_by is not None:
         name = signal.Signals(checkpointer.stopped_by).name
         message = (
             f"Stopped by {name} and saved at update {state.step}. Rerun the command to resume."
         )
         raise Interrupted(message, checkpointer.stopped_by)
-
-
-def _is_out_of_memory(fault: Exception) -> bool:
-    return isinstance(fault, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(
-        fault
-    )

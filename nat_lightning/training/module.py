@@ -19,7 +19,6 @@ from nat_lightning.data.batching import Update
 from nat_lightning.errors import UserError
 from nat_lightning.evaluation.judge import Judge
 from nat_lightning.inference.engine import Engine
-from nat_lightning.inference.model import Model
 from nat_lightning.objectives.losses import Losses, Objective, Step
 from nat_lightning.training.optimiser import MuonAdamW, OptimiserSettings
 from nat_lightning.training.settings import TrainerSettings
@@ -30,20 +29,19 @@ Item, Result = TypeVar("Item"), TypeVar("Result")
 class TranslationModule(pl.LightningModule):
     def __init__(
         self,
-        model: Model,
+        engine: Engine,
         objective: Objective,
         optimiser: OptimiserSettings,
         schedule: TrainerSettings,
         judge: Judge,
-        precision: str,
         seed: int,
     ) -> None:
         super().__init__()
         # An update is several micro-batches, whose number differs between updates and devices.
         self.automatic_optimization = False
-        self.network, self.objective, self.judge = model.network, objective, judge
+        self.network, self.objective, self.judge = engine.model.network, objective, judge
         self.schedule = schedule
-        self.engine = judge.reading(Engine(model, precision))
+        self.engine = judge.reading(engine)
         self.extra_state: dict[str, Any] = {}  # saved with each checkpoint
         self._optimiser_settings, self._seed = optimiser, seed
         self._sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, device=self.device))
@@ -161,7 +159,7 @@ def update_loss(losses: Losses, tokens: int, sentences: int) -> Tensor:
     weighted = [
         term.total * (term.weight / (sentences if term.per_sentence else tokens))
         for term in losses.values()
-        if term.weight
+        if term.weight or term.total.requires_grad  # DDP needs a gradient for every weight
     ]
     return torch.stack(weighted).sum()
 

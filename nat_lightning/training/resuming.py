@@ -6,7 +6,7 @@ from typing import Any
 from nat_lightning.errors import UserError
 from nat_lightning.run_folder import flatten
 
-_MAY_CHANGE = (
+MAY_CHANGE = (
     # Logging and reporting.
     *("logger", "callbacks", "decode", "evaluate", "published"),
     *("trainer.log_every", "trainer.save_every"),
@@ -24,7 +24,7 @@ def require_same_run(folder: Path, stored: dict[str, Any], requested: dict[str, 
         key
         for key in {**before, **now}
         if before.get(key) != now.get(key)
-        and not any(f"{key}.".startswith(f"{free}.") for free in _MAY_CHANGE)
+        and not any(f"{key}.".startswith(f"{free}.") for free in MAY_CHANGE)
     ]
     if changed:
         # Another model or corpus differs in many keys, and its name says it all.

@@ -8,7 +8,7 @@ from typing import Any
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.data.summary import describe
-from nat_lightning.errors import UserError
+from nat_lightning.errors import UserError, warn
 from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
 from nat_lightning.evaluation.judge import Judge
 from nat_lightning.evaluation.results import write_results
@@ -16,11 +16,9 @@ from nat_lightning.evaluation.samples import write_samples
 from nat_lightning.inference.devices import choose_precision
 from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.model import Model
-from nat_lightning.inference.settings import warn
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.words import looks_tokenized
 from nat_lightning.training.checkpoint_files import (
     average_weights,
     newest_checkpoint,
@@ -40,6 +38,8 @@ def train(job: Job) -> None:
     precision = choose_precision(job.trainer.precision, job.trainer.device)
     with run.claimed("nat-train") if is_first else nullcontext():
         checkpoint, state = _resume(job, run)
+        if checkpoint is None and run.model.exists():
+            return _leave_finished_run(job, run)
         data = prepare(job.data, job.parent.tokenizer if job.parent else None)
         state = _require_same_data(job, state, data)
         model = job.initial_model(data)
@@ -55,13 +55,20 @@ def train(job: Job) -> None:
             say(f"{run.path} is already finished.")
             return
 
-        run.update_status(state="running", error=None)
+        run.update_status(state="running", error=None, data_fingerprint=data.fingerprint)
         run.write_config(job.config)
         for split, held_out in data.held_out.items():
             held_out.save(run.held_out(split))
         say(describe(data.report))
-        if data.held_out["test"].form == "raw" and looks_tokenized(data.held_out["test"].targets):
-            warn("The references look tokenised. If they are, add data.text=tokenized.")
+        Judge(data.held_out["test"], data.tokenizer.rules).warn_of_doubtful_references()
+        if (
+            job.optimiser.schedule == "inverse_sqrt"
+            and job.optimiser.warmup_steps > job.trainer.max_steps
+        ):
+            warn(
+                f"The run ends before its optim.warmup_steps={job.optimiser.warmup_steps} do, "
+                "so it never reaches its peak rate."
+            )
         wandb, succeeded = WandbRun(job.logger, run, job.config), False
         try:
             if not is_trained:
@@ -84,11 +91,28 @@ def _resume(job: Job, run: RunFolder) -> tuple[Path | None, RunState | None]:
             f"{run.path} has already made {state.step} updates, more than "
             f"trainer.max_steps={job.trainer.max_steps}."
         )
+    if state.step == job.trainer.max_steps != state.validated_step:
+        raise UserError(
+            f"{run.path} stopped at update {state.step}, between validations. To finish it "
+            f"there, use trainer.max_steps={state.step + 1}."
+        )
     state.config = job.config
     # Falling back on the previous checkpoint of a finished run can find one of its best gone.
     present = [(run.checkpoints / name).exists() for name in state.best_names()]
     state.best = list(compress(state.best, present))
     return found[0], state
+
+
+def _leave_finished_run(job: Job, run: RunFolder) -> None:
+    """Its checkpoints have been deleted, so training could only replace its model."""
+    stored = run.read_config()
+    require_same_run(run.path, stored, job.config)
+    if stored["trainer"]["max_steps"] != job.trainer.max_steps or not _is_reported(job, run):
+        raise UserError(
+            f"{run.path} has a model but no checkpoint to resume from. Use nat-evaluate to score "
+            "it again, or init_from with a new run_dir to train it further."
+        )
+    say(f"{run.path} is already finished.")
 
 
 def _require_same_data(job: Job, state: RunState | None, data: PreparedData) -> RunState:
@@ -128,7 +152,7 @@ def _finish(
     remove_unlisted(run.checkpoints, state.best_names())
 
     model.network.to(job.trainer.device).eval()
-    engine = Engine(model)
+    engine = Engine(model, batch_tokens=job.data.micro_batch_tokens)
     judges = {split: Judge(each, data.tokenizer.rules) for split, each in data.held_out.items()}
     write_samples(run, judges["valid"].reading(engine), data.held_out["valid"])
     chosen = {split: judges[split] for split in job.evaluate.splits}
@@ -140,5 +164,5 @@ def _finish(
         "averaged_steps": sorted(step for _, step in state.best),
         "data": data.report,
     }
-    write_results(run, engine, rows, job.config, training=training)
+    write_results(run, engine, rows, run, training=training)
     return rows

@@ -2,4 +2,4 @@
 model:
   dropout: 0.15
 trainer:
-  max_steps: 2750
+  max_steps: 2150

@@ -1,3 +1,3 @@
 # @package _global_
 trainer:
-  max_steps: 2750
+  max_steps: 2150

@@ -1,3 +1,3 @@
 # @package _global_
 trainer:
-  max_steps: 1950
+  max_steps: 1550

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nat_lightning.errors import UserError
+from nat_lightning.errors import UserError, warn
 from nat_lightning.text.lines import read_lines
 
 _RESERVED = ["<s>", "<pad>", "</s>", "<unk>"]
@@ -23,13 +23,18 @@ def companions(path: Path) -> tuple[Path, Path]:
 
 def read_binarised(path: Path) -> Iterator[str]:
     index_path, dictionary_path = companions(path)
-    pieces = _read_dictionary(dictionary_path)
+    pieces, counts = _read_dictionary(dictionary_path)
     dtype, sizes, first_id = _read_index(index_path)
     expected = int(sizes.sum()) * dtype.itemsize
     if path.stat().st_size != expected:
         raise UserError(
             f"{path} has {path.stat().st_size:,} bytes, but its index describes {expected:,}. "
             "One of them is truncated or from another preparation."
+        )
+    if path.name.startswith("train.") and _exceeds(path, dtype, first_id, counts):
+        warn(
+            f"{dictionary_path} was not counted from {path}. That is right for a dictionary "
+            "reused from another corpus, and otherwise means that it does not match the data."
         )
     with path.open("rb") as stream:
         for number, size in enumerate(sizes, 1):
@@ -43,15 +48,25 @@ def read_binarised(path: Path) -> Iterator[str]:
             yield " ".join([pieces[token] for token in ids if token > _EOS])
 
 
-def _read_dictionary(path: Path) -> list[str]:
-    pieces = list(_RESERVED)
+def _exceeds(path: Path, dtype: np.dtype[Any], first_id: int, counts: list[int]) -> bool:
+    """Whether the start of the data has some piece more often than the dictionary says."""
+    ids = np.fromfile(path, dtype, count=min(1 << 22, path.stat().st_size // dtype.itemsize))
+    listed = ids.astype(np.int64) - first_id - len(_RESERVED)
+    if len(set(counts) - {0}) < 2 or listed.max(initial=0) >= len(counts):
+        return False  # placeholder counts say nothing, and an id past the end is an error
+    return bool((np.bincount(listed[listed >= 0], minlength=len(counts)) > counts).any())
+
+
+def _read_dictionary(path: Path) -> tuple[list[str], list[int]]:
+    pieces, counts = list(_RESERVED), []
     for number, line in enumerate(read_lines(path, keep_inner_bom=True), 1):
         piece, _, count = line.rstrip(" ").removesuffix(" #fairseq:overwrite").rpartition(" ")
         if piece and count.isdecimal():
             pieces.append(piece)
+            counts.append(int(count))
         elif line.strip():
             raise UserError(f"{path}, line {number}: expected a piece, a space and its count.")
-    return pieces
+    return pieces, counts
 
 
 def _read_index(path: Path) -> tuple[np.dtype[Any], NDArray[Any], int]:

@@ -1,6 +1,7 @@
 """Files that hold both languages: TSV, JSON lines and Parquet."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,29 +12,45 @@ from nat_lightning.text.lines import read_lines
 Pair = tuple[str, str]
 Fields = tuple[str, str]
 
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
-def read_tsv(path: Path, fields: Fields) -> Iterator[Pair]:
+
+def read_tsv(path: Path, fields: Fields, needs_header: bool = False) -> Iterator[Pair]:
     """Source, tab, target; or any columns under a header row that names both fields.
 
-    Quotation marks are text: parallel corpora are not written with CSV quoting.
+    Quotation marks are text, unless they are plainly a spreadsheet's: around a cell that has
+    doubled ones inside, or in a file whose header is quoted.
     """
-    columns, width, is_first = (0, 1), 2, True
+    columns, width, is_first, quotes_cells = (0, 1), 2, True, False
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
             continue
         cells = line.split("\t")
         if is_first:
             is_first, names = False, [cell.strip().strip('"').lower() for cell in cells]
-            headers = ([field.lower() for field in fields], ["source", "target"], ["src", "tgt"])
+            headers = [[field.lower() for field in fields]]
+            headers += [] if needs_header else [["source", "target"], ["src", "tgt"]]
             if header := next((pair for pair in headers if set(pair) <= set(names)), None):
                 columns, width = (names.index(header[0]), names.index(header[1])), len(cells)
+                quotes_cells = line.startswith('"')
                 continue
+            if needs_header:
+                raise UserError(
+                    f"{path}, line {number}: data.fields names {' and '.join(fields)}, "
+                    f"but the header has {', '.join(cells)[:200]}."
+                )
         if len(cells) != width:
             raise UserError(
                 f"{path}, line {number}: {len(cells)} tab-separated fields where {width} are "
-                "expected. A sentence cannot hold a tab."
+                "expected. A sentence cannot hold a tab, and other columns need a header row."
             )
-        yield cells[columns[0]], cells[columns[1]]
+        yield _unquoted(cells[columns[0]], quotes_cells), _unquoted(cells[columns[1]], quotes_cells)
+
+
+def _unquoted(cell: str, quotes_cells: bool) -> str:
+    if (quotes_cells or '""' in cell) and _QUOTED.fullmatch(cell):
+        return cell[1:-1].replace('""', '"')
+    return cell
 
 
 def read_json_lines(path: Path, fields: Fields) -> Iterator[Pair]:
