@@ -98,6 +98,7 @@ class Outcome:
         assert "Traceback" not in self.err, self.err
         errors = [line for line in self.err.splitlines() if line.startswith("error: ")]
         assert len(errors) == 1, self.err
+        assert "Error executing" not in self.err, self.err
         for word in words:
             assert str(word) in errors[0], errors[0]
         return self

@@ -1,5 +1,5 @@
 # @package _global_
-# A seeded grammar, learned in about a minute.
+# A seeded grammar, learned in about two minutes.
 defaults:
   - override /size: tiny
 
@@ -12,8 +12,10 @@ data:
   vocab_size: 400
   max_length: 64
   tokens_per_update: 768
+model:
+  dropout: 0.0
 trainer:
-  max_steps: 700
+  max_steps: 900
 evaluate:
   splits: [test]
   exit_layers: all

@@ -100,7 +100,8 @@ def _as_hydra_task(task: Task) -> Callable[[DictConfig], None]:
             for key, _, value in (each.partition("=") for each in state.overrides.task)
         }
         if state.mode != RunMode.MULTIRUN:
-            return task(Invocation(config, typed, None))
+            with reporting_errors():  # before Hydra can add a line of its own
+                return task(Invocation(config, typed, None))
         fixed = state.job.config.override_dirname.exclude_keys
         sweep = Path(state.sweep.dir).expanduser().absolute()
         name = job_name(state.overrides.task, fixed)

@@ -114,8 +114,8 @@ def _roots(settings: DataSettings, layout: Layout) -> list[Path]:
             folder = extract(given, settings.cache)
             return [folder, *sorted(entry for entry in folder.iterdir() if entry.is_dir())]
         if not given.is_dir():
-            fault = "is not a folder or an archive" if given.exists() else "does not exist"
-            raise UserError(f"data.dir={given} {fault}.")
+            cause = "is not a folder or an archive" if given.exists() else "does not exist"
+            raise UserError(f"data.dir={given} {cause}.")
         roots, files = [given], [given / file_name(download) for download in layout.downloads]
     return roots + [extract(file, settings.cache) for file in files if is_archive(file)]
 
@@ -207,7 +207,7 @@ def _parts(
                 f"{pattern} matches {len(sides[0])} {languages[0]} files, "
                 f"but {len(sides[1])} {languages[1]} files."
             )
-        return [parts.two_files(*pair, layout.iwslt_recipe) for pair in zip(*sides, strict=True)]
+        return [parts.two_files(a, b, layout.iwslt_recipe) for a, b in zip(*sides, strict=True)]
     kind, _, name = pattern.partition(":")
     if kind == "toy":
         return [parts.toy(name, languages)]

@@ -61,7 +61,7 @@ def _limit_kernel_caches() -> None:
 def _cpu_has_bf16() -> bool:
     # oneDNN also "supports" bf16 on any AVX-512 core, by emulation that is slower than fp32.
     return bool(
-        torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+        torch.backends.mkldnn.is_available()
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
         and torch.cpu._is_avx512_bf16_supported()
     )

@@ -69,7 +69,7 @@ class Attention(nn.Module):
         return output.view(states.shape)
 
     def _split(self, projected: Tensor, rotate_from: int | None = None) -> Tensor:
-        heads = projected.unflatten(-1, (self.heads, self.head_width)).transpose(1, 2)
+        heads: Tensor = projected.unflatten(-1, (self.heads, self.head_width)).transpose(1, 2)
         dtype = projected.dtype
         if heads.is_cpu:
             # At sentence lengths, the CPU attends faster in fp32 than in half precision.

@@ -20,12 +20,8 @@ class Residual(nn.Module):
         self.dropout = Dropout(shape.dropout)
 
     def forward(self, states: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
-        output: Tensor
-        if self.pre_norm:
-            output = states + self.dropout(sublayer(self.norm(states)))
-        else:
-            output = self.norm(states + self.dropout(sublayer(states)))
-        return output
+        update: Tensor = self.dropout(sublayer(self.norm(states) if self.pre_norm else states))
+        return states + update if self.pre_norm else self.norm(states + update)
 
 
 def final_norm(shape: Architecture) -> nn.Module:

@@ -58,7 +58,7 @@ class Chart:
         with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
             size = max(6.4, 3.5 * len(panels)), 3.4 + 0.2 * -(-len(names) // columns)
             figure = Figure(size, layout="constrained")
-            handles = {}
+            handles: dict[str, Any] = {}
             for axes, panel in zip(
                 figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
             ):

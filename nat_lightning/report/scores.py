@@ -98,14 +98,13 @@ def gather(runs: list[Run]) -> list[Column]:
     for run in runs:
         for row in run.document.get("results", []):
             method = row["signature"].replace(f"version:{_version(row['signature'])}", "")
-            column = grouped[
-                row["split"], row["test_set"], row["convention"], method, run.document["direction"]
-            ]
+            test_set = row["split"], row["test_set"], run.document["direction"]
+            cells = grouped[*test_set, row["convention"], method]
             # A run that was also evaluated separately counts once.
-            cell = column[run.system, setting_label(row), row["layers"]]
+            cell = cells[run.system, setting_label(row), row["layers"]]
             cell.by_seed[run.corpus, run.settings.get("seed")] = run, row
     columns = []
-    for (split, _, convention, *_), cells in sorted(grouped.items(), key=lambda item: item[0][0]):
+    for (split, _, _, convention, _), cells in sorted(grouped.items(), key=lambda item: item[0][0]):
         first = next(iter(cells.values()))
         origin = ", data-bin references" if first.row["reference_origin"] == "data-bin" else ""
         name = first.run.document.get("corpus") or f"{first.run.corpus} {split}"

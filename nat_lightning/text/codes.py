@@ -23,7 +23,7 @@ class Merges:
 
     @classmethod
     def read(cls, path: Path) -> Merges:
-        lines = []
+        lines: list[str] = []
         for number, line in enumerate(read_lines(path), 1):
             fields = line.strip(" ").split(" ")
             # fastBPE adds a count to each merge, and joins "</w>" to the last letter as 0.2 does.

@@ -23,7 +23,8 @@ from nat_lightning.objectives.losses import Losses, Objective, Step
 from nat_lightning.training.optimiser import MuonAdamW, OptimiserSettings
 from nat_lightning.training.settings import TrainerSettings
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class TranslationModule(pl.LightningModule):

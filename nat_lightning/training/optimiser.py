@@ -65,7 +65,7 @@ class MuonAdamW(torch.optim.Optimizer):
         for group in self.param_groups:
             group["lr"] = factor * group["peak_lr"]
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure is not None else None
         with torch.no_grad():
             for group, update in zip(self.param_groups, (self._adamw, self._muon), strict=False):

@@ -50,7 +50,8 @@ class GlanceProbe(Diagnostic):
             return
         outcomes = module.share_out(partial(self._probe, module.engine), examples)
         tokens = sum(len(example.target) for example in examples)
-        layers, metrics = range(1, module.network.depth + 1), {}
+        layers = range(1, module.network.depth + 1)
+        metrics: dict[str, float] = {}
         for layer, ratio in product(layers, self._ratios):
             found = [sentence[layer, ratio] for sentence in outcomes]
             revealed = sum(each.revealed for each in found)
