@@ -94,14 +94,14 @@ def _interrupt(number: int, _: object) -> None:
 def _as_hydra_task(task: Task) -> Callable[[DictConfig], None]:
     def run(composed: DictConfig) -> None:
         state = HydraConfig.get()
-        config = resolved(composed)
         typed = {
             key.lstrip("+"): value
             for key, _, value in (each.partition("=") for each in state.overrides.task)
         }
         if state.mode != RunMode.MULTIRUN:
             with reporting_errors():  # before Hydra can add a line of its own
-                return task(Invocation(config, typed, None))
+                return task(Invocation(resolved(composed), typed, None))
+        config = resolved(composed)
         fixed = state.job.config.override_dirname.exclude_keys
         sweep = Path(state.sweep.dir).expanduser().absolute()
         name = job_name(state.overrides.task, fixed)
