@@ -16,7 +16,7 @@ from nat_lightning.errors import UserError
 from nat_lightning.storage import read_versioned, write_bytes, write_versioned
 from nat_lightning.text.lines import read_lines
 
-RESULTS_VERSION = STATUS_VERSION = SAMPLES_VERSION = 1
+RESULTS_VERSION = STATUS_VERSION = SAMPLES_VERSION = BENCHMARK_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,10 @@ class RunFolder:
         return self.path / "results.json"
 
     @property
+    def benchmark(self) -> Path:
+        return self.path / "benchmark.json"
+
+    @property
     def samples(self) -> Path:
         return self.path / "samples.json"
 
@@ -62,6 +66,12 @@ class RunFolder:
 
     def read_results(self) -> dict[str, Any]:
         return read_versioned(self.results, "results", RESULTS_VERSION)
+
+    def read_benchmark(self) -> dict[str, Any]:
+        return read_versioned(self.benchmark, "benchmark", BENCHMARK_VERSION)
+
+    def write_benchmark(self, document: dict[str, Any]) -> None:
+        write_versioned(self.benchmark, "benchmark", BENCHMARK_VERSION, document)
 
     def read_samples(self) -> list[dict[str, Any]]:
         if not self.samples.exists():

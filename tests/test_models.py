@@ -1,5 +1,7 @@
 """Every model, through the commands, on the toy grammar."""
 
+from itertools import pairwise
+
 import pytest
 from helpers import config, nat, results, train
 
@@ -25,10 +27,13 @@ def test_learns_the_toy_grammar(model, trained):
     assert share_right(Translator.load(trained(model)).translate(GERMAN)) > 0.1
 
 
-def test_more_passes_repair_layerglats_translations(trained):
-    translator = Translator.load(trained())
-    one, ten = (share_right(translator.translate(GERMAN, iterations=count)) for count in (1, 10))
-    assert ten > one + 0.05
+@pytest.mark.parametrize("model", ["cmlm", "layerglat"])
+def test_more_passes_repair_repeated_words(model, trained):
+    def repeats(iterations):
+        texts = Translator.load(trained(model)).translate(GERMAN, iterations=iterations)
+        return sum(a == b for text in texts for a, b in pairwise(text.split()))
+
+    assert repeats(10) < 0.85 * repeats(1)
 
 
 def test_toy_splits_are_disjoint_and_ambiguous():

@@ -55,7 +55,7 @@ def test_layers_are_fed_predictions_and_only_layerglat_holds_visible_tokens(feed
         predicted = logits[..., FIRST_CONTENT_ID:].argmax(-1) + FIRST_CONTENT_ID
         replaced = tokens == MASK if feedback == "held" else is_content(data.target)
         assert (predicted != tokens)[is_content(tokens)].any()
-        assert torch.equal(seen[0][1], net.embedding(torch.where(replaced, predicted, tokens)))
+        assert torch.equal(seen[0][1], torch.where(replaced, predicted, tokens))
 
 
 @both_recipes

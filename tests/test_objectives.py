@@ -246,9 +246,7 @@ def test_mixed_training_feeds_gold_to_every_layer_and_does_not_score_it(monkeypa
     mixed = is_content(data.target) & ~torch.autograd.grad(term.total, states)[0].any(-1)
     assert not is_content(tokens).any()
     assert 60 < mixed.sum() == 300 - term.count < 120
-    assert [torch.equal(each[mixed], net.embedding(data.target[mixed])) for each in fed] == [
-        True
-    ] * 2
+    assert [torch.equal(each[mixed], data.target[mixed]) for each in fed] == [True] * 2
 
 
 def test_teacher_forcing_scores_every_token_and_eos():

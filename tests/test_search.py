@@ -8,12 +8,12 @@ from helpers import network, sentences
 from torch.testing import assert_close
 
 from nat_lightning.layers.readout import best_content
-from nat_lightning.search import beam
+from nat_lightning.search import beam, length_beam
 from nat_lightning.search.beam import beam_search, forced_scores
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.easy_first import confidence_ranks, easy_first
 from nat_lightning.search.families import SEARCHES
-from nat_lightning.search.length_beam import candidate_lengths, without_repeats
+from nat_lightning.search.length_beam import candidate_lengths, masked_targets, without_repeats
 from nat_lightning.search.mask_predict import mask_predict, mask_predict_passes, to_remask
 from nat_lightning.text.batch import content_ids, is_content, pad_sentences
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
@@ -49,7 +49,8 @@ def teacher(vocab=30, seed=0, fast=True):
         ("autoregressive", "none", {"beam": 4}),
     ],
 )
-def test_padding_and_companions_change_nothing(family, feedback, settings, fast):
+def test_padding_and_companions_change_nothing(family, feedback, settings, fast, monkeypatch):
+    monkeypatch.setattr(length_beam, "_GROUP_POSITIONS", 20 * settings.get("length_beam", 1))
     net = teacher(fast=fast) if family == "autoregressive" else network(family, feedback, fast)
     search, decoding = SEARCHES[family].run, Decoding(**settings)
     together = search(net, pad_sentences(SOURCES), decoding)
@@ -79,7 +80,9 @@ def test_special_positions_never_tie_with_certain_tokens():
 @pytest.mark.parametrize("kept_scores", ["keep", "recompute"])
 def test_passes_keep_unmasked_tokens_and_leave_no_mask_even_in_short_sentences(kept_scores):
     net, decoding = network(feedback="held"), Decoding(10, 3, kept_scores=kept_scores)
-    passes = list(mask_predict_passes(net, net.encode(pad_sentences(SOURCES)), decoding))
+    memory = net.encode(pad_sentences(SOURCES))
+    masks = masked_targets(candidate_lengths(net, memory, decoding))
+    passes = list(mask_predict_passes(net, memory, masks, decoding))
     assert len(passes) == 10
     assert not any((each.tokens == MASK).any() for each in passes)
     for before, after in pairwise(passes):
@@ -156,9 +159,9 @@ def test_easy_first_settles_one_rank_a_pass_and_ends_as_sequential_decoding(seed
 
 
 @pytest.mark.parametrize("penalty", [0.0, 0.6, 1.0])
-def test_a_very_wide_beam_equals_enumeration(penalty, monkeypatch):
-    monkeypatch.setattr(beam, "length_caps", lambda present, _: torch.full((len(present),), 5))
+def test_a_very_wide_beam_equals_enumeration(penalty):
     net, source = teacher(vocab=7), pad_sentences(sentences([3], vocab=7))
+    net.tokens_per_source_token, net.length_margin = 0, 5
     everything = [list(each) for n in range(1, 5) for each in product((4, 5, 6), repeat=n)]
     lengths = torch.tensor([len(each) + 1 for each in everything])
     scores = forced_scores(net, source, pad_sentences(everything)) * lengths / lengths**penalty

@@ -10,7 +10,7 @@ from nat_lightning.inference.model import Model
 def adopt_parent(config: dict[str, Any], typed: dict[str, str]) -> None:
     """What the user typed must agree with the parent. Everything else follows it."""
     parent = Model.load(Path(config["init_from"]))
-    shape, network, data = parent.network.architecture, config["model"]["network"], config["data"]
+    shape, network, data = parent.module.architecture, config["model"]["network"], config["data"]
     if (network["family"], network["feedback"]) != (shape.family, shape.feedback):
         raise UserError(
             f"init_from holds a {parent.card.name} model, whose network is not that of "

@@ -1,4 +1,4 @@
-"""What nat-train and nat-evaluate print when they finish."""
+"""What the commands print when they finish."""
 
 from itertools import groupby
 from typing import Any
@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from nat_lightning.report.speed_table import speed_table
 from nat_lightning.run_folder import RunFolder, setting_label
 
 
@@ -45,10 +46,20 @@ def print_results(run: RunFolder) -> None:
             console.print(f"  {setting}: {bleu}")
 
 
-def _table(*headers: str) -> Table:
+def print_benchmark(run: RunFolder) -> None:
+    timed = speed_table(run.read_benchmark(), "speed")
+    table = _table(*timed.headers, text_columns=timed.text_columns)
+    for row in timed.rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False, width=1000)
+    console.print(f"\n{timed.title}", table, timed.note, sep="\n")
+
+
+def _table(*headers: str, text_columns: int = 1) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(headers):
-        table.add_column(header, justify="right" if index else "left", no_wrap=bool(index))
+        is_number = index >= text_columns
+        table.add_column(header, justify="right" if is_number else "left", no_wrap=is_number)
     return table
 
 

@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a model folder or a run folder")
+    add("model", metavar="MODEL", help="a model folder, a run folder or an export")
     add("--iterations", type=int, metavar="T", help="decoder passes")
     add("--length-beam", type=int, metavar="M", help="target lengths to try")
     add("--layers", type=int, metavar="K", help="exit at decoder layer K")
@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (auto)")
     add("--precision", default="fp32", choices=["fp32", "auto", "bf16", "fp16"], help="(fp32)")
     add("--batch-tokens", type=int, metavar="N", help="source tokens in a batch")
+    add("--compile", action="store_true", help="use torch.compile and, on a GPU, CUDA graphs")
     return parser
 
 
@@ -49,7 +50,7 @@ def main() -> None:
         from nat_lightning.inference.translator import load_engine
 
         as_json = options.pop("json")
-        loading = ("model", "device", "precision", "batch_tokens", "reranker", "text")
+        loading = ("model", "device", "precision", "batch_tokens", "reranker", "text", "compile")
         engine = load_engine(*(options.pop(name) for name in loading))
         decoding = checked_decoding(engine.model, engine.reranker, options)
         number = 1

@@ -14,14 +14,13 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from nat_lightning.cli.console import reporting_errors
+from nat_lightning.cli.model_section import described_model
 from nat_lightning.cli.sections import require_known_keys, section
 from nat_lightning.cli.tables import print_results, print_samples
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.errors import Interrupted, UserError, require_number, require_whole_number
-from nat_lightning.inference.model import Model, ModelCard
-from nat_lightning.layers.architecture import Architecture
+from nat_lightning.inference.model import Model
 from nat_lightning.run_folder import RunFolder
-from nat_lightning.search.decoding import Decoding
 from nat_lightning.training.cluster import is_first_process
 from nat_lightning.training.job import Job
 from nat_lightning.training.optimiser import OptimiserSettings
@@ -54,32 +53,17 @@ def build_job(config: dict[str, Any]) -> Job:
     require_known_keys(config, _SECTIONS)
     require_whole_number("seed", config["seed"], least=0, most=2**32 - 1)
     model, data = config["model"], section(DataSettings, config, "data")
-    try:
-        architecture = Architecture.uniform(
-            vocab_size=0, dropout=model["dropout"], **config["size"], **model["network"]
-        )
-        decoding = Decoding(**model["decoding"])
-    except TypeError as fault:
-        raise UserError(
-            f"A key of size, model.network or model.decoding is wrong: {fault}."
-        ) from None
+    architecture, card = described_model(config, data.max_length)
     parent = Model.load(Path(config["init_from"])) if config["init_from"] else None
     if parent is not None:
         architecture = replace(parent.network.architecture, dropout=architecture.dropout)
     for key, most in (("label_smoothing", 1), ("length_weight", 1000)):
         require_number(f"model.objective.{key}", model["objective"].get(key, 0), 0, most)
-    trained_for = model["trained_for"]
     return Job(
         config=config,
         folder=Path(config["run_dir"]),
         seed=config["seed"],
-        card=ModelCard(
-            name=str(model["name"]),
-            max_length=data.max_length,
-            decoding=decoding,
-            iterative=bool(trained_for["iterations"]),
-            early_exit=bool(trained_for["early_exit"]),
-        ),
+        card=card,
         architecture=architecture,
         trim_output=bool(model["trim_output"]),
         parent=parent,

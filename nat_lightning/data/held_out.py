@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-from nat_lightning.data.corpus import Split
+from nat_lightning.data.corpus import Split, form_of
 from nat_lightning.data.formats.tables import Pair
+from nat_lightning.data.parts import two_files
 from nat_lightning.errors import UserError
 from nat_lightning.inference.long_lines import require_translatable
 from nat_lightning.storage import lines_hash, read_versioned, write_versioned
@@ -46,6 +47,11 @@ class HeldOutSet:
             require_translatable(source, f"{split.name}, line {number},")
         origin = "data-bin" if split.parts[0].from_ids else "text"
         return cls(sources, targets, split.form, origin, convention)
+
+    @classmethod
+    def of_files(cls, source: str, reference: str, form: str | None) -> HeldOutSet:
+        part = two_files(Path(source).expanduser(), Path(reference).expanduser())
+        return cls.of(Split([part], part.form or form or form_of(Split([part], "raw"))), None)
 
     @property
     def _marker(self) -> str:

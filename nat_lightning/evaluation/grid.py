@@ -1,7 +1,7 @@
 """Translates held-out sets with every combination of decoding settings, and scores each."""
 
 import time
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -15,7 +15,7 @@ from nat_lightning.inference.model import Model
 from nat_lightning.inference.settings import checked_decoding
 from nat_lightning.progress import ProgressBar
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.families import SEARCHES
+from nat_lightning.search.families import honoured_settings
 from nat_lightning.storage import write_lines
 
 
@@ -27,8 +27,8 @@ def expand_grid(
     `layers: all` is every layer that the model was trained to translate from.
     """
     if grid.get("layers") == "all":
-        depth = model.network.depth
-        grid = {**grid, "layers": list(range(1, depth + 1)) if model.card.early_exit else depth}
+        depth, can_exit = model.network.depth, model.card.early_exit and model.origin is None
+        grid = {**grid, "layers": list(range(1, depth + 1)) if can_exit else depth}
     axes = {name: value if isinstance(value, list) else [value] for name, value in grid.items()}
     if empty := [name for name, values in axes.items() if not values]:
         raise UserError(f"decode.{empty[0]} is an empty list.")
@@ -58,11 +58,8 @@ def _evaluate(
     by_convention = {name: judge.bleu(outputs, name) for name in judge.conventions}
     headline = by_convention[judge.convention]
 
-    honoured = {*SEARCHES[engine.model.network.architecture.family].settings, "layers"}
-    settings = {
-        name: value if name in honoured else None for name, value in asdict(decoding).items()
-    }
-    hypotheses = f"hypotheses/{split}.{_file_tag(decoding, honoured)}.txt"
+    settings = honoured_settings(engine.model.network.architecture.family, decoding)
+    hypotheses = f"hypotheses/{split}.{_file_tag(settings)}.txt"
     references = f"references/{split}.txt"
     write_lines(folder / hypotheses, headline.hypotheses)
     write_lines(folder / references, headline.references)
@@ -85,13 +82,12 @@ def _evaluate(
     }
 
 
-def _file_tag(decoding: Decoding, honoured: set[str]) -> str:
+def _file_tag(settings: dict[str, Any]) -> str:
     short = {"iterations": "T", "length_beam": "m", "layers": "L", "beam": "beam"}
     tags = []
-    for setting in fields(decoding):
-        name, value = setting.name, getattr(decoding, setting.name)
-        if name in short and name in honoured:
+    for name, usual in asdict(Decoding()).items():
+        if (value := settings[name]) is not None and name in short:
             tags.append(f"{short[name]}{value}")
-        elif value != setting.default:
+        elif value not in (None, usual):
             tags.append(name if value is True else f"{name}-{value}")
     return ".".join(tags)

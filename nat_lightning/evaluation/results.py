@@ -1,6 +1,7 @@
 """The results file that nat-train and nat-evaluate both write."""
 
 import platform
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,9 @@ def write_results(
         "published": config.get("published"),
         **context,
         "machine": describe_machine(engine.device),
-        "precision": engine.precision,
-        "software": {"nat-lightning": __version__, "torch": str(torch.__version__)},
+        "precision": model.origin.precision if model.origin else engine.precision,
+        "exported": model.origin is not None,
+        "software": software_versions("onnxruntime"),
         "results": rows,
     }
     write_versioned(run.results, "results", RESULTS_VERSION, document)
@@ -53,6 +55,16 @@ def _settings(config: dict[str, Any], run: RunFolder) -> dict[str, Any]:
     if parent := flat["init_from"]:
         flat["init_from"] = f"{Path(parent).name}-{lines_hash([parent])[:6]}"
     return {**flat, "data.fingerprint": run.read_status().get("data_fingerprint", "")[:8]}
+
+
+def software_versions(*optional: str) -> dict[str, str]:
+    """Ours, torch's, and those of the `optional` packages that have been used."""
+    used = {
+        name: str(sys.modules[name].__version__)
+        for name in ("torch", *optional)
+        if name in sys.modules
+    }
+    return {"nat-lightning": __version__, **used}
 
 
 def describe_machine(device: torch.device) -> str:

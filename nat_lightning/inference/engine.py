@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean
 
 import torch
 
 from nat_lightning.errors import require_whole_number, warn
+from nat_lightning.inference.compiled import compiled
 from nat_lightning.inference.devices import autocast, explaining_memory
 from nat_lightning.inference.long_lines import require_translatable, split_to_fit
 from nat_lightning.inference.model import Model
@@ -54,11 +55,14 @@ class Engine:
 
     @property
     def device(self) -> torch.device:
-        return self.model.network.table.device
+        return self.model.network.device
 
     @property
     def token_budget(self) -> int:
         return self.batch_tokens or (4096 if self.device.type == "cpu" else 32768)
+
+    def compiled(self) -> Engine:
+        return replace(self, model=replace(self.model, network=compiled(self.model.module)))
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         return self.model.tokenizer.encode(lines, "source", self.source_form)

@@ -91,7 +91,8 @@ def _trace_mask_predict(
     stages: list[list[Stage]] = [[] for _ in lines]
     with torch.inference_mode(), autocast(engine.device, engine.precision):
         memory = network.encode(pad_sentences(engine.encode(lines)).to(engine.device))
-        for iteration, done in enumerate(mask_predict_passes(network, memory, decoding), 1):
+        masks = masked_targets(candidate_lengths(network, memory, decoding))
+        for iteration, done in enumerate(mask_predict_passes(network, memory, masks, decoding), 1):
             for layer, tokens in enumerate(filled_by_layer(network, memory, done.given), 1):
                 for sentence, row in zip(stages, tokens.tolist(), strict=True):
                     sentence.append(Stage(iteration, layer, engine.text_of(row)))

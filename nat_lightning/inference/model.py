@@ -1,17 +1,21 @@
-"""A trained model, and the folder that stores it. Loading one executes nothing from it."""
+"""A trained or exported model, and its folder. Loading one executes nothing from it."""
 
 from __future__ import annotations
 
 import hashlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 
 from nat_lightning.errors import UserError
+from nat_lightning.inference.graphs import GraphNetwork
+from nat_lightning.inference.onnx_runtime import open_graphs
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.networks.base import Network
 from nat_lightning.networks.families import build_network
+from nat_lightning.run_folder import RunFolder, run_of_model
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.storage import (
     file_hash,
@@ -22,8 +26,8 @@ from nat_lightning.storage import (
 )
 from nat_lightning.text.tokenizer import Tokenizer
 
-VERSION = 1
-_DESCRIPTION, _WEIGHTS = "model.json", "model.safetensors"
+VERSIONS = {"model": 1, "export": 1}  # a folder is described by <its kind>.json
+_WEIGHTS = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -36,76 +40,122 @@ class ModelCard:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What an export was made from."""
+
+    path: str  # of the model folder, from the export's
+    sha256: str  # of its weights
+    precision: str  # of the export: fp32 or int8
+
+
+@dataclass(frozen=True)
 class Model:
-    network: Network
+    network: Network | GraphNetwork
     tokenizer: Tokenizer
     card: ModelCard
+    origin: Origin | None = None
 
     @property
     def direction(self) -> str:
         return f"{self.tokenizer.rules.source_language}-{self.tokenizer.rules.target_language}"
 
     @property
+    def module(self) -> Network:
+        """The network, for work that needs its weights."""
+        if isinstance(self.network, GraphNetwork):
+            raise UserError(
+                "An export can only translate. Give the run or model folder it was made from."
+            )
+        return self.network
+
+    @property
     def label(self) -> str:
         """The name, and enough of a hash to tell two models of that name apart."""
-        embeddings = self.network.table.detach().cpu().numpy()
+        embeddings = self.module.table.detach().cpu().numpy()
         return f"{self.card.name}-{hashlib.sha256(embeddings.tobytes()).hexdigest()[:6]}"
 
     def save(self, folder: Path) -> None:
-        weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
-        files = {_WEIGHTS: safetensors.torch.save(weights), **self.tokenizer.files()}
+        weights = {name: tensor.cpu() for name, tensor in self.module.state_dict().items()}
+        self.write(folder, "model", {_WEIGHTS: safetensors.torch.save(weights)})
+
+    def write(self, folder: Path, kind: str, files: dict[str, bytes], **details: Any) -> None:
+        """A folder of that kind, with the tokenizer and a description beside `files`."""
+        files = {**files, **self.tokenizer.files()}
         with writing_folder(folder) as partial:
             for name, content in files.items():
                 write_bytes(partial / name, content)
             description = {
                 **asdict(self.card),
                 "architecture": asdict(self.network.architecture),
+                **details,
                 "sha256": {name: file_hash(partial / name) for name in files},
             }
-            write_versioned(partial / _DESCRIPTION, "model", VERSION, description)
+            write_versioned(partial / f"{kind}.json", kind, VERSIONS[kind], description)
 
     @classmethod
     def load(cls, path: Path) -> Model:
         folder = model_folder(path)
-        description = read_versioned(folder / _DESCRIPTION, "model", VERSION)
+        kind = "export" if is_export(folder) else "model"
+        description = read_versioned(folder / f"{kind}.json", kind, VERSIONS[kind])
         try:
             for name, expected in description.pop("sha256").items():
-                _require_intact(folder / Path(name).name, expected)
-            network = build_network(Architecture(**description.pop("architecture")))
-            network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
+                _require_intact(folder / Path(name).name, expected, kind)
+            architecture = Architecture(**description.pop("architecture"))
+            network: Network | GraphNetwork
+            if kind == "export":
+                origin = Origin(**description.pop("origin"))
+                network = open_graphs(folder, architecture, description.pop("parameters"))
+            else:
+                origin, network = None, build_network(architecture).eval()
+                network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
             card = ModelCard(**{**description, "decoding": Decoding(**description["decoding"])})
-            return cls(network.eval(), Tokenizer.load(folder), card)
+            return cls(network, Tokenizer.load(folder), card, origin)
         except UserError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, OSError) as fault:
             cause = " ".join(repr(fault).split())[:200]
             raise UserError(
-                f"{folder / _DESCRIPTION} does not describe the model beside it: {cause}"
+                f"{folder / kind}.json does not describe the model beside it: {cause}"
             ) from None
+
+
+def is_export(folder: Path) -> bool:
+    return (folder / "export.json").is_file()
 
 
 def model_folder(path: Path) -> Path:
     """`path` itself, or the model folder of the run at `path`."""
     path = path.expanduser()
     for folder in (path, path / "model"):
-        if (folder / _DESCRIPTION).is_file():
+        if (folder / "model.json").is_file() or is_export(folder):
             return folder
     if not path.exists():
         raise UserError(f"There is no model at {path}: the folder does not exist.")
     if (path / "checkpoints").is_dir():
         raise UserError(f"The run in {path} has no model yet. Rerun its command to finish it.")
-    raise UserError(f"{path} is not a nat-lightning model or run folder: it has no {_DESCRIPTION}.")
+    raise UserError(f"{path} is not a nat-lightning model or run folder: it has no model.json.")
 
 
 def model_hash(path: Path) -> str:
-    return file_hash(model_folder(path) / _WEIGHTS)
+    folder = model_folder(path)
+    return file_hash(folder / ("export.json" if is_export(folder) else _WEIGHTS))
 
 
-def _require_intact(path: Path, expected_hash: str) -> None:
+def run_behind(path: Path, model: Model) -> RunFolder | None:
+    """The run that trained the model loaded from `path`, if it is still where it was."""
+    folder = model_folder(path)
+    if model.origin is not None:
+        folder = folder.resolve() / model.origin.path
+        if not (folder / _WEIGHTS).is_file() or model_hash(folder) != model.origin.sha256:
+            return None
+    return run_of_model(folder)
+
+
+def _require_intact(path: Path, expected_hash: str, kind: str) -> None:
     if not path.is_file():
         raise UserError(f"{path} is missing. Copy the whole model folder.")
     if file_hash(path) != expected_hash:
         raise UserError(
             f"{path} is truncated, damaged or from another model: its checksum differs from "
-            f"the one in {_DESCRIPTION}. Copy the model folder again."
+            f"the one in {kind}.json. Copy the model folder again."
         )

@@ -12,7 +12,7 @@ from nat_lightning.text.batch import pad_sentences
 def require_reranker(model: Model, teacher: Model) -> None:
     if not isinstance(teacher.network, AutoregressiveNetwork):
         raise UserError(f"A reranker must be autoregressive (model=at), not {teacher.card.name}.")
-    if isinstance(model.network, AutoregressiveNetwork):
+    if model.network.architecture.family == "autoregressive":
         raise UserError(f"The {model.card.name} model has no length candidates to rerank.")
     if model.direction != teacher.direction:
         raise UserError(
@@ -26,7 +26,7 @@ def teacher_scores(teacher: Model, sources: list[str], candidates: list[str], fo
     assert isinstance(network, AutoregressiveNetwork)
     room = network.architecture.max_positions - 2  # a longer text is judged on its beginning
     source, targets = (
-        pad_sentences([ids[:room] for ids in side]).to(network.table.device)
+        pad_sentences([ids[:room] for ids in side]).to(network.device)
         for side in (encode(sources, "source", form), encode(candidates, "target", form))
     )
     return forced_scores(network, source, targets).view(len(sources), -1)

@@ -22,6 +22,11 @@ def resolve_decoding(model: Model, **requested: Any) -> Decoding:
         raise UserError(
             f"Cannot exit at layer {decoding.layers}: this model has {depth} decoder layers."
         )
+    if model.origin is not None and decoding.layers != depth:
+        raise UserError(
+            f"This export always exits at layer {depth}. "
+            f"Make another with nat-export --layers {decoding.layers}."
+        )
     search = SEARCHES[model.network.architecture.family]
     for name, value in asdict(decoding).items():
         if name not in search.settings and value != neutral[name]:

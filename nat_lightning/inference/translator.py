@@ -9,7 +9,7 @@ from typing import Any
 from nat_lightning.errors import UserError, require_choice, warn
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.engine import Engine, Translation
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.model import Model, is_export, model_folder
 from nat_lightning.inference.settings import checked_decoding
 from nat_lightning.text.tokenizer import FORMS
 
@@ -30,14 +30,16 @@ class Translator:
         batch_tokens: int | None = None,
         reranker: str | Path | None = None,
         text: str | None = None,
+        compile: bool = False,
     ) -> Translator:
-        """Load a model folder or a run folder.
+        """Load a model folder, a run folder or an export.
 
         In fp32 a sentence's translation does not depend on the others; `precision="auto"` is
         faster. `reranker` is an autoregressive model that chooses among length candidates.
         `text` is the form of input and output: raw by default, or tokenized, or segmented.
+        `compile` uses torch.compile and, on a GPU, CUDA graphs. The first calls are slow.
         """
-        return cls(load_engine(path, device, precision, batch_tokens, reranker, text))
+        return cls(load_engine(path, device, precision, batch_tokens, reranker, text, compile))
 
     def translate(self, lines: Iterable[str], **decoding: Any) -> list[str]:
         """One translation for each line, in order. Omitted settings are the model's defaults.
@@ -61,19 +63,29 @@ def load_engine(
     batch_tokens: int | None = None,
     reranker: str | Path | None = None,
     text: str | None = None,
+    compile: bool = False,
 ) -> Engine:
+    if is_export(model_folder(Path(path))):
+        if compile or str(device) not in ("auto", "cpu") or precision not in ("auto", "fp32"):
+            raise UserError(
+                f"{path} is an export, which runs on the CPU as it was written. For another "
+                "device or precision, or to compile, give the model it was made from."
+            )
+        device, precision = "cpu", "fp32"
     target = choose_device(str(device))
     precision = choose_precision(precision, target)
     require_choice("text", text or "raw", FORMS)
     model = Model.load(Path(path))
     teacher = None if reranker is None else Model.load(Path(reranker))
     for loaded in filter(None, (model, teacher)):
-        loaded.network.to(target)
+        if loaded.origin is None:
+            loaded.module.to(target)
     source_form = target_form = text or "raw"
     if text is None and not model.tokenizer.subwords.can_segment:
         warn("This model was trained without its subword codes, so its input must be segmented.")
         source_form = "segmented"
-    return Engine(model, precision, batch_tokens, teacher, source_form, target_form)
+    engine = Engine(model, precision, batch_tokens, teacher, source_form, target_form)
+    return engine.compiled() if compile else engine
 
 
 def _as_lines(lines: Iterable[str]) -> list[str]:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from nat_lightning.layers.positions import Start, rows_from
+
 _GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-@dataclass(frozen=True)
-class KeysValues:
+class KeysValues(NamedTuple):
     keys: Tensor  # [batch, heads, length, head width]
     values: Tensor
 
@@ -38,11 +39,15 @@ class Rotary(nn.Module):
         turns = torch.stack([angles.cos(), angles.sin()], -1)
         self.register_buffer("turns", turns, persistent=False)
 
-    def forward(self, heads: Tensor, start: int) -> Tensor:
+    def forward(self, heads: Tensor, start: Start) -> Tensor:
         """`heads` is [batch, heads, length, head width], and its first position is `start`."""
-        turns = torch.view_as_complex(self.turns[start : start + heads.size(2)])
-        pairs = torch.view_as_complex(heads.to(self.turns.dtype).unflatten(-1, (-1, 2)))
-        return torch.view_as_real(pairs * turns).flatten(-2)
+        turns = rows_from(self.turns, start, heads.size(2))
+        pairs = heads.to(turns.dtype).unflatten(-1, (-1, 2))
+        if torch.compiler.is_compiling():  # which fuses real products, but not complex ones
+            (x, y), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
+            return torch.stack([x * cos - y * sin, x * sin + y * cos], -1).flatten(-2)
+        turned = torch.view_as_complex(pairs) * torch.view_as_complex(turns)
+        return torch.view_as_real(turned).flatten(-2)
 
 
 class Attention(nn.Module):
@@ -54,11 +59,11 @@ class Attention(nn.Module):
         self.query, self.key, self.value = (nn.Linear(width, heads * head_width) for _ in range(3))
         self.output = nn.Linear(heads * head_width, width)
 
-    def project(self, context: Tensor, start: int = 0) -> KeysValues:
+    def project(self, context: Tensor, start: Start = 0) -> KeysValues:
         return KeysValues(self._split(self.key(context), start), self._split(self.value(context)))
 
     def forward(
-        self, states: Tensor, context: KeysValues, visible: Tensor | None, start: int = 0
+        self, states: Tensor, context: KeysValues, visible: Tensor | None, start: Start = 0
     ) -> Tensor:
         # Consecutive rows may share a context (beams, length candidates): they attend as one row.
         grouped = states.reshape(context.keys.size(0), -1, states.size(-1))
@@ -68,7 +73,7 @@ class Attention(nn.Module):
         output: Tensor = self.output(merged)
         return output.view(states.shape)
 
-    def _split(self, projected: Tensor, rotate_from: int | None = None) -> Tensor:
+    def _split(self, projected: Tensor, rotate_from: Start | None = None) -> Tensor:
         heads: Tensor = projected.unflatten(-1, (self.heads, self.head_width)).transpose(1, 2)
         dtype = projected.dtype
         if heads.is_cpu:

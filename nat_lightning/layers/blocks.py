@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import Attention, KeysValues, Rotary
 from nat_lightning.layers.dropout import Dropout
+from nat_lightning.layers.positions import Start
 
 
 class Residual(nn.Module):
@@ -58,8 +59,12 @@ class History:
     """One decoder layer's self-attention keys and values so far, for step-by-step decoding."""
 
     past: KeysValues | None = None
+    padded_start: Tensor | None = None  # the next position, if `past` is padded at its front
 
-    def __len__(self) -> int:
+    @property
+    def start(self) -> Start:
+        if self.padded_start is not None:
+            return self.padded_start
         return 0 if self.past is None else self.past.keys.size(2)
 
     def extend(self, latest: KeysValues) -> KeysValues:
@@ -93,7 +98,7 @@ class DecoderLayer(nn.Module):
         """Self-attention reads `context` if given, otherwise the states and their `history`."""
 
         def attend_to_target(queries: Tensor) -> Tensor:
-            start = 0 if history is None else len(history)
+            start = 0 if history is None else history.start
             target = self.self_attention.project(queries if context is None else context, start)
             if history is not None:
                 target = history.extend(target)

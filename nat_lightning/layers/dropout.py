@@ -25,7 +25,7 @@ class Dropout(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
             return states
-        if not states.is_cpu or states.numel() > 4 * _OFFSETS:
+        if not states.is_cpu or torch.compiler.is_compiling() or states.numel() > 4 * _OFFSETS:
             return F.dropout(states, self.rate)
         offset = int(torch.randint(_OFFSETS, ()))
         window = _mask_pool(self.rate, states.dtype)[offset : offset + states.numel()]

@@ -19,6 +19,6 @@ class Fusion(nn.Module):
         # Embeddings arrive here without the √d that they get at a stack's input.
         self.linear.weight[:, width:] += torch.eye(width) * width**0.5 / 2
 
-    def forward(self, states: Tensor, embedded: Tensor) -> Tensor:
-        fused: Tensor = self.linear(torch.cat([states, embedded.to(states.dtype)], -1))
+    def forward(self, states: Tensor, tokens: Tensor, embedding: nn.Module) -> Tensor:
+        fused: Tensor = self.linear(torch.cat([states, embedding(tokens).to(states.dtype)], -1))
         return fused

@@ -20,6 +20,12 @@ class LengthHead(nn.Module):
             logits: Tensor = self.classifier(states.sum(1) / present.sum(1, keepdim=True))
         return logits
 
+    @torch.no_grad()
+    def keep_source_length(self, constant_channel: int) -> None:
+        """Always predict the source's length, given a channel of the states that is positive."""
+        self.classifier.weight.zero_()
+        self.classifier.weight[_ZERO_OFFSET, constant_channel] = 1
+
 
 def length_to_class(target_length: Tensor, source_length: Tensor) -> Tensor:
     return (target_length - source_length + _ZERO_OFFSET).clamp(0, _CLASSES - 1)

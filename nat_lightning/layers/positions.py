@@ -8,6 +8,15 @@ from nat_lightning.layers.dropout import Dropout
 
 _COPY_TEMPERATURE = 0.3
 
+# A first position. As a tensor it can change between replays of one CUDA graph.
+Start = int | Tensor
+
+
+def rows_from(table: Tensor, start: Start, count: int) -> Tensor:
+    if isinstance(start, Tensor):
+        return table[start + torch.arange(count, device=table.device)]
+    return table.narrow(0, start, count)
+
 
 class Positions(nn.Module):
     """Turns embeddings into a stack's input: Dropout(embedded + P)."""
@@ -17,8 +26,8 @@ class Positions(nn.Module):
         self.table = nn.Embedding(shape.max_positions, shape.width)
         self.dropout = Dropout(shape.dropout)
 
-    def forward(self, embedded: Tensor, start: int = 0) -> Tensor:
-        states = embedded + self.table.weight[start : start + embedded.size(1)]
+    def forward(self, embedded: Tensor, start: Start = 0) -> Tensor:
+        states = embedded + rows_from(self.table.weight, start, embedded.size(1))
         if states.is_cpu and torch.is_autocast_enabled("cpu"):
             # A half-precision residual stream saves two casts around every sublayer.
             states = states.to(torch.get_autocast_dtype("cpu"))

@@ -60,6 +60,16 @@ def scored_tokens(
     return torch.cat(chosen), torch.cat(scores)
 
 
+def read_out(states: Tensor, table: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """The best tokens and their log-probabilities, [batch, length], at `wanted` positions only."""
+    positions = flat_positions(wanted)
+    best, scores = scored_tokens(take(states, positions), table)
+    return (
+        put(best.new_zeros(wanted.shape), positions, best),
+        put(scores.new_zeros(wanted.shape), positions, scores),
+    )
+
+
 def flat_positions(mask: Tensor, count: int | None = None) -> Tensor:
     """Indices of the true entries of the flattened mask. A known `count` saves a host sync."""
     if count is None:

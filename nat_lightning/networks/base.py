@@ -26,6 +26,7 @@ class Memory:
     states: Tensor  # [sentences, source length, width]
     present: Tensor  # [sentences, source length], false at padding
     projected: list[KeysValues]  # for each decoder layer; reused by every pass and candidate
+    length_logits: Tensor | None = None  # a compiled or exported encoder finds them at once
 
     @property
     def visible(self) -> Tensor:
@@ -57,6 +58,10 @@ class Network(nn.Module):
     @property
     def depth(self) -> int:
         return len(self.layers)
+
+    @property
+    def device(self) -> torch.device:
+        return self.embedding.weight.device
 
     def parameter_count(self, depth: int) -> int:
         """Of what runs when the decoder exits at layer `depth`."""

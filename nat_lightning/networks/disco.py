@@ -5,14 +5,25 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from nat_lightning.layers.readout import read_out
 from nat_lightning.networks.base import LengthPredictingNetwork, Memory
 from nat_lightning.text.batch import is_content
 from nat_lightning.text.vocabulary import BOS, EOS, MASK
 
 
 class DiscoNetwork(LengthPredictingNetwork):
+    def predict(
+        self,
+        memory: Memory,
+        tokens: Tensor,
+        wanted: Tensor,
+        depth: int | None = None,
+        sees: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        return read_out(self.decode(memory, tokens, sees, depth), self.table, wanted)
+
     def decode(
-        self, memory: Memory, tokens: Tensor, sees: Tensor, depth: int | None = None
+        self, memory: Memory, tokens: Tensor, sees: Tensor | None, depth: int | None = None
     ) -> Tensor:
         """Output states, where `sees[b, i, j]` shows content token j to position i.
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.feedback import Fusion
-from nat_lightning.layers.readout import best_tokens, flat_positions, put, take
+from nat_lightning.layers.readout import best_tokens, flat_positions, put, read_out, take
 from nat_lightning.networks.base import LengthPredictingNetwork, Memory
 from nat_lightning.text.batch import is_content
 from nat_lightning.text.vocabulary import MASK, PAD
@@ -36,6 +36,11 @@ class ParallelNetwork(LengthPredictingNetwork):
             }
         )
 
+    def predict(
+        self, memory: Memory, tokens: Tensor, wanted: Tensor, depth: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return read_out(self.decode(memory, tokens, depth), self.table, wanted)
+
     def decode(
         self, memory: Memory, tokens: Tensor, depth: int | None = None, feed: Feed | None = None
     ) -> Tensor:
@@ -60,7 +65,7 @@ class ParallelNetwork(LengthPredictingNetwork):
         for index in range(depth):
             if str(index) in self.fusions:
                 fed = feed(self.norm(states)) if feed is not None and index > 0 else tokens
-                states = self.fusions[str(index)](states, self.embedding(fed))
+                states = self.fusions[str(index)](states, fed, self.embedding)
             states = self.layers[index](states, visible, memory.projected[index], memory.visible)
             yield states
 

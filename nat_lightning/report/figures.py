@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from nat_lightning.report.plotting import Chart, Panel, Point
 from nat_lightning.report.runs import Run
 from nat_lightning.report.scores import Cell, Column
+from nat_lightning.report.speed_table import decoding_label
 
 _RATIO, _GLANCE_LAYER = "model.glance_ratio", "model.glance_layer"
 _PROBE_KEY = re.compile(r"glance/layer_(\d+)/lambda1_([\d.]+)/(\w+)")
@@ -31,6 +33,23 @@ def charts(runs: list[Run], columns: list[Column]) -> Iterator[Chart]:
         if (probe := _probe(members))[0].lines:
             note = "A diagnostic, not a translation score: the decoder is shown gold tokens."
             yield Chart(f"glance_probe_{number}", f"λ1 probe: {corpus}", probe, note)
+
+
+def frontier(benchmark: dict[str, Any], name: str) -> Chart | None:
+    """BLEU against each speed, with a line through the settings that no other beats on both."""
+    panels = Panel("sentences/s, one at a time", "BLEU"), Panel("sentences/s, batched", "BLEU")
+    for row in benchmark["results"]:
+        speeds = 1000 / row["latency"]["median_ms"], row["throughput"]["sentences_per_second"]
+        for panel, speed in zip(panels, speeds, strict=True):
+            if row["bleu"] is not None:
+                label = decoding_label(row).replace(" m=1", "")
+                panel.add(
+                    f"{row['system']}, {row['runtime']}", Point(speed, row["bleu"], None, label)
+                )
+            panel.log_x = panel.frontier = True
+    title = f"Quality-speed frontier: {benchmark['machine']}"
+    note = "The grey line joins the settings that no other beats on both axes."
+    return Chart(name, title, list(panels), note) if panels[0].lines else None
 
 
 Drawing = tuple[str, list[Panel], str]

@@ -11,9 +11,10 @@ import jinja2
 
 from nat_lightning.errors import UserError
 from nat_lightning.report import tables
-from nat_lightning.report.figures import charts
-from nat_lightning.report.runs import Run, find_runs
+from nat_lightning.report.figures import charts, frontier
+from nat_lightning.report.runs import Run, find_benchmarks, find_runs
 from nat_lightning.report.scores import gather
+from nat_lightning.report.speed_table import speed_table
 from nat_lightning.report.table_files import FORMATS
 from nat_lightning.storage import write_bytes, write_lines
 from nat_lightning.text.lines import read_lines
@@ -29,6 +30,9 @@ def write_report(paths: list[Path], out: Path, baseline: str | None) -> Path:
     columns = gather(runs)
     baseline = tables.choose_baseline(columns, baseline)
     leading = [tables.summary_table(columns), tables.published_table(runs)]
+    benchmarks = list(enumerate(find_benchmarks(paths), 1))
+    leading += [speed_table(each, f"speed_{number}") for number, each in benchmarks]
+    frontiers = [frontier(each, f"frontier_{number}") for number, each in benchmarks]
     trailing = [tables.detail_table(column, n, baseline) for n, column in enumerate(columns, 1)]
     trailing.append(tables.runs_table(runs))
     written = {
@@ -38,7 +42,7 @@ def write_report(paths: list[Path], out: Path, baseline: str | None) -> Path:
         if table.rows
     }
     pictures = []
-    for chart in charts(runs, columns):
+    for chart in (*filter(None, frontiers), *charts(runs, columns)):
         rendered = chart.render()
         written |= {f"{chart.name}.{suffix}": content for suffix, content in rendered.items()}
         pictures.append((chart, base64.b64encode(rendered["png"]).decode()))

@@ -37,6 +37,7 @@ class Panel:
     title: str = ""
     log_x: bool = False
     markers: bool = True
+    frontier: bool = False  # one line through the best points, in place of each system's own
     ticks: list[str] | None = None  # for x = 0, 1, ...
 
     def add(self, line: str, point: Point) -> None:
@@ -77,6 +78,15 @@ class Chart:
         return {suffix: file.getvalue() for suffix, file in files.items()}
 
 
+def unbeaten(points: list[Point]) -> list[Point]:
+    """Those with no other both further right and higher, from the right."""
+    best: list[Point] = []
+    for point in sorted(points, key=lambda point: (-point.x, -point.y)):
+        if not best or point.y > best[-1].y:
+            best.append(point)
+    return best
+
+
 def _draw(axes: Axes, panel: Panel, names: list[str]) -> dict[str, Any]:
     handles = {}
     for name, unordered in panel.lines.items():
@@ -86,7 +96,12 @@ def _draw(axes: Axes, panel: Panel, names: list[str]) -> dict[str, Any]:
             _MARKERS[(index + index // 10) % len(_MARKERS)] if panel.markers or len(xs) == 1 else ""
         )
         (handles[name],) = axes.plot(
-            xs, ys, color=f"C{index % 10}", marker=marker, markersize=4, linewidth=1.3
+            xs,
+            ys,
+            color=f"C{index % 10}",
+            marker=marker,
+            markersize=4,
+            linewidth=0 if panel.frontier else 1.3,
         )
         if any(point.spread for point in points):
             spreads = [point.spread or 0 for point in points]
@@ -95,6 +110,9 @@ def _draw(axes: Axes, panel: Panel, names: list[str]) -> dict[str, Any]:
             axes.annotate(
                 point.label, (point.x, point.y), (3, 4), textcoords="offset points", size=6
             )
+    if panel.frontier:
+        best = unbeaten([point for line in panel.lines.values() for point in line])
+        axes.plot([p.x for p in best], [p.y for p in best], color="0.7", linewidth=1, zorder=1)
     axes.set(xlabel=panel.x_name, ylabel=panel.y_name, title=panel.title)
     if panel.log_x:
         axes.set_xscale("log")

@@ -14,6 +14,7 @@ from nat_lightning.run_folder import RunFolder, flatten, read_metrics
 _NOT_A_DIFFERENCE = (
     *("seed", "model.reported.", "data.micro_batch_tokens", "trainer.log_every"),
     *("trainer.save_every", "trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
+    "trainer.compile",
 )
 # They usually follow from a key with a shorter name.
 _DERIVED = ("model.objective.", "model.trained_for.", "data.fingerprint")
@@ -38,10 +39,13 @@ class Run:
 
     @property
     def family(self) -> str:
-        """The model, and whether it learned from a teacher."""
+        """The model, and whether it learned from a teacher or was exported."""
         data = self.settings.get("data.name") or ""
         is_distilled = self.settings.get("data.distilled") or data.endswith("_distilled")
-        return f"{self.model} + KD" if is_distilled else self.model
+        name = f"{self.model} + KD" if is_distilled else self.model
+        if self.document.get("exported"):
+            name += " [ONNX {precision}, {decoder_layers} layers]".format(**self.document)
+        return name
 
     @property
     def corpus(self) -> str:
@@ -66,16 +70,23 @@ def find_runs(paths: list[Path]) -> list[Run]:
     runs: dict[Path, Run] = {}
     for given in paths:
         path = given.expanduser().resolve()
-        marks = [mark for name in ("status.json", "results.json") for mark in path.rglob(name)]
+        names = "status.json", "results.json", "benchmark.json"
+        marks = [mark for name in names for mark in path.rglob(name)]
         if not marks:
             fault = "holds no run" if path.exists() else "does not exist"
             raise UserError(f"{given} {fault}. Give folders written by nat-train or nat-evaluate.")
         for folder in sorted({mark.parent for mark in marks} - runs.keys()):
-            runs[folder] = _read(Run(str(folder.relative_to(path.parent)), RunFolder(folder)))
+            if not RunFolder(folder).benchmark.exists():
+                runs[folder] = _read(Run(str(folder.relative_to(path.parent)), RunFolder(folder)))
     order = {name: index for index, name in enumerate(_PAPER_ORDER)}
     found = sorted(runs.values(), key=lambda run: (order.get(run.model, len(order)), run.family))
     _note_differences(found)
     return found
+
+
+def find_benchmarks(paths: list[Path]) -> list[dict[str, Any]]:
+    found = {mark for path in paths for mark in path.expanduser().resolve().rglob("benchmark.json")}
+    return [RunFolder(mark.parent).read_benchmark() for mark in sorted(found)]
 
 
 def _read(run: Run) -> Run:

@@ -3,8 +3,18 @@
 import csv
 import io
 import re
+from dataclasses import dataclass
 
-from nat_lightning.report.tables import Table
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    text_columns: int = 2  # the rest hold numbers
+
 
 _LATEX = str.maketrans(
     {

@@ -1,21 +1,10 @@
 """The report's tables, as rows of text."""
 
-from dataclasses import dataclass
-
 from nat_lightning.errors import UserError
 from nat_lightning.evaluation.scores import p_value
 from nat_lightning.report.runs import Run
 from nat_lightning.report.scores import Cell, Column
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str  # of its files
-    title: str
-    headers: list[str]
-    rows: list[list[str]]
-    note: str = ""
-    text_columns: int = 2  # the rest hold numbers
+from nat_lightning.report.table_files import Table
 
 
 def choose_baseline(columns: list[Column], requested: str | None) -> str | None:

@@ -8,21 +8,17 @@ from nat_lightning.layers.blocks import History
 from nat_lightning.layers.readout import flat_positions, in_compute_dtype, put, scored_tokens, take
 from nat_lightning.networks.autoregressive import AutoregressiveNetwork
 from nat_lightning.search.decoding import Decoding, Hypotheses
+from nat_lightning.search.protocols import Stepper
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD, UNK
 
 _BLOCK = 64
 
 
-def length_caps(source_present: Tensor, max_positions: int) -> Tensor:
-    """Most tokens to generate, eos included. Each sentence's own, whatever its companions."""
-    return (2 * source_present.sum(1) + 10).clamp(max=max_positions - 1)
-
-
-def beam_search(network: AutoregressiveNetwork, source: Tensor, decoding: Decoding) -> Hypotheses:
+def beam_search(network: Stepper, source: Tensor, decoding: Decoding) -> Hypotheses:
     device, width, sentences = source.device, decoding.beam, len(source)
     memory, table = network.encode(source), in_compute_dtype(network.table)
-    histories = [History() for _ in network.layers]
-    caps = length_caps(memory.present, network.architecture.max_positions)
+    histories = [History() for _ in memory.projected]
+    caps = network.length_caps(memory.present)
     cap_values = set(caps.tolist())
     finished = _Finished(sentences, width, max(cap_values), device)
 

@@ -1,37 +1,35 @@
 """DisCo's parallel easy-first decoding, which stops each sentence when it has converged."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from nat_lightning.layers.readout import flat_positions, put, scored_tokens, take
-from nat_lightning.networks.disco import DiscoNetwork
+from nat_lightning.networks.base import Memory
 from nat_lightning.search.decoding import Decoding, Hypotheses
-from nat_lightning.search.length_beam import (
-    candidate_lengths,
-    masked_targets,
-    rank_candidates,
-    sentence_scores,
-)
+from nat_lightning.search.length_beam import rank_candidates, search_lengths, sentence_scores
+from nat_lightning.search.protocols import SubsetFiller
 from nat_lightning.text.vocabulary import MASK
 
 
-def easy_first(network: DiscoNetwork, source: Tensor, decoding: Decoding) -> Hypotheses:
-    device, candidates = source.device, decoding.length_beam
-    memory = network.encode(source, decoding.layers)
-    tokens = masked_targets(candidate_lengths(network, memory, decoding))
+def easy_first(network: SubsetFiller, source: Tensor, decoding: Decoding) -> Hypotheses:
+    return search_lengths(network, source, decoding, partial(_fill, network, decoding))
+
+
+def _fill(network: SubsetFiller, decoding: Decoding, memory: Memory, tokens: Tensor) -> Hypotheses:
+    device, candidates, sentences = tokens.device, decoding.length_beam, len(memory.present)
     content = tokens == MASK
     scores = torch.zeros(tokens.shape, device=device)
     ranks = torch.zeros_like(tokens)  # all equal, so the first pass sees no content
-    passes = torch.zeros(len(source), dtype=torch.long, device=device)
-    active = torch.arange(len(source), device=device)  # a stopped sentence never comes back
+    passes = torch.zeros(sentences, dtype=torch.long, device=device)
+    active = torch.arange(sentences, device=device)  # a stopped sentence never comes back
     for done in range(decoding.iterations):
         rows = (active[:, None] * candidates + torch.arange(candidates, device=device)).flatten()
-        previous, positions = tokens[rows], flat_positions(content[rows])
+        previous, wanted = tokens[rows], content[rows]
         sees = ranks[rows, None, :] < ranks[rows, :, None]
-        states = network.decode(memory, previous, sees, decoding.layers)
-        best, best_scores = scored_tokens(take(states, positions), network.table)
-        tokens[rows] = put(previous, positions, best)
-        scores[rows] = put(scores[rows], positions, best_scores)
+        best, best_scores = network.predict(memory, previous, wanted, decoding.layers, sees)
+        tokens[rows] = torch.where(wanted, best, previous)
+        scores[rows] = torch.where(wanted, best_scores, 0)
         passes[active] += 1
         if done == 0:
             ranks = confidence_ranks(scores, content)

@@ -1,7 +1,7 @@
 """Each network family's search, and the decoding settings that it honours."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from torch import Tensor
@@ -38,3 +38,9 @@ SEARCHES = {
         "is autoregressive: it writes one token at a time from its last layer, with a beam",
     ),
 }
+
+
+def honoured_settings(family: str, decoding: Decoding) -> dict[str, Any]:
+    """Every setting, with None for those that the family's search does not read."""
+    honoured = {*SEARCHES[family].settings, "layers"}
+    return {name: value if name in honoured else None for name, value in asdict(decoding).items()}

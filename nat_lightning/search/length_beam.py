@@ -1,18 +1,48 @@
 """Candidate target lengths, and the choice between the sentences that fill them."""
 
+from collections.abc import Callable
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from nat_lightning.layers.length import MIN_LENGTH, class_to_length
-from nat_lightning.networks.base import LengthPredictingNetwork, Memory
+from nat_lightning.networks.base import Memory
 from nat_lightning.search.decoding import Decoding, Hypotheses
+from nat_lightning.search.protocols import Filler
 from nat_lightning.text.batch import is_content
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
 
+# Target positions in a group: enough for a CPU's matrix products to run at full speed.
+_GROUP_POSITIONS = 512
 
-def candidate_lengths(
-    network: LengthPredictingNetwork, memory: Memory, decoding: Decoding
-) -> Tensor:
+
+def search_lengths(
+    network: Filler,
+    source: Tensor,
+    decoding: Decoding,
+    fill: Callable[[Memory, Tensor], Hypotheses],
+) -> Hypotheses:
+    """Encode, choose lengths and `fill` their masks.
+
+    Sources of one length have targets of many, so a CPU regroups them and skips the padding.
+    """
+    memory = network.encode(source, decoding.layers)
+    lengths = candidate_lengths(network, memory, decoding)
+    group_count = min(len(source), int(lengths.sum()) // _GROUP_POSITIONS) if source.is_cpu else 1
+    if group_count <= 1:
+        return fill(memory, masked_targets(lengths))
+    order, longest = lengths.amax(1).argsort(stable=True), int(lengths.max())
+    groups = [
+        fill(memory.select(rows), masked_targets(lengths[rows]))
+        for rows in order.tensor_split(group_count)
+    ]
+    tokens = [F.pad(each.tokens, (0, longest - each.tokens.size(2)), value=PAD) for each in groups]
+    columns = tokens, [each.scores for each in groups], [each.passes for each in groups]
+    return Hypotheses(*(torch.cat(column)[order.argsort()] for column in columns))
+
+
+def candidate_lengths(network: Filler, memory: Memory, decoding: Decoding) -> Tensor:
     """[sentences, m] lengths, counting bos and eos."""
     logits, count = network.length_logits(memory), decoding.length_beam
     if decoding.length_candidates == "top":

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nat_lightning.layers.readout import flat_positions, put, scored_tokens, take
 from nat_lightning.networks.base import Memory
-from nat_lightning.networks.parallel import ParallelNetwork
 from nat_lightning.search.decoding import Decoding, Hypotheses
-from nat_lightning.search.length_beam import candidate_lengths, masked_targets, rank_candidates
+from nat_lightning.search.length_beam import rank_candidates, search_lengths
+from nat_lightning.search.protocols import Filler
 from nat_lightning.text.vocabulary import MASK
 
 
@@ -22,27 +21,27 @@ class Pass:
     scores: Tensor
 
 
-def mask_predict(network: ParallelNetwork, source: Tensor, decoding: Decoding) -> Hypotheses:
-    memory = network.encode(source, decoding.layers)
-    (last,) = deque(mask_predict_passes(network, memory, decoding), maxlen=1)
-    passes = torch.full((len(source),), decoding.iterations, device=source.device)
-    return rank_candidates(last.tokens, last.scores, passes, decoding)
+def mask_predict(network: Filler, source: Tensor, decoding: Decoding) -> Hypotheses:
+    def fill(memory: Memory, masks: Tensor) -> Hypotheses:
+        (last,) = deque(mask_predict_passes(network, memory, masks, decoding), maxlen=1)
+        passes = torch.full((len(memory.present),), decoding.iterations, device=source.device)
+        return rank_candidates(last.tokens, last.scores, passes, decoding)
+
+    return search_lengths(network, source, decoding, fill)
 
 
 def mask_predict_passes(
-    network: ParallelNetwork, memory: Memory, decoding: Decoding
+    network: Filler, memory: Memory, masks: Tensor, decoding: Decoding
 ) -> Iterator[Pass]:
     """All passes always run: two alike are no sign of convergence while masks remain."""
-    given = masked_targets(candidate_lengths(network, memory, decoding))
-    content = given == MASK
+    given, content = masks, masks == MASK
     scores = torch.zeros(given.shape, device=given.device)
     for done in range(1, decoding.iterations + 1):
         masked = given == MASK
-        positions = flat_positions(masked if decoding.kept_scores == "keep" else content)
-        states = network.decode(memory, given, decoding.layers)
-        best, best_scores = scored_tokens(take(states, positions), network.table)
-        tokens = torch.where(masked, put(given, positions, best), given)
-        scores = put(scores, positions, best_scores)
+        rescored = masked if decoding.kept_scores == "keep" else content
+        best, best_scores = network.predict(memory, given, rescored, decoding.layers)
+        tokens = torch.where(masked, best, given)
+        scores = torch.where(rescored, best_scores, scores)
         yield Pass(given, tokens, scores)
         if done < decoding.iterations:
             given = tokens.masked_fill(to_remask(scores, content, done, decoding.iterations), MASK)

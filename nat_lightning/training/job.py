@@ -37,9 +37,7 @@ class Job:
     def initial_model(self, data: PreparedData) -> Model:
         output_size = None
         if self.trim_output:
-            output_size = max(
-                data.output_size, len(self.parent.network.table) if self.parent else 0
-            )
+            output_size = max(data.output_size, len(self.parent.module.table) if self.parent else 0)
         torch.manual_seed(self.seed)
         network = build_network(
             replace(self.architecture, vocab_size=len(data.tokenizer), output_size=output_size)
@@ -47,5 +45,5 @@ class Job:
         if self.parent is None:
             network.initialise()
         else:
-            network.load_state_dict(self.parent.network.state_dict())
+            network.load_state_dict(self.parent.module.state_dict())
         return Model(network, data.tokenizer, self.card)

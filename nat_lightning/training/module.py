@@ -20,6 +20,7 @@ from nat_lightning.errors import UserError
 from nat_lightning.evaluation.judge import Judge
 from nat_lightning.inference.engine import Engine
 from nat_lightning.objectives.losses import Losses, Objective, Step
+from nat_lightning.training.compiled_layers import begin_compiled_step, compile_layers
 from nat_lightning.training.optimiser import MuonAdamW, OptimiserSettings
 from nat_lightning.training.settings import TrainerSettings
 
@@ -40,8 +41,10 @@ class TranslationModule(pl.LightningModule):
         super().__init__()
         # An update is several micro-batches, whose number differs between updates and devices.
         self.automatic_optimization = False
-        self.network, self.objective, self.judge = engine.model.network, objective, judge
+        self.network, self.objective, self.judge = engine.model.module, objective, judge
         self.schedule = schedule
+        if schedule.compile:
+            compile_layers(self.network)
         self.engine = judge.reading(engine)
         self.extra_state: dict[str, Any] = {}  # saved with each checkpoint
         self._optimiser_settings, self._seed = optimiser, seed
@@ -63,10 +66,11 @@ class TranslationModule(pl.LightningModule):
         shared, own = (_seed_for(self._seed, step, who) for who in (0, 1 + self.global_rank))
         torch.manual_seed(own)
         for index, batch in enumerate(update.batches, 1):
+            batch = batch.to(self.device)
+            if self.schedule.compile:
+                batch = begin_compiled_step(self.network, batch)
             with self._deferred_sync(index < len(update.batches)):
-                losses = self.objective(
-                    self.network, batch.to(self.device), Step(step, total, shared)
-                )
+                losses = self.objective(self.network, batch, Step(step, total, shared))
                 loss = update.weight * update_loss(losses, update.tokens, update.sentences)
                 with torch.autocast(self.device.type, enabled=False):
                     # DDP averages the devices' gradients, and their shares are meant to add up.

@@ -12,7 +12,7 @@ MAY_CHANGE = (
     *("trainer.log_every", "trainer.save_every"),
     # How the same updates are computed, and how many.
     *("data.micro_batch_tokens", "trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
-    "trainer.max_steps",
+    *("trainer.compile", "trainer.max_steps"),
     # Places. What they hold is compared by its fingerprint.
     *("run_dir", "data.dir", "data.cache_dir", "data.mirror", "data.where_to_get"),
 )

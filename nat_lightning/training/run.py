@@ -147,11 +147,11 @@ def _finish(
         raise UserError(
             f"The best checkpoints are gone from {run.checkpoints}: nothing to average."
         )
-    model.network.load_state_dict(average_weights(best))
+    model.module.load_state_dict(average_weights(best))
     model.save(run.model)
     remove_unlisted(run.checkpoints, state.best_names())
 
-    model.network.to(job.trainer.device).eval()
+    model.module.to(job.trainer.device).eval()
     engine = Engine(model, batch_tokens=job.data.micro_batch_tokens)
     judges = {split: Judge(each, data.tokenizer.rules) for split, each in data.held_out.items()}
     write_samples(run, judges["valid"].reading(engine), data.held_out["valid"])

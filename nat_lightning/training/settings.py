@@ -16,6 +16,7 @@ class TrainerSettings:
     devices: Any
     num_nodes: int
     precision: str
+    compile: bool
     validate_every: int | None
     closing_validations: int
     save_every: int | None

@@ -1,0 +1,26 @@
+"""nat-export: a parallel model as a self-contained ONNX Runtime model."""
+
+import argparse
+from pathlib import Path
+
+from nat_lightning.cli.console import reporting_errors
+from nat_lightning.progress import say
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="nat-export",
+        description="Write a model for ONNX Runtime on the CPU. It loads like any other model.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", type=Path, help="a model folder or a run folder")
+    add("out", metavar="OUT", type=Path, help="the folder to write")
+    add("--int8", action="store_true", help="faster and smaller, for a little BLEU")
+    add("--layers", type=int, metavar="K", help="exit at decoder layer K, and drop those above")
+    options = parser.parse_args()
+    with reporting_errors():
+        from nat_lightning.export.writing import export
+
+        export(options.model, options.out.expanduser(), options.int8, options.layers)
+        say(f"The export is in {options.out}")

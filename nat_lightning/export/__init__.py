@@ -1,0 +1,1 @@
+"""Writes a parallel model as ONNX Runtime graphs."""

@@ -1,0 +1,148 @@
+"""Traces a model's graphs and writes them as an export folder."""
+
+import logging
+import os
+import warnings
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nat_lightning.errors import UserError, import_extra
+from nat_lightning.export.kernels import FusedAttention, Int8Embedding, Int8Fusion, Int8Linear
+from nat_lightning.export.shortlist import ShortlistReadout
+from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph, Readout
+from nat_lightning.inference.model import Model, Origin, is_export, model_folder, model_hash
+from nat_lightning.inference.onnx_runtime import DECODER_FILE, ENCODER_FILE
+from nat_lightning.inference.settings import checked_decoding
+from nat_lightning.layers.attention import Attention
+from nat_lightning.layers.feedback import Fusion
+from nat_lightning.networks.autoregressive import AutoregressiveNetwork
+from nat_lightning.networks.base import Network
+from nat_lightning.networks.disco import DiscoNetwork
+from nat_lightning.networks.families import build_network
+from nat_lightning.text.vocabulary import MASK
+
+_MAX_BYTES = 2**31  # of one ONNX file
+
+
+def export(path: Path, out: Path, int8: bool, layers: int | None = None) -> None:
+    if out.exists() and not is_export(out) and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not an export. Choose another folder.")
+    model = Model.load(path)
+    if isinstance(model.module, AutoregressiveNetwork):
+        raise UserError(
+            f"The {model.card.name} model is autoregressive, and only parallel ones are exported."
+        )
+    import_extra("onnxscript", "export")
+    network = _cut(model.module, checked_decoding(model, None, {"layers": layers}).layers)
+    parameters = [network.parameter_count(depth + 1) for depth in range(network.depth)]
+    if parameters[-1] * (1 if int8 else 4) > _MAX_BYTES:
+        raise UserError(f"An export holds at most 2 GB, and {path} has {parameters[-1]:,} weights.")
+    origin = Origin(
+        os.path.relpath(model_folder(path).resolve(), out.resolve()),
+        model_hash(path),
+        "int8" if int8 else "fp32",
+    )
+    card = replace(model.card, decoding=replace(model.card.decoding, layers=None))
+    Model(network, model.tokenizer, card).write(
+        out.resolve(),
+        "export",
+        _graphs(network, int8),
+        origin=asdict(origin),
+        parameters=parameters,
+    )
+
+
+def _cut(network: Network, depth: int | None) -> Network:
+    """A copy without the layers above `depth`."""
+    shape = network.architecture
+    cut = build_network(
+        replace(
+            shape, decoder_heads=shape.decoder_heads[:depth], cross_heads=shape.cross_heads[:depth]
+        )
+    )
+    cut.load_state_dict(network.state_dict(), strict=False)
+    return cut.eval().requires_grad_(False)
+
+
+def _graphs(network: Network, int8: bool) -> dict[str, bytes]:
+    """Consumes `network`."""
+    shape = network.architecture
+    readout = (
+        ShortlistReadout(network, int(os.environ.get("SHORT", 8))) if int8 else Readout(network)
+    )
+    decoder = DecoderGraph(network, readout)
+    _swap_in_kernels(decoder, int8)
+
+    sentences, candidates = torch.export.Dim("sentences"), torch.export.Dim("candidates")
+    source_length, length = (
+        torch.export.Dim(name, min=4, max=shape.max_positions) for name in ("source", "target")
+    )
+    # Sizes that differ and exceed 1, or the trace would take them for constants.
+    source, tokens = torch.full((2, 5), MASK), torch.full((2, 3, 7), MASK)
+    memory = [torch.zeros(2, 5, shape.width), source == MASK]
+    names = ["states", "present"]
+    for layer, heads in enumerate(shape.cross_heads, 1):
+        memory += [torch.zeros(2, 5, heads * shape.head_width) for _ in range(2)]
+        names += [f"keys_{layer}", f"values_{layer}"]
+    by_source, by_target = (sentences, source_length), (sentences, candidates, length)
+    inputs: list[Any] = [tokens, memory]
+    axes: list[Any] = [dict(enumerate(by_target)), [dict(enumerate(by_source))] * len(memory)]
+    if isinstance(network, DiscoNetwork):
+        inputs.append(torch.ones(2, 3, 7, 7, dtype=torch.bool))
+        axes.append(dict(enumerate((*by_target, length))))
+    return {
+        ENCODER_FILE: _traced(
+            EncoderGraph(network),
+            [source],
+            [dict(enumerate(by_source))],
+            ["source"],
+            [*names, "length_logits"],
+        ),
+        DECODER_FILE: _traced(
+            decoder,
+            inputs,
+            axes,
+            ["tokens", *names, "sees"][: len(names) + len(inputs) - 1],
+            ["best", "scores"],
+        ),
+    }
+
+
+def _swap_in_kernels(graph: DecoderGraph, int8: bool) -> None:
+    network = graph.network
+    for name, module in list(graph.named_modules()):
+        if isinstance(module, Attention):
+            graph.set_submodule(name, FusedAttention(module, name.endswith("cross_attention")))
+        elif int8 and isinstance(module, Fusion):
+            graph.set_submodule(name, Int8Fusion(module, network.table))
+    if not int8:
+        return
+    network.set_submodule("embedding", Int8Embedding(network.embedding.weight))
+    for name, module in list(graph.named_modules()):
+        # The length classifier is cheap, and a wrong length spoils a whole sentence.
+        if isinstance(module, nn.Linear) and "length_head" not in name:
+            graph.set_submodule(name, Int8Linear(module.weight, module.bias))
+
+
+def _traced(
+    graph: nn.Module, inputs: list[Tensor], axes: list[Any], names: list[str], outputs: list[str]
+) -> bytes:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # torch's notes on its own internals
+        program = torch.onnx.export(
+            graph.eval(),
+            tuple(inputs),
+            dynamic_shapes=tuple(axes),
+            input_names=names,
+            output_names=outputs,
+            opset_version=21,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    return bytes(program.model_proto.SerializeToString())

@@ -1,0 +1,122 @@
+"""torch.compile over bucketed shapes, so that a few CUDA graphs serve every batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from nat_lightning.inference.graphs import (
+    DecoderGraph,
+    EncoderGraph,
+    GraphNetwork,
+    Readout,
+    as_memory,
+    as_tensors,
+)
+from nat_lightning.layers.attention import KeysValues
+from nat_lightning.layers.blocks import History
+from nat_lightning.networks.autoregressive import AutoregressiveNetwork
+from nat_lightning.networks.base import Memory, Network
+from nat_lightning.text.vocabulary import PAD
+
+_LENGTH_STEP = 8  # divides max_positions
+
+
+def to_bucket(length: int) -> int:
+    """The padding that takes a length to its bucket."""
+    return -length % _LENGTH_STEP
+
+
+def padded(tokens: Tensor) -> Tensor:
+    return F.pad(tokens, (0, to_bucket(tokens.size(-1))), value=PAD)
+
+
+def row_bucket(rows: int) -> int:
+    """1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
+    step = 1 << max(0, rows.bit_length() - 2)
+    return rows + -rows % step
+
+
+def in_row_buckets(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, compiled. Its tensors' last row is repeated to fill the bucket, then dropped."""
+    graph = torch.compile(function, dynamic=True, mode="reduce-overhead")
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        rows = len(arguments[0])
+        index = torch.arange(row_bucket(rows), device=arguments[0].device).clamp(max=rows - 1)
+        arguments, named = tree_map_only(
+            Tensor, lambda x: x[index] if x.shape[:1] == (rows,) else x, (arguments, named)
+        )
+        # A CUDA graph overwrites its outputs when it is next replayed.
+        return tree_map_only(Tensor, lambda x: x[:rows].clone(), graph(*arguments, **named))
+
+    return call
+
+
+def compiled(network: Network) -> GraphNetwork:
+    encoder = in_row_buckets(EncoderGraph(network))
+    shared = (
+        network.architecture,
+        network.device,
+        [network.parameter_count(depth + 1) for depth in range(network.depth)],
+        lambda source, depth: encoder(padded(source), depth),
+    )
+    if isinstance(network, AutoregressiveNetwork):
+        return _CompiledTeacher(*shared, in_row_buckets(_step_graph(network)), network)
+    decoder = in_row_buckets(DecoderGraph(network, Readout(network)))
+
+    def decode(tokens: Tensor, memory: list[Tensor], sees: Tensor | None) -> list[Tensor]:
+        length = tokens.size(-1)
+        sees = None if sees is None else F.pad(sees, (0, to_bucket(length)) * 2)
+        return [each[..., :length] for each in decoder(padded(tokens), memory, sees)]
+
+    return GraphNetwork(*shared, decode)
+
+
+def _step_graph(network: AutoregressiveNetwork) -> Callable[..., list[Tensor]]:
+    def step(
+        latest: Tensor, memory: list[Tensor], past: list[Tensor], start: Tensor
+    ) -> list[Tensor]:
+        """Leading axes are [sentences, beams]. Only the last `start` of `past` are not padding."""
+        room = past[0].size(3)
+        visible = torch.arange(room + 1, device=start.device) >= room - start
+        rows = [each.flatten(0, 1) for each in past]
+        histories = [History(pair, start) for pair in map(KeysValues, rows[::2], rows[1::2])]
+        states = network.step(as_memory(memory), latest.flatten(), histories, visible[None])
+        extended = (each for history in histories for each in history.past or ())
+        return [each.unflatten(0, latest.shape) for each in (states, *extended)]
+
+    return step
+
+
+@dataclass
+class _CompiledTeacher(GraphNetwork):
+    eager: AutoregressiveNetwork
+
+    @property
+    def table(self) -> Tensor:
+        return self.eager.table
+
+    def length_caps(self, source_present: Tensor) -> Tensor:
+        return self.eager.length_caps(source_present)
+
+    def step(self, memory: Memory, latest: Tensor, histories: list[History]) -> Tensor:
+        start, shape = int(histories[0].start), self.architecture
+        by_sentence, front = (len(memory.present), -1), _LENGTH_STEP - start % _LENGTH_STEP
+        past = []
+        for history, heads in zip(histories, shape.decoder_heads, strict=True):
+            nothing = memory.projected[0].keys.new_zeros(len(latest), heads, 0, shape.head_width)
+            for each in history.past or (nothing, nothing):
+                past.append(F.pad(each, (0, 0, front, 0)).unflatten(0, by_sentence))
+        position = torch.full((), start, device=latest.device)
+        states, *extended = self.decoder(
+            latest.unflatten(0, by_sentence), as_tensors(memory), past, position
+        )
+        kept = [each.flatten(0, 1)[:, :, front:] for each in extended]
+        for history, pair in zip(histories, map(KeysValues, kept[::2], kept[1::2]), strict=True):
+            history.past = pair
+        return states.flatten(0, 1)

@@ -1,0 +1,47 @@
+"""A benchmark's results as a table."""
+
+from typing import Any
+
+from nat_lightning.report.table_files import Table
+from nat_lightning.run_folder import setting_label
+
+
+def decoding_label(row: dict[str, Any]) -> str:
+    return setting_label(row) + ("" if row["beam"] else f" L={row['layers']}")
+
+
+def speed_table(benchmark: dict[str, Any], name: str) -> Table:
+    results, protocol = benchmark["results"], benchmark["protocol"]
+    # The first teacher with the widest beam, as papers have it.
+    baseline = max(results, key=lambda row: row["beam"] or 0)
+    rows = []
+    for row in results:
+        latency, throughput = row["latency"], row["throughput"]
+        rate = throughput["sentences_per_second"]
+        rows.append(
+            [
+                row["system"] + ("" if row["weights"] == "trained" else f" ({row['weights']})"),
+                *(row["runtime"], decoding_label(row)),
+                "" if row["bleu"] is None else f"{row['bleu']:.2f}",
+                *(f"{latency['median_ms']:.2f}", f"{latency['p95_ms']:.2f}"),
+                str(latency["threads"]),
+                f"{baseline['latency']['median_ms'] / latency['median_ms']:.2f}",
+                *(f"{rate:.1f}", str(throughput["batch_tokens"])),
+                f"{rate / baseline['throughput']['sentences_per_second']:.2f}",
+                *(f"{row['parameters'] / 1e6:.1f}", str(row["memory_mb"])),
+            ]
+        )
+    headers = ["System", "Runtime", "Decoding", "BLEU", "Median ms", "95% ms", "Threads", "S1"]
+    headers += ["Sentences/s", "Batch tokens", "Smax", "Weights (M)", "MB"]
+    note = (
+        f"Text in to text out, {protocol['sentences']:,} sentences, {protocol['repeats']} repeats. "
+        f"S1 (one at a time) and Smax (batched) are speed-ups over {baseline['system']} in "
+        f"{baseline['runtime']} with {decoding_label(baseline)}."
+    )
+    if any(row["runtime"] == "PyTorch" for row in results):
+        note += " PyTorch ran on {device} in {precision}.".format(**benchmark["pytorch"])
+    if any(row["weights"] != "trained" for row in results):
+        note += " Untrained models and stand-ins write as many tokens as they read."
+    if any(row["weights"] == "stand-in" for row in results):
+        note += " A stand-in lacks the teacher's rotary positions, which CTranslate2 cannot add."
+    return Table(name, f"Speed on {benchmark['machine']}", headers, rows, note, text_columns=3)

@@ -1,0 +1,45 @@
+"""What the searches ask of a network. Eager, compiled and exported ones all answer it."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.layers.blocks import History
+from nat_lightning.networks.base import Memory
+
+
+class Filler(Protocol):
+    architecture: Architecture
+
+    def encode(self, source: Tensor, depth: int | None = None) -> Memory: ...
+
+    def length_logits(self, memory: Memory) -> Tensor: ...
+
+    def predict(
+        self, memory: Memory, tokens: Tensor, wanted: Tensor, depth: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Best tokens and their log-probabilities, shaped like `tokens`. Only `wanted` count."""
+
+
+class SubsetFiller(Filler, Protocol):
+    def predict(
+        self,
+        memory: Memory,
+        tokens: Tensor,
+        wanted: Tensor,
+        depth: int | None = None,
+        sees: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`sees[b, i, j]` shows token j to position i."""
+
+
+class Stepper(Protocol):
+    @property
+    def table(self) -> Tensor: ...
+
+    def encode(self, source: Tensor, depth: int | None = None) -> Memory: ...
+
+    def length_caps(self, source_present: Tensor) -> Tensor: ...
+
+    def step(self, memory: Memory, latest: Tensor, histories: list[History]) -> Tensor: ...

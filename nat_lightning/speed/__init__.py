@@ -1,0 +1,1 @@
+"""Times models against each other, text in to text out."""

@@ -1,0 +1,121 @@
+"""Our teacher in CTranslate2, the fastest autoregressive engine that we know of."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import nn
+
+from nat_lightning.errors import UserError, import_extra
+from nat_lightning.inference.engine import Engine
+from nat_lightning.layers.attention import Attention
+from nat_lightning.layers.blocks import Residual
+from nat_lightning.networks.autoregressive import AutoregressiveNetwork
+from nat_lightning.networks.base import Network
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.text.batch import batches_by_length
+from nat_lightning.text.vocabulary import BOS, EOS, UNK
+
+
+def is_expressible(network: Network) -> bool:
+    """CTranslate2's decoder has learned positions or rotary ones, but never both."""
+    return not network.architecture.rotary
+
+
+@torch.no_grad()
+def convert(network: Network, folder: Path, int8: bool) -> None:
+    """Rotary positions are left out, which leaves a model of the same shape. Tokens are ids."""
+    specs, shape = import_extra("ctranslate2", "benchmark").specs, network.architecture
+    if len(counts := {*shape.encoder_heads, *shape.decoder_heads, *shape.cross_heads}) > 1:
+        raise UserError("CTranslate2 needs the same number of heads in every layer.")
+    spec = specs.TransformerSpec.from_config(
+        (len(shape.encoder_heads), shape.decoder_layers),
+        counts.pop(),
+        pre_norm=shape.pre_norm,
+        activation=specs.Activation.GELU,
+    )
+    spec.encoder.embeddings[0].weight = network.embedding.weight.numpy()
+    spec.decoder.embeddings.weight = spec.decoder.projection.weight = network.table.numpy()
+    stacks: list[tuple[Any, Any]] = [(spec.encoder, network.encoder), (spec.decoder, network)]
+    for theirs, ours in stacks:
+        theirs.position_encodings.encodings = ours.positions.table.weight.numpy()
+        if shape.pre_norm:
+            _copy_norm(theirs.layer_norm, ours.norm)
+        for to, layer in zip(theirs.layer, ours.layers, strict=True):
+            _copy_attention(to.self_attention, layer.self_attention, layer.around_self)
+            if ours is network:
+                _copy_attention(to.attention, layer.cross_attention, layer.around_cross)
+            _copy_norm(to.ffn.layer_norm, layer.around_feed_forward.norm)
+            _copy_linear(to.ffn.linear_0, layer.feed_forward[0])
+            _copy_linear(to.ffn.linear_1, layer.feed_forward[2])
+
+    spec.register_source_vocabulary(list(map(str, range(shape.vocab_size))))
+    spec.register_target_vocabulary(list(map(str, range(len(network.table)))))
+    config = spec.config
+    config.bos_token = config.decoder_start_token = str(BOS)
+    config.eos_token, config.unk_token = str(EOS), str(UNK)
+    config.add_source_bos = config.add_source_eos = True
+    spec.validate()
+    spec.optimize("int8" if int8 else None)
+    spec.save(str(folder))
+
+
+def _copy_norm(spec: Any, norm: nn.LayerNorm) -> None:
+    spec.gamma, spec.beta = norm.weight.numpy(), norm.bias.numpy()
+
+
+def _copy_linear(spec: Any, *stacked: nn.Linear) -> None:
+    spec.weight = torch.cat([each.weight for each in stacked]).numpy()
+    spec.bias = torch.cat([each.bias for each in stacked]).numpy()
+
+
+def _copy_attention(spec: Any, attention: Attention, residual: Residual) -> None:
+    _copy_norm(spec.layer_norm, residual.norm)
+    *inputs, output = spec.linear
+    query, context = [attention.query], [attention.key, attention.value]
+    for to, stacked in zip(
+        inputs, [query + context] if len(inputs) == 1 else [query, context], strict=True
+    ):
+        _copy_linear(to, *stacked)
+    _copy_linear(output, attention.output)
+
+
+class ConvertedTeacher:
+    """Translates text as `engine`, the teacher's own, does: the same tokenizer and batches."""
+
+    def __init__(self, folder: Path, threads: int, streams: int, device: torch.device) -> None:
+        self._translator = import_extra("ctranslate2", "benchmark").Translator(
+            str(folder),
+            device.type,
+            device_index=device.index or 0,
+            intra_threads=threads // streams,
+            inter_threads=streams,
+        )
+
+    def translate(
+        self, engine: Engine, lines: Sequence[str], decoding: Decoding, forced: bool
+    ) -> list[str]:
+        """`forced` outputs are as long as their batch's mean source."""
+        network, sources = engine.model.network, engine.encode(lines)
+        assert isinstance(network, AutoregressiveNetwork)
+        pending = {}
+        for batch in batches_by_length(list(map(len, sources)), engine.token_budget):
+            lengths = [len(sources[index]) for index in batch]
+            least = round(fmean(lengths)) if forced else 1
+            cap = network.tokens_per_source_token * (lengths[0] + 2) + network.length_margin
+            results = self._translator.translate_batch(
+                [list(map(str, sources[index])) for index in batch],
+                asynchronous=True,
+                beam_size=decoding.beam,
+                length_penalty=decoding.length_penalty,
+                min_decoding_length=least,
+                # Our last step can only write eos, and is run all the same.
+                max_decoding_length=min(
+                    least + 1 if forced else cap, network.architecture.max_positions - 1
+                ),
+            )
+            pending |= dict(zip(batch, results, strict=True))
+        found = (pending[index].result().hypotheses[0] for index in range(len(sources)))
+        return [engine.text_of(list(map(int, tokens))) for tokens in found]

@@ -1,0 +1,45 @@
+"""The sentences that every system is timed on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.errors import UserError
+from nat_lightning.evaluation.judge import Judge
+from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.inference.model import Model
+
+
+@dataclass(frozen=True)
+class Sample:
+    held_out: HeldOutSet
+    indices: list[int]
+    is_scored: bool  # false if there are no references
+
+    @classmethod
+    def of(cls, held_out: HeldOutSet, models: list[Model], count: int, is_scored: bool) -> Sample:
+        """The first `count` lines that are not blank, and that no model has to cut up."""
+        indices: list[int] = []
+        for index, line in enumerate(held_out.sources):
+            if len(indices) < count and all(
+                0
+                < len(model.tokenizer.encode([line], "source", held_out.form)[0])
+                <= model.card.max_length
+                for model in models
+            ):
+                indices.append(index)
+        if not indices:
+            raise UserError("No source line can be timed: each is blank or too long for a model.")
+        return cls(held_out, indices, is_scored)
+
+    @property
+    def lines(self) -> list[str]:
+        return [self.held_out.sources[index] for index in self.indices]
+
+    @property
+    def form(self) -> str:
+        return self.held_out.form
+
+    def bleu(self, outputs: list[str], model: Model) -> Bleu:
+        return Judge(self.held_out, model.tokenizer.rules).bleu(outputs, only=self.indices)
