@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock
-from helpers import train, write_corpus
+from helpers import nat, train, write_corpus
 
 
 def pytest_collection_modifyitems(items):
@@ -68,6 +68,16 @@ def trained(tmp_path_factory):
         return folder
 
     return run
+
+
+@pytest.fixture(scope="session")
+def exported(trained):
+    """The int8 export of the trained LayerGLAT. Treat it as read-only."""
+    folder = trained().parent / "exported"
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            nat("export", trained(), folder, "--int8").ok()
+    return folder
 
 
 @pytest.fixture

@@ -36,7 +36,15 @@ QUICK = (
 )
 
 
-def network(family="parallel", feedback="none", fast=True, vocab=VOCAB, seed=0, dropout=0.0):
+def network(
+    family="parallel",
+    feedback="none",
+    fast=True,
+    vocab=VOCAB,
+    seed=0,
+    dropout=0.0,
+    encoder_layers=2,
+):
     """Random weights large enough for every input to move the output."""
     torch.manual_seed(seed)
     built = build_network(
@@ -47,7 +55,7 @@ def network(family="parallel", feedback="none", fast=True, vocab=VOCAB, seed=0, 
             width=16,
             ffn_width=24,
             heads=2,
-            encoder_layers=2,
+            encoder_layers=encoder_layers,
             decoder_layers=3,
             dropout=dropout,
             pre_norm=fast,

@@ -60,7 +60,18 @@ def test_a_users_config_with_a_built_in_name_gets_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["train", "evaluate", "distill", "translate", "score", "report", "dashboard"]
+    "command",
+    [
+        "train",
+        "evaluate",
+        "distill",
+        "translate",
+        "score",
+        "report",
+        "dashboard",
+        "export",
+        "benchmark",
+    ],
 )
 def test_help(command):
     assert f"nat-{command}" in nat(command, "--help").ok().out

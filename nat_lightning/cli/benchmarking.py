@@ -2,13 +2,14 @@
 
 import os
 import re
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import hydra
 import torch
+from hydra.core.global_hydra import GlobalHydra
 
 from nat_lightning.cli.hydra_app import resolved
 from nat_lightning.cli.model_section import described_model
@@ -124,9 +125,11 @@ def _given_text(config: dict[str, Any]) -> HeldOutSet | None:
 def _untrained(shape: str, config: dict[str, Any], tokenizer: Tokenizer) -> Model:
     if not (match := re.fullmatch(r"(\w+)(?::(\d+)-(\d+))?", shape)):
         raise UserError(f"untrained takes a model and optional depths, as at:12-1, not {shape!r}.")
+    names = GlobalHydra.instance().config_loader().get_group_options("model")
+    require_choice("The model in untrained", match[1], tuple(names))
     training = resolved(hydra.compose("train", [f"model={match[1]}", f"model.name={match[1]}"]))
     training["size"] = dict(config["size"])
     if match[2]:
         training["size"] |= {"encoder_layers": int(match[2]), "decoder_layers": int(match[3])}
     architecture, card = described_model(training, config["data"]["max_length"])
-    return untrained_model(replace(architecture, vocab_size=len(tokenizer)), tokenizer, card)
+    return untrained_model(architecture, tokenizer, card)

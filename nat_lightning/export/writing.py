@@ -14,7 +14,14 @@ from nat_lightning.errors import UserError, import_extra
 from nat_lightning.export.kernels import FusedAttention, Int8Embedding, Int8Fusion, Int8Linear
 from nat_lightning.export.shortlist import ShortlistReadout
 from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph, Readout
-from nat_lightning.inference.model import Model, Origin, is_export, model_folder, model_hash
+from nat_lightning.inference.model import (
+    VERSIONS,
+    Model,
+    Origin,
+    is_export,
+    model_folder,
+    model_hash,
+)
 from nat_lightning.inference.onnx_runtime import DECODER_FILE, ENCODER_FILE
 from nat_lightning.inference.settings import checked_decoding
 from nat_lightning.layers.attention import Attention
@@ -23,21 +30,21 @@ from nat_lightning.networks.autoregressive import AutoregressiveNetwork
 from nat_lightning.networks.base import Network
 from nat_lightning.networks.disco import DiscoNetwork
 from nat_lightning.networks.families import build_network
+from nat_lightning.storage import read_versioned
 from nat_lightning.text.vocabulary import MASK
 
 _MAX_BYTES = 2**31  # of one ONNX file
 
 
 def export(path: Path, out: Path, int8: bool, layers: int | None = None) -> None:
-    if out.exists() and not is_export(out) and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} exists and is not an export. Choose another folder.")
+    _require_replaceable(out)
     model = Model.load(path)
     if isinstance(model.module, AutoregressiveNetwork):
         raise UserError(
             f"The {model.card.name} model is autoregressive, and only parallel ones are exported."
         )
     import_extra("onnxscript", "export")
-    network = _cut(model.module, checked_decoding(model, None, {"layers": layers}).layers)
+    network = cut_at(model.module, checked_decoding(model, None, {"layers": layers}).layers)
     parameters = [network.parameter_count(depth + 1) for depth in range(network.depth)]
     if parameters[-1] * (1 if int8 else 4) > _MAX_BYTES:
         raise UserError(f"An export holds at most 2 GB, and {path} has {parameters[-1]:,} weights.")
@@ -50,13 +57,27 @@ def export(path: Path, out: Path, int8: bool, layers: int | None = None) -> None
     Model(network, model.tokenizer, card).write(
         out.resolve(),
         "export",
-        _graphs(network, int8),
+        traced_graphs(network, int8),
         origin=asdict(origin),
         parameters=parameters,
     )
 
 
-def _cut(network: Network, depth: int | None) -> Network:
+def _require_replaceable(out: Path) -> None:
+    if not out.exists():
+        return
+    if not is_export(out) and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not an export. Choose another folder.")
+    if is_export(out):
+        own = {
+            "export.json",
+            *read_versioned(out / "export.json", "export", VERSIONS["export"])["sha256"],
+        }
+        if others := sorted(each.name for each in out.iterdir() if each.name not in own):
+            raise UserError(f"Replacing {out} would delete {others[0]}. Choose another folder.")
+
+
+def cut_at(network: Network, depth: int | None) -> Network:
     """A copy without the layers above `depth`."""
     shape = network.architecture
     cut = build_network(
@@ -68,7 +89,7 @@ def _cut(network: Network, depth: int | None) -> Network:
     return cut.eval().requires_grad_(False)
 
 
-def _graphs(network: Network, int8: bool) -> dict[str, bytes]:
+def traced_graphs(network: Network, int8: bool) -> dict[str, bytes]:
     """Consumes `network`."""
     shape = network.architecture
     readout = (

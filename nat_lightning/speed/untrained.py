@@ -1,5 +1,7 @@
 """Untrained models whose outputs are as long as their sources, so that their times are real."""
 
+from dataclasses import replace
+
 import torch
 
 from nat_lightning.inference.model import Model, ModelCard
@@ -14,7 +16,7 @@ from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
 @torch.no_grad()
 def untrained_model(architecture: Architecture, tokenizer: Tokenizer, card: ModelCard) -> Model:
     torch.manual_seed(0)
-    network = build_network(architecture).eval()
+    network = build_network(replace(architecture, vocab_size=len(tokenizer))).eval()
     network.initialise()
     network.embedding.weight[:FIRST_CONTENT_ID] = 0  # so that eos never comes by chance
     if isinstance(network, LengthPredictingNetwork):

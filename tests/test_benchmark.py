@@ -1,0 +1,109 @@
+"""nat-benchmark, and the teacher in CTranslate2."""
+
+import json
+
+import pytest
+import torch
+from helpers import config, nat, results, train, write
+
+from nat_lightning.cli.model_section import described_model
+from nat_lightning.data.toy import toy_sentences
+from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.model import Model
+from nat_lightning.report.plotting import Point, unbeaten
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.families import SEARCHES
+from nat_lightning.speed.ctranslate import ConvertedTeacher, convert, is_expressible
+from nat_lightning.speed.untrained import stop_at_source_length, untrained_model
+from nat_lightning.text.batch import is_content, pad_sentences
+
+GERMAN = [sentence.german for sentence in toy_sentences()["test"]]
+SHORT = ("protocol.latency_sentences=4", "protocol.repeats=2", "protocol.threads=[1]")
+
+
+@pytest.mark.parametrize("pre_norm", [True, False])
+def test_the_converted_teacher_gives_our_teachers_output(pre_norm, tmp_path):
+    shape = "model=at", "model.network.rotary=false", f"model.network.pre_norm={pre_norm}"
+    length = "trainer.max_steps=80", "trainer.validate_every=80", "optim.lr=0.004"
+    train(tmp_path / "run", *shape, *length, "data.tokens_per_update=200", "decode.beam=1").ok()
+    engine = Engine(Model.load(tmp_path / "run"))
+    assert is_expressible(engine.model.network)
+    convert(engine.model.network, tmp_path, int8=False)
+    converted = ConvertedTeacher(tmp_path, 1, 1, torch.device("cpu"))
+    for beam, least in ((1, 0.98), (5, 0.9)):
+        ours = [each.text for each in engine.translate(GERMAN, Decoding(beam=beam))]
+        theirs = converted.translate(engine, GERMAN, Decoding(beam=beam), forced=False)
+        assert len(set(ours)) > 20
+        assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= least * len(GERMAN)
+
+
+@pytest.mark.parametrize("recipe", ["fast", "paper"])
+@pytest.mark.parametrize(("name", "beam"), [("layerglat", 1), ("disco", 1), ("at", 1), ("at", 5)])
+def test_untrained_models_write_as_much_as_they_read(name, beam, recipe, trained):
+    tokenizer = Model.load(trained()).tokenizer
+    architecture, card = described_model(config(f"model={name}", f"recipe={recipe}"), 64)
+    network = untrained_model(architecture, tokenizer, card).network
+    stop_at_source_length(network)
+    source = pad_sentences(tokenizer.encode(GERMAN[:20]))
+    with torch.inference_mode():
+        found = SEARCHES[architecture.family].run(network, source, Decoding(beam=beam))
+    assert torch.equal(is_content(found.tokens[:, 0]).sum(1), is_content(source).sum(1))
+
+
+def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained, tmp_path):
+    grid = "decode.iterations=[1,2]", "decode.beam=1", "protocol.batch_tokens=[256,1024]"
+    printed = nat("benchmark", f"run=[{exported},{trained('at')}]", "run_dir=out", *grid, *SHORT)
+    assert "stand-in" in printed.ok().out
+    document = json.loads((tmp_path / "out/benchmark.json").read_text())
+    rows = document["results"]
+    assert [(r["runtime"], r["weights"], r["iterations"], r["beam"]) for r in rows] == [
+        ("ONNX int8", "trained", 1, None),
+        ("ONNX int8", "trained", 2, None),
+        ("PyTorch", "trained", None, 1),
+        ("CTranslate2 int8", "stand-in", None, 1),
+    ]
+    nat("evaluate", f"run={trained('at')}", "run_dir=scored", "decode.beam=1", "ter=false").ok()
+    assert rows[2]["bleu"] == pytest.approx(
+        results(tmp_path / "scored")["results"][0]["bleu"], abs=1
+    )
+    assert rows[3]["bleu"] is None
+    for row in rows:
+        assert 0 < row["latency"]["median_ms"] <= row["latency"]["p95_ms"]
+        assert len(row["throughput"]["by_repeat"]) == 2
+        assert row["throughput"]["batch_tokens"] in (256, 1024)
+    assert {"onnxruntime", "ctranslate2"} <= document["software"].keys()
+    nat("report", "out", "--out", "report").ok()
+    assert (tmp_path / "report/frontier_1.pdf").exists()
+    assert len((tmp_path / "report/speed_1.csv").read_text().splitlines()) == 5
+
+
+def test_an_untrained_shape_is_timed_on_a_file_and_not_scored(tmp_path):
+    source = write(tmp_path / "in.de", [GERMAN[0], "", "Hund " * 200, GERMAN[1]])
+    shape = "untrained=at:3-1", "data=toy", "runtime=pytorch", f"source={source}"
+    nat("benchmark", *shape, "run_dir=out", *SHORT).ok()
+    document = json.loads((tmp_path / "out/benchmark.json").read_text())
+    (row,) = document["results"]
+    assert (row["weights"], row["layers"], row["bleu"]) == ("untrained", 1, None)
+    assert document["protocol"]["sentences"] == 2
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ([], "run=DIR"),
+        (["run=nowhere"], "does not exist"),
+        (["untrained=layerglat"], "data=multi30k"),
+        (["untrained=layerglt", "data=toy"], "cmlm, disco"),
+        (["untrained=at:12", "data=toy"], "at:12-1"),
+        (["untrained=at", "runtime=int4"], "int8"),
+        (["untrained=at", "protocol.repeats=0"], "protocol.repeats"),
+        (["untrained=nat", "data=toy", "decode.layers=9"], "decoder layers"),
+    ],
+)
+def test_mistakes_are_refused(overrides, cause):
+    nat("benchmark", *overrides).refused(cause)
+
+
+def test_the_frontier_holds_the_points_that_none_beats_on_both_axes():
+    points = [Point(1, 40), Point(2, 35), Point(3, 36), Point(9, 30), Point(9, 29)]
+    assert unbeaten(points) == [Point(9, 30), Point(3, 36), Point(1, 40)]

@@ -1,0 +1,109 @@
+"""The compiled paths. On the CPU their bucketing is tested, and on a GPU the whole of them."""
+
+import pytest
+import torch
+from helpers import nat, network, results, sentences, train
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from nat_lightning import Translator
+from nat_lightning.data.toy import toy_sentences
+from nat_lightning.inference.compiled import compiled, row_bucket
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.families import SEARCHES
+from nat_lightning.text.batch import pad_sentences
+
+GERMAN = [sentence.german for sentence in toy_sentences()["test"]]
+
+
+@pytest.fixture
+def shapes(monkeypatch):
+    """The shapes that compiled functions are called with. They run uncompiled."""
+    seen = set()
+
+    def recording(function, **_):
+        def call(*arguments, **named):
+            seen.add(arguments[0].shape)
+            return function(*arguments, **named)
+
+        return call
+
+    monkeypatch.setattr(torch, "compile", recording)
+    return seen
+
+
+def test_row_buckets_are_few_and_waste_little():
+    assert sorted({row_bucket(rows) for rows in range(1, 25)}) == [1, 2, 3, 4, 6, 8, 12, 16, 24]
+    assert all(rows <= row_bucket(rows) < 1.5 * rows for rows in range(1, 5000))
+
+
+@pytest.mark.parametrize(
+    ("family", "feedback", "settings"),
+    [
+        ("parallel", "held", {"iterations": 3, "length_beam": 2, "layers": 2}),
+        ("parallel", "predictions", {}),
+        ("disco", "none", {"iterations": 4, "length_beam": 2}),
+        ("autoregressive", "none", {"beam": 3}),
+    ],
+)
+def test_buckets_change_no_output(family, feedback, settings, shapes):
+    eager, source = network(family, feedback), pad_sentences(sentences([5, 1, 9, 3, 4]))
+    with torch.inference_mode():
+        ours, theirs = (
+            SEARCHES[family].run(each, source, Decoding(**settings))
+            for each in (compiled(eager), eager)
+        )
+    assert torch.equal(ours.tokens, theirs.tokens)
+    assert_close(ours.scores, theirs.scores, atol=1e-4, rtol=1e-4)
+    assert (6, 16) in shapes
+    assert all(shape[0] == row_bucket(shape[0]) for shape in shapes)
+
+
+@pytest.mark.parametrize("model", ["dslp", "at"])  # which draw no masks
+def test_buckets_change_no_update(model, shapes, tmp_path):
+    for name, compile in (("plain", False), ("bucketed", True)):
+        plain_rates = "optim=adamw", "optim.warmup_steps=1", "optim.lr=0.001"
+        train(tmp_path / name, f"model={model}", f"trainer.compile={compile}", *plain_rates).ok()
+    plain, bucketed = (
+        load_file(tmp_path / name / "model/model.safetensors") for name in ("plain", "bucketed")
+    )
+    for name in (name for name in plain if not name.endswith("key.bias")):  # its gradient is noise
+        assert_close(bucketed[name], plain[name], atol=2e-4, rtol=0)
+    assert {shape[1] % 8 for shape in shapes} <= {0, 7}  # a teacher's input lacks the last token
+    assert shapes
+
+
+@pytest.mark.parametrize(("family", "feedback"), [("parallel", "held"), ("autoregressive", "none")])
+def test_each_graph_compiles_whole(family, feedback, monkeypatch):
+    real = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, **_: real(f, backend="eager", fullgraph=True))
+    eager, source = network(family, feedback, encoder_layers=1), pad_sentences(sentences([2, 1]))
+    eager.tokens_per_source_token, eager.length_margin = 0, 3
+    with torch.inference_mode():
+        ours, theirs = (
+            SEARCHES[family].run(n, source, Decoding()) for n in (compiled(eager), eager)
+        )
+    assert torch.equal(ours.tokens, theirs.tokens)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ["layerglat", "disco", "at"])
+def test_cuda_graphs_translate_as_eager_code_does(model, trained):
+    eager, graphed = (
+        Translator.load(trained(model), device="cuda", compile=compile) for compile in (False, True)
+    )
+    wanted = eager.translate(GERMAN)
+    for _ in range(3):  # warm up, record, replay
+        found = graphed.translate(GERMAN)
+        assert sum(a == b for a, b in zip(found, wanted, strict=True)) > 0.97 * len(GERMAN)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ["layerglat", "at"])
+def test_compiled_training_learns_on_a_gpu(model, tmp_path):
+    length = "trainer.max_steps=300", "trainer.validate_every=150", "data.tokens_per_update=400"
+    device = "trainer.accelerator=gpu", "trainer.compile=true", "data.micro_batch_tokens=300"
+    train(tmp_path / "run", f"model={model}", *length, *device).ok()
+    assert results(tmp_path / "run")["results"][0]["bleu"] > 40
+    protocol = "protocol.sentences=20", "protocol.repeats=1", "protocol.batch_tokens=[512]"
+    nat("benchmark", "run=run", "runtime=pytorch", "compile=true", *protocol).ok()
