@@ -161,7 +161,7 @@ def read_metrics(path: Path) -> dict[int, dict[str, float]]:
 
 def setting_label(row: dict[str, Any]) -> str:
     """A results row's decoding, but for its exit layer: "T=4 m=3", or "beam=5"."""
-    short = {"iterations": "T", "length_beam": "m", "beam": "beam"}
+    short = {"iterations": "T", "length_beam": "m", "beam": "beam", "path": "path"}
     usual: dict[str, object] = {
         "length_candidates": "window",
         "kept_scores": "recompute",

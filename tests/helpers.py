@@ -44,6 +44,7 @@ def network(
     seed=0,
     dropout=0.0,
     encoder_layers=2,
+    corrects=False,
 ):
     """Random weights large enough for every input to move the output."""
     torch.manual_seed(seed)
@@ -61,6 +62,9 @@ def network(
             pre_norm=fast,
             rotary=fast,
             soft_copy=fast,
+            upsample=2 if family in ("ctc", "dag") else None,
+            fused_positions=corrects,
+            causal_attention=corrects,
         )
     )
     with torch.no_grad():

@@ -13,9 +13,9 @@ from nat_lightning.search.beam import beam_search, forced_scores
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.easy_first import confidence_ranks, easy_first
 from nat_lightning.search.families import SEARCHES
-from nat_lightning.search.length_beam import candidate_lengths, masked_targets, without_repeats
+from nat_lightning.search.length_beam import candidate_lengths, without_repeats
 from nat_lightning.search.mask_predict import mask_predict, mask_predict_passes, to_remask
-from nat_lightning.text.batch import content_ids, is_content, pad_sentences
+from nat_lightning.text.batch import content_ids, is_content, masked_targets, pad_sentences
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
 
 SOURCES = sentences([6, 1, 9, 3, 12, 4])

@@ -5,6 +5,7 @@ length_beam: null
 layers: null
 length_candidates: null
 kept_scores: null
+path: null
 remove_repeats: null
 beam: null
 length_penalty: null

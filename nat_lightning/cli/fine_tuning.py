@@ -11,7 +11,8 @@ def adopt_parent(config: dict[str, Any], typed: dict[str, str]) -> None:
     """What the user typed must agree with the parent. Everything else follows it."""
     parent = Model.load(Path(config["init_from"]))
     shape, network, data = parent.module.architecture, config["model"]["network"], config["data"]
-    if (network["family"], network["feedback"]) != (shape.family, shape.feedback):
+    asked = network["family"], network["feedback"], network.get("causal_attention", False)
+    if asked != (shape.family, shape.feedback, bool(shape.causal_heads)):
         raise UserError(
             f"init_from holds a {parent.card.name} model, whose network is not that of "
             f"model={config['model']['name']}. Add model={parent.card.name}."

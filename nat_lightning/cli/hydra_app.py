@@ -25,11 +25,19 @@ from omegaconf.errors import OmegaConfBaseException
 from nat_lightning.cli.console import describe, reporting_errors
 from nat_lightning.cli.overrides import job_name, overrides_in, quoted, sweep_name
 from nat_lightning.cli.processes import stop_workers
-from nat_lightning.errors import Interrupted, UserError
+from nat_lightning.errors import Interrupted, UserError, require_choice
 from nat_lightning.progress import say
 from nat_lightning.run_folder import flatten
 
 CONFIGS = "nat_lightning.conf"
+
+
+def _choose(switch: object, if_true: object, if_false: object) -> object:
+    require_choice("A switch", switch, (True, False))
+    return if_true if switch else if_false
+
+
+OmegaConf.register_new_resolver("nat.if", _choose, replace=True)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,12 @@ def _parser() -> argparse.ArgumentParser:
         choices=["window", "top"],
         help="around the best length, or the best M",
     )
-    add("--kept-scores", choices=["recompute", "keep"], help="of tokens kept between passes")
+    add(
+        "--kept-scores",
+        choices=["recompute", "keep", "rewrite"],
+        help="of tokens kept between passes",
+    )
+    add("--path", choices=["greedy", "lookahead", "viterbi"], help="through a dat model's graph")
     add("--remove-repeats", action=argparse.BooleanOptionalAction, help="collapse repeated tokens")
     add("--beam", type=int, metavar="N", help="beam width of an autoregressive model")
     add("--length-penalty", type=float, metavar="A", help="score = log-probability / length^A")

@@ -56,7 +56,8 @@ def build_job(config: dict[str, Any]) -> Job:
     architecture, card = described_model(config, data.max_length)
     parent = Model.load(Path(config["init_from"])) if config["init_from"] else None
     if parent is not None:
-        architecture = replace(parent.network.architecture, dropout=architecture.dropout)
+        free = {"dropout": architecture.dropout, "upsample": architecture.upsample}
+        architecture = replace(parent.network.architecture, **free)
     for key, most in (("label_smoothing", 1), ("length_weight", 1000)):
         require_number(f"model.objective.{key}", model["objective"].get(key, 0), 0, most)
     return Job(

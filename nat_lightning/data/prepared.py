@@ -30,6 +30,13 @@ class Sentences:
     def __getitem__(self, index: int) -> NDArray[Any]:
         return self._ids[self._ends[index] - self.lengths[index] : self._ends[index]]
 
+    def repeats(self) -> NDArray[Any]:
+        """How many of each sentence's tokens equal the one before them."""
+        places = np.flatnonzero(self._ids[1:] == self._ids[:-1]) + 1
+        owners = np.searchsorted(self._ends, places, side="right")
+        is_inside = places > self._ends[owners] - self.lengths[owners]
+        return np.bincount(owners[is_inside], minlength=len(self.lengths))
+
 
 @dataclass(frozen=True)
 class PreparedData:

@@ -83,7 +83,7 @@ def _evaluate(
 
 
 def _file_tag(settings: dict[str, Any]) -> str:
-    short = {"iterations": "T", "length_beam": "m", "layers": "L", "beam": "beam"}
+    short = {"iterations": "T", "length_beam": "m", "layers": "L", "beam": "beam", "path": "path-"}
     tags = []
     for name, usual in asdict(Decoding()).items():
         if (value := settings[name]) is not None and name in short:

@@ -7,7 +7,6 @@ from torch import Tensor
 from nat_lightning.export.kernels import Int8Linear
 from nat_lightning.inference.graphs import Readout
 from nat_lightning.networks.base import Network
-from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
 
 
 class ShortlistReadout(Readout):
@@ -18,7 +17,7 @@ class ShortlistReadout(Readout):
     def __init__(self, network: Network, per_position: int) -> None:
         super().__init__(network)
         self.network, self.per_position = network, per_position
-        content = network.table[FIRST_CONTENT_ID:]
+        content = network.table[self.first :]
         self.content = Int8Linear(content, None)
 
     def guesser(self) -> Callable[[Tensor], Tensor]:
@@ -28,7 +27,7 @@ class ShortlistReadout(Readout):
             if shortlist:
                 ids, embedded = shortlist
                 return ids.gather(1, (states @ embedded.mT).argmax(-1))
-            best: Tensor = self.content(states).topk(self.per_position).indices + FIRST_CONTENT_ID
+            best: Tensor = self.content(states).topk(self.per_position).indices + self.first
             shortlist.extend([best.flatten(1), self.network.embedding(best.flatten(1))])
             return best[..., 0]
 

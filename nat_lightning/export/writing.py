@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -27,7 +28,8 @@ from nat_lightning.inference.settings import checked_decoding
 from nat_lightning.layers.attention import Attention
 from nat_lightning.layers.feedback import Fusion
 from nat_lightning.networks.autoregressive import AutoregressiveNetwork
-from nat_lightning.networks.base import Network
+from nat_lightning.networks.base import LengthPredictingNetwork, Network
+from nat_lightning.networks.dag import DagNetwork
 from nat_lightning.networks.disco import DiscoNetwork
 from nat_lightning.networks.families import build_network
 from nat_lightning.storage import read_versioned
@@ -80,11 +82,8 @@ def _require_replaceable(out: Path) -> None:
 def cut_at(network: Network, depth: int | None) -> Network:
     """A copy without the layers above `depth`."""
     shape = network.architecture
-    cut = build_network(
-        replace(
-            shape, decoder_heads=shape.decoder_heads[:depth], cross_heads=shape.cross_heads[:depth]
-        )
-    )
+    stacks = "decoder_heads", "cross_heads", "causal_heads"
+    cut = build_network(replace(shape, **{name: getattr(shape, name)[:depth] for name in stacks}))
     cut.load_state_dict(network.state_dict(), strict=False)
     return cut.eval().requires_grad_(False)
 
@@ -121,14 +120,14 @@ def traced_graphs(network: Network, int8: bool) -> dict[str, bytes]:
             [source],
             [dict(enumerate(by_source))],
             ["source"],
-            [*names, "length_logits"],
+            [*names, *["length_logits"] * isinstance(network, LengthPredictingNetwork)],
         ),
         DECODER_FILE: _traced(
             decoder,
             inputs,
             axes,
             ["tokens", *names, "sees"][: len(names) + len(inputs) - 1],
-            ["best", "scores"],
+            ["best", "scores", *["links"] * isinstance(network, DagNetwork)],
         ),
     }
 
@@ -144,8 +143,8 @@ def _swap_in_kernels(graph: DecoderGraph, int8: bool) -> None:
         return
     network.set_submodule("embedding", Int8Embedding(network.embedding.weight))
     for name, module in list(graph.named_modules()):
-        # The length classifier is cheap, and a wrong length spoils a whole sentence.
-        if isinstance(module, nn.Linear) and "length_head" not in name:
+        # These are cheap, and an error in them spoils a whole sentence.
+        if isinstance(module, nn.Linear) and not re.search(r"length_head|positions|gates", name):
             graph.set_submodule(name, Int8Linear(module.weight, module.bias))
 
 

@@ -72,7 +72,8 @@ def compiled(network: Network) -> GraphNetwork:
     def decode(tokens: Tensor, memory: list[Tensor], sees: Tensor | None) -> list[Tensor]:
         length = tokens.size(-1)
         sees = None if sees is None else F.pad(sees, (0, to_bucket(length)) * 2)
-        return [each[..., :length] for each in decoder(padded(tokens), memory, sees)]
+        best, scores, *links = decoder(padded(tokens), memory, sees)
+        return [best[..., :length], scores[..., :length], *(x[:, :length, :length] for x in links)]
 
     return GraphNetwork(*shared, decode)
 

@@ -97,8 +97,9 @@ class Engine:
 
         translated = [_BLANK] * len(sources)
         filled = [index for index, ids in enumerate(sources) if ids]
-        # A length beam holds every position of every candidate at once.
-        budget = self.token_budget // decoding.length_beam
+        # A pass holds every position of every candidate, or every frame, at once.
+        upsample = self.model.network.architecture.upsample or 1
+        budget = int(self.token_budget / decoding.length_beam / upsample)
         for group in batches_by_length([len(sources[index]) for index in filled], budget):
             batch = [filled[member] for member in group]
             found = self._search([texts[i] for i in batch], [sources[i] for i in batch], decoding)

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import KeysValues
 from nat_lightning.networks.base import LengthPredictingNetwork, Memory, Network
+from nat_lightning.networks.dag import DagNetwork
 from nat_lightning.networks.disco import DiscoNetwork
-from nat_lightning.networks.parallel import Feed, ParallelNetwork
-from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, PAD
+from nat_lightning.networks.parallel import Feed, FillingNetwork
+from nat_lightning.text.vocabulary import PAD
 
 
 def as_tensors(memory: Memory) -> list[Tensor]:
@@ -47,19 +48,19 @@ class Readout(nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.projection = nn.Linear(*network.table.T.shape, bias=False, device="meta")
+        outputs, width = network.table.shape
+        self.first = network.first_output
+        self.projection = nn.Linear(width, outputs, bias=False, device="meta")
         self.projection.weight = nn.Parameter(network.table.detach())
 
     def forward(self, states: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self.projection(states).float().log_softmax(-1)
-        scores, best = log_probs[..., FIRST_CONTENT_ID:].max(-1)
-        return best + FIRST_CONTENT_ID, scores
+        scores, best = log_probs[..., self.first :].max(-1)
+        return best + self.first, scores
 
     def guesser(self) -> Callable[[Tensor], Tensor]:
         """For one pass: gives each lower layer's best tokens in turn. Takes no softmax."""
-        return lambda states: (
-            self.projection(states)[..., FIRST_CONTENT_ID:].argmax(-1) + FIRST_CONTENT_ID
-        )
+        return lambda states: self.projection(states)[..., self.first :].argmax(-1) + self.first
 
 
 class DecoderGraph(nn.Module):
@@ -78,9 +79,12 @@ class DecoderGraph(nn.Module):
             assert sees is not None
             states = network.decode(encoded, rows, sees.flatten(0, 1), depth)
         else:
-            assert isinstance(network, ParallelNetwork)
+            assert isinstance(network, FillingNetwork)
             states = network.decode(encoded, rows, depth, self._feed(rows, network.fed_back(rows)))
-        return [_framed(each).view(tokens.shape) for each in self.readout(_inner(states))]
+        found = [_framed(each).view(tokens.shape) for each in self.readout(_inner(states))]
+        if isinstance(network, DagNetwork):
+            found.append(network.links(states, rows != PAD))
+        return found
 
     def _feed(self, tokens: Tensor, fed_back: Tensor) -> Feed:
         guess = self.readout.guesser()
@@ -134,3 +138,9 @@ class GraphNetwork:
         subsets = None if sees is None else sees.unflatten(0, by_sentence)
         best, scores = self.decoder(tokens.unflatten(0, by_sentence), as_tensors(memory), subsets)
         return best.flatten(0, 1), scores.flatten(0, 1)
+
+    def predict_graph(
+        self, memory: Memory, masks: Tensor, depth: int | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        best, scores, links = self.decoder(masks[:, None], as_tensors(memory), None)
+        return best[:, 0], scores[:, 0], links

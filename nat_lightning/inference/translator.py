@@ -44,7 +44,7 @@ class Translator:
     def translate(self, lines: Iterable[str], **decoding: Any) -> list[str]:
         """One translation for each line, in order. Omitted settings are the model's defaults.
 
-        Settings: iterations, length_beam, layers, length_candidates, kept_scores,
+        Settings: iterations, length_beam, layers, length_candidates, kept_scores, path,
         remove_repeats, beam, length_penalty.
         """
         settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)

@@ -26,12 +26,18 @@ class Architecture:
     feedback: str = "none"
     output_size: int | None = None  # only ids below it are predicted; None is all
     max_positions: int = 512
+    upsample: float | None = None  # decoder positions for each of the source's; None predicts them
+    fused_positions: bool = False  # CMLMC's linear map of [token ; position], in place of their sum
+    causal_heads: tuple[int, ...] = ()  # of CMLMC's second, left-to-right self-attention
 
     def __post_init__(self) -> None:
-        for name in ("encoder_heads", "decoder_heads", "cross_heads"):
+        for name in ("encoder_heads", "decoder_heads", "cross_heads", "causal_heads"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
         require_number("model.dropout", self.dropout, 0, 0.99)
         require_choice("model.network.feedback", self.feedback, ("none", "predictions", "held"))
+        require_whole_number("model.network.max_positions", self.max_positions, least=512)
+        if self.upsample is not None:
+            require_number("model.upsample", self.upsample, 1, 16)
 
     @classmethod
     def uniform(
@@ -42,6 +48,7 @@ class Architecture:
         heads: int,
         encoder_layers: int,
         decoder_layers: int,
+        causal_attention: bool = False,
         **rest: Any,
     ) -> Architecture:
         """An architecture with `heads` heads in every attention block."""
@@ -59,6 +66,7 @@ class Architecture:
             encoder_heads=(heads,) * encoder_layers,
             decoder_heads=(heads,) * decoder_layers,
             cross_heads=(heads,) * decoder_layers,
+            causal_heads=(heads,) * decoder_layers if causal_attention else (),
             **rest,
         )
 

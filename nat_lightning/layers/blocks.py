@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from nat_lightning.layers.architecture import Architecture
@@ -77,13 +78,19 @@ class History:
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, shape: Architecture, heads: int, cross_heads: int) -> None:
+    def __init__(
+        self, shape: Architecture, heads: int, cross_heads: int, causal_heads: int | None
+    ) -> None:
         super().__init__()
         self.self_attention = _self_attention(shape, heads)
         self.cross_attention = Attention(shape.width, cross_heads, shape.head_width, None)
         self.feed_forward = _feed_forward(shape)
         self.around_self, self.around_cross = Residual(shape), Residual(shape)
         self.around_feed_forward = Residual(shape)
+        self.causal_attention = None
+        if causal_heads is not None:
+            self.causal_attention = _self_attention(shape, causal_heads)
+            self.around_causal = Residual(shape)
 
     def forward(
         self,
@@ -106,6 +113,10 @@ class DecoderLayer(nn.Module):
             return attended
 
         states = self.around_self(states, attend_to_target)
+        if (causal := self.causal_attention) is not None and visible is not None:
+            order = torch.arange(states.size(1), device=states.device)
+            earlier = visible & (order <= order[:, None])
+            states = self.around_causal(states, lambda x: causal(x, causal.project(x), earlier))
         states = self.around_cross(
             states, lambda queries: self.cross_attention(queries, source, source_visible)
         )

@@ -1,7 +1,9 @@
-"""Target length, classified as an offset from the source length. Lengths count bos and eos."""
+"""The decoder's length: an offset from the source's, or a multiple. Both count bos and eos."""
 
 import torch
 from torch import Tensor, nn
+
+from nat_lightning.layers.architecture import Architecture
 
 _CLASSES = 256
 _ZERO_OFFSET = _CLASSES // 2
@@ -29,6 +31,13 @@ class LengthHead(nn.Module):
 
 def length_to_class(target_length: Tensor, source_length: Tensor) -> Tensor:
     return (target_length - source_length + _ZERO_OFFSET).clamp(0, _CLASSES - 1)
+
+
+def upsampled_lengths(shape: Architecture, source_length: Tensor) -> Tensor:
+    assert shape.upsample is not None
+    # In whole numbers, so that every device rounds alike.
+    hundredths = source_length * round(100 * shape.upsample)
+    return ((hundredths + 99) // 100).clamp(max=shape.max_positions)
 
 
 def class_to_length(label: Tensor, source_length: Tensor) -> Tensor:

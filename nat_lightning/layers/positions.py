@@ -19,15 +19,25 @@ def rows_from(table: Tensor, start: Start, count: int) -> Tensor:
 
 
 class Positions(nn.Module):
-    """Turns embeddings into a stack's input: Dropout(embedded + P)."""
+    """Turns embeddings into a stack's input: Dropout(embedded + P), or W·[embedded ; P] + b."""
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.table = nn.Embedding(shape.max_positions, shape.width)
+        self.fusion = nn.Linear(2 * shape.width, shape.width) if shape.fused_positions else None
         self.dropout = Dropout(shape.dropout)
 
+    @torch.no_grad()
+    def start_as_sum(self) -> None:
+        if self.fusion is not None:
+            self.fusion.weight += torch.eye(self.fusion.out_features).repeat(1, 2)
+
     def forward(self, embedded: Tensor, start: Start = 0) -> Tensor:
-        states = embedded + rows_from(self.table.weight, start, embedded.size(1))
+        positions = rows_from(self.table.weight, start, embedded.size(1))
+        if self.fusion is None:
+            states = embedded + positions
+        else:
+            states = self.fusion(torch.cat([embedded, positions.expand_as(embedded)], -1))
         if states.is_cpu and torch.is_autocast_enabled("cpu"):
             # A half-precision residual stream saves two casts around every sublayer.
             states = states.to(torch.get_autocast_dtype("cpu"))

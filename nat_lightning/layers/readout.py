@@ -20,9 +20,9 @@ def in_compute_dtype(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def best_content(logits: Tensor) -> Tensor:
-    """Each row's best content token. Overwrites the other tokens' logits."""
-    logits[:, :FIRST_CONTENT_ID] = -torch.inf
+def best_content(logits: Tensor, first: int = FIRST_CONTENT_ID) -> Tensor:
+    """Each row's best token from id `first` on. Overwrites the lower ids' logits."""
+    logits[:, :first] = -torch.inf
     if not logits.is_cpu:
         return logits.argmax(-1)
     # NumPy's argmax is vectorised and torch's is not: ten to twenty times faster.
@@ -32,20 +32,21 @@ def best_content(logits: Tensor) -> Tensor:
     best = torch.from_numpy(logits.view(torch.int16).numpy().argmax(-1))
     negative = logits.gather(1, best[:, None]).signbit()[:, 0]
     if negative.any():
-        best[negative] = best_content(logits[negative].float())
+        best[negative] = best_content(logits[negative].float(), first)
     return best
 
 
 @torch.no_grad()
-def best_tokens(states: Tensor, table: Tensor) -> Tensor:
+def best_tokens(states: Tensor, table: Tensor, first: int = FIRST_CONTENT_ID) -> Tensor:
     """[rows, width] -> [rows]. Takes no softmax."""
     table = in_compute_dtype(table)
-    return torch.cat([best_content(chunk @ table.T) for chunk in states.split(chunk_rows(table))])
+    chunks = states.split(chunk_rows(table))
+    return torch.cat([best_content(chunk @ table.T, first) for chunk in chunks])
 
 
 @torch.no_grad()
 def scored_tokens(
-    states: Tensor, table: Tensor, tokens: Tensor | None = None
+    states: Tensor, table: Tensor, tokens: Tensor | None = None, first: int = FIRST_CONTENT_ID
 ) -> tuple[Tensor, Tensor]:
     """The given `tokens`, or else the best ones, with their log-probabilities."""
     table = in_compute_dtype(table)
@@ -54,16 +55,18 @@ def scored_tokens(
     for index, chunk in enumerate(states.split(rows)):
         # bf16 would round confident log-probabilities into ties.
         log_probs = (chunk @ table.T).log_softmax(-1, dtype=torch.float32)
-        picked = best_content(log_probs) if tokens is None else tokens[index * rows :][:rows]
+        picked = best_content(log_probs, first) if tokens is None else tokens[index * rows :][:rows]
         chosen.append(picked)
         scores.append(log_probs.gather(1, picked[:, None])[:, 0])
     return torch.cat(chosen), torch.cat(scores)
 
 
-def read_out(states: Tensor, table: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+def read_out(
+    states: Tensor, table: Tensor, wanted: Tensor, first: int = FIRST_CONTENT_ID
+) -> tuple[Tensor, Tensor]:
     """The best tokens and their log-probabilities, [batch, length], at `wanted` positions only."""
     positions = flat_positions(wanted)
-    best, scores = scored_tokens(take(states, positions), table)
+    best, scores = scored_tokens(take(states, positions), table, first=first)
     return (
         put(best.new_zeros(wanted.shape), positions, best),
         put(scores.new_zeros(wanted.shape), positions, scores),

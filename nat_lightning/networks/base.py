@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import cast
 
 import torch
@@ -16,7 +17,7 @@ from nat_lightning.layers.encoder import Encoder
 from nat_lightning.layers.feedback import Fusion
 from nat_lightning.layers.length import LengthHead
 from nat_lightning.layers.positions import Positions, soft_copy
-from nat_lightning.text.vocabulary import MASK, PAD
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, MASK, PAD
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Memory:
 
 
 class Network(nn.Module):
+    first_output = FIRST_CONTENT_ID  # the lowest id that a position can predict
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = shape = architecture
@@ -45,8 +48,8 @@ class Network(nn.Module):
         self.encoder = Encoder(shape)
         self.positions = Positions(shape)
         self.layers = nn.ModuleList(
-            DecoderLayer(shape, heads, cross_heads)
-            for heads, cross_heads in zip(shape.decoder_heads, shape.cross_heads, strict=True)
+            DecoderLayer(shape, *heads)
+            for heads in zip_longest(shape.decoder_heads, shape.cross_heads, shape.causal_heads)
         )
         self.norm = final_norm(shape)
 
@@ -72,7 +75,18 @@ class Network(nn.Module):
 
     def embed(self, tokens: Tensor) -> Tensor:
         embedded: Tensor = self.embedding(tokens)
-        return embedded * math.sqrt(self.architecture.width)
+        shape = self.architecture
+        # Under a fusion the √d is needed only to match the scale of soft-copied states.
+        is_scaled = shape.soft_copy or not shape.fused_positions
+        return embedded * math.sqrt(shape.width) if is_scaled else embedded
+
+    def embed_with_copy(self, memory: Memory, tokens: Tensor) -> Tensor:
+        """Embeddings, with soft-copied source states in place of masks if the recipe has them."""
+        embedded = self.embed(tokens)
+        if not self.architecture.soft_copy:
+            return embedded
+        copied = soft_copy(memory.states, memory.present, tokens != PAD)
+        return torch.where((tokens == MASK)[..., None], copied, embedded)
 
     def encode(self, source: Tensor, depth: int | None = None) -> Memory:
         """Encode for the first `depth` decoder layers."""
@@ -96,6 +110,7 @@ class Network(nn.Module):
                     module.start_as_sum()
                 elif isinstance(module, Positions):
                     nn.init.normal_(module.table.weight, std=0.1)
+                    module.start_as_sum()
         self.embedding.weight[PAD] = 0
 
 
@@ -109,11 +124,3 @@ class LengthPredictingNetwork(Network):
     def length_logits(self, memory: Memory) -> Tensor:
         logits: Tensor = self.length_head(memory.states, memory.present)
         return logits
-
-    def embed_with_copy(self, memory: Memory, tokens: Tensor) -> Tensor:
-        """Embeddings, with soft-copied source states in place of masks if the recipe has them."""
-        embedded = self.embed(tokens)
-        if not self.architecture.soft_copy:
-            return embedded
-        copied = soft_copy(memory.states, memory.present, tokens != PAD)
-        return torch.where((tokens == MASK)[..., None], copied, embedded)

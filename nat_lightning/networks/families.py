@@ -4,11 +4,14 @@ from nat_lightning.errors import UserError, require_choice
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.networks.autoregressive import AutoregressiveNetwork
 from nat_lightning.networks.base import Network
+from nat_lightning.networks.dag import DagNetwork
 from nat_lightning.networks.disco import DiscoNetwork
-from nat_lightning.networks.parallel import ParallelNetwork
+from nat_lightning.networks.parallel import CtcNetwork, ParallelNetwork
 
 _FAMILIES: dict[str, type[Network]] = {
     "parallel": ParallelNetwork,
+    "ctc": CtcNetwork,
+    "dag": DagNetwork,
     "disco": DiscoNetwork,
     "autoregressive": AutoregressiveNetwork,
 }
@@ -16,7 +19,12 @@ _FAMILIES: dict[str, type[Network]] = {
 
 def build_network(architecture: Architecture) -> Network:
     """A network whose weights are still to be loaded or initialised."""
-    require_choice("model.network.family", architecture.family, tuple(_FAMILIES))
-    if architecture.feedback != "none" and architecture.family != "parallel":
-        raise UserError(f"The {architecture.family} network has no feedback between layers.")
-    return _FAMILIES[architecture.family](architecture)
+    family = architecture.family
+    require_choice("model.network.family", family, tuple(_FAMILIES))
+    if architecture.feedback != "none" and family not in ("parallel", "ctc"):
+        raise UserError(f"The {family} network has no feedback between layers.")
+    if architecture.causal_heads and family in ("disco", "autoregressive"):
+        raise UserError(f"The {family} network has no second self-attention.")
+    if (architecture.upsample is None) == (family in ("ctc", "dag")):
+        raise UserError("The ctc and dag networks need model.upsample, and no other takes it.")
+    return _FAMILIES[family](architecture)

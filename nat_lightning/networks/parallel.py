@@ -1,4 +1,4 @@
-"""The network of NAT, GLAT, DSLP, GLAT+DSLP, CMLM and LayerGLAT."""
+"""Networks that predict every position at once, over a predicted length or over CTC's frames."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,15 +7,15 @@ from torch import Tensor, nn
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.feedback import Fusion
 from nat_lightning.layers.readout import best_tokens, flat_positions, put, read_out, take
-from nat_lightning.networks.base import LengthPredictingNetwork, Memory
+from nat_lightning.networks.base import LengthPredictingNetwork, Memory, Network
 from nat_lightning.text.batch import is_content
-from nat_lightning.text.vocabulary import MASK, PAD
+from nat_lightning.text.vocabulary import BLANK, MASK, PAD
 
 # A lower layer's output states -> the tokens to feed to the next layer, [batch, length].
 Feed = Callable[[Tensor], Tensor]
 
 
-class ParallelNetwork(LengthPredictingNetwork):
+class FillingNetwork(Network):
     """Predicts every masked position at once. `architecture.feedback` says what a layer is fed:
 
     none         only the states below; visible tokens enter through the input embedding
@@ -39,7 +39,7 @@ class ParallelNetwork(LengthPredictingNetwork):
     def predict(
         self, memory: Memory, tokens: Tensor, wanted: Tensor, depth: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        return read_out(self.decode(memory, tokens, depth), self.table, wanted)
+        return read_out(self.decode(memory, tokens, depth), self.table, wanted, self.first_output)
 
     def decode(
         self, memory: Memory, tokens: Tensor, depth: int | None = None, feed: Feed | None = None
@@ -75,6 +75,19 @@ class ParallelNetwork(LengthPredictingNetwork):
 
     def argmax_feed(self, tokens: Tensor, positions: Tensor) -> Feed:
         """Feeds `tokens`, with the best predictions at the flat `positions`."""
-        return lambda states: put(
-            tokens, positions, best_tokens(take(states.detach(), positions), self.table)
-        )
+
+        def feed(states: Tensor) -> Tensor:
+            best = best_tokens(take(states.detach(), positions), self.table, self.first_output)
+            return put(tokens, positions, best)
+
+        return feed
+
+
+class ParallelNetwork(FillingNetwork, LengthPredictingNetwork):
+    """One position for each token: NAT, GLAT, DSLP, CMLM, CMLMC and LayerGLAT."""
+
+
+class CtcNetwork(FillingNetwork):
+    """More frames than tokens. Each predicts a token or the blank."""
+
+    first_output = BLANK

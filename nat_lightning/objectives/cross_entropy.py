@@ -1,4 +1,4 @@
-"""Label-smoothed cross-entropy through the output projection, without keeping logits."""
+"""Cross-entropy and its normalisers through the output projection, without keeping logits."""
 
 from typing import Any
 
@@ -6,17 +6,65 @@ import torch
 from torch import Tensor
 
 from nat_lightning.layers.readout import best_content, chunk_rows, in_compute_dtype
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
 
 
 def smoothed_cross_entropy(
-    states: Tensor, table: Tensor, targets: Tensor, smoothing: float
+    states: Tensor,
+    table: Tensor,
+    targets: Tensor | None,
+    smoothing: float,
+    first: int = FIRST_CONTENT_ID,
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss of `states @ table.T` against `targets`, and each row's best content token.
+    """The summed loss of `states @ table.T` against `targets`, and each row's best token.
 
     Each chunk of logits gives its loss, argmax and gradients at once, and is then dropped.
+    Without `targets`, the caller still has to subtract (1 - smoothing) times the gold logits.
     """
-    loss, best = _ChunkedCrossEntropy.apply(states, table, targets, smoothing)  # type: ignore[no-untyped-call]
+    loss, best = _ChunkedCrossEntropy.apply(states, table, targets, smoothing, first)  # type: ignore[no-untyped-call]
     return loss, best
+
+
+def log_normalisers(states: Tensor, table: Tensor) -> Tensor:
+    """Each row's logsumexp of `states @ table.T`. The backward pass finds the logits again."""
+    found: Tensor = _ChunkedNormalisers.apply(states, table)  # type: ignore[no-untyped-call]
+    return found
+
+
+def _equal_chunks(rows: int, table: Tensor) -> list[slice]:
+    """A short last one would pay in full for the table's gradient."""
+    count = -(-rows // chunk_rows(table))
+    return [slice(rows * k // count, rows * (k + 1) // count) for k in range(count)]
+
+
+def _log_normalisers(logits: Tensor, probs: Tensor, dtype: torch.dtype) -> Tensor:
+    """logsumexp(z) = z[k] - log p[k] for any k; the largest cannot underflow."""
+    return logits.amax(-1).to(dtype) - probs.amax(-1).to(dtype).log()
+
+
+class _ChunkedNormalisers(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, table: Tensor) -> Tensor:
+        fast_states, fast_table = in_compute_dtype(states), in_compute_dtype(table)
+        ctx.save_for_backward(fast_states, fast_table)
+        found = table.new_empty(len(states))
+        with torch.autocast(states.device.type, enabled=False):
+            for rows in _equal_chunks(len(states), table):
+                logits = fast_states[rows] @ fast_table.T
+                found[rows] = _log_normalisers(logits, logits.softmax(-1), table.dtype)
+        return found
+
+    @staticmethod
+    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+        states, table = ctx.saved_tensors
+        states_grad, table_grad = weights.new_empty(states.shape), weights.new_zeros(table.shape)
+        # Denormal weights, of vertices that no path visits, are very slow on the CPU.
+        weights = weights.masked_fill(weights.abs() < 1e-20, 0)
+        for rows in _equal_chunks(len(states), table):
+            probs, weight = (states[rows] @ table.T).softmax(-1), weights[rows, None]
+            states_grad[rows] = weight * (probs @ table)
+            table_grad += probs.T @ (weight * states[rows]).to(probs.dtype)
+        return states_grad, table_grad
 
 
 class _ChunkedCrossEntropy(torch.autograd.Function):
@@ -30,7 +78,12 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, states: Tensor, table: Tensor, targets: Tensor, smoothing: float
+        ctx: Any,
+        states: Tensor,
+        table: Tensor,
+        targets: Tensor | None,
+        smoothing: float,
+        first: int,
     ) -> tuple[Tensor, Tensor]:
         fast_states, fast_table = in_compute_dtype(states), in_compute_dtype(table)
         with torch.autocast(states.device.type, enabled=False):
@@ -39,28 +92,26 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
             loss = -smoothing * state_sum @ mean_row
             states_grad = (-smoothing * mean_row).repeat(len(states), 1)
             table_grad = (-smoothing / len(table) * state_sum).repeat(len(table), 1)
-            best = torch.empty_like(targets)
-            # Equal chunks: a short last one would pay in full for the table's gradient.
-            chunks = max(1, -(-len(states) // chunk_rows(table)))
-            columns = (t.tensor_split(chunks) for t in (fast_states, targets, states_grad, best))
-            for chunk, gold, chunk_grad, chunk_best in zip(*columns, strict=True):
+            best = torch.empty(len(states), dtype=torch.long, device=states.device)
+            for rows in _equal_chunks(len(states), table):
+                chunk = fast_states[rows]
                 logits = chunk @ fast_table.T
                 probs = logits.softmax(-1)
-                at_gold = torch.arange(len(gold), device=gold.device), gold
-                gold_logit = logits[at_gold].to(table.dtype)
-                # logsumexp(z) = z[k] - log p[k] for any k; the largest cannot underflow.
-                normaliser = logits.amax(-1).to(table.dtype) - probs.amax(-1).to(table.dtype).log()
-                loss += normaliser.sum() - (1 - smoothing) * gold_logit.sum()
-                chunk_best.copy_(best_content(logits))
-                # Not scatter_, which copies a whole half-precision tensor on the CPU.
-                probs[at_gold] = (probs[at_gold].to(table.dtype) - (1 - smoothing)).to(probs.dtype)
-                chunk_grad += probs @ fast_table
+                loss += _log_normalisers(logits, probs, table.dtype).sum()
+                if targets is not None:
+                    at_gold = torch.arange(len(chunk), device=chunk.device), targets[rows]
+                    loss -= (1 - smoothing) * logits[at_gold].to(table.dtype).sum()
+                    # Not scatter_, which copies a whole half-precision tensor on the CPU.
+                    lowered = probs[at_gold].to(table.dtype) - (1 - smoothing)
+                    probs[at_gold] = lowered.to(probs.dtype)
+                best[rows] = best_content(logits, first)
+                states_grad[rows] += probs @ fast_table
                 table_grad += probs.T @ chunk
         ctx.save_for_backward(states_grad, table_grad)
         ctx.mark_non_differentiable(best)
         return loss, best
 
     @staticmethod
-    def backward(ctx: Any, loss_grad: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, loss_grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         states_grad, table_grad = ctx.saved_tensors
-        return states_grad * loss_grad, table_grad * loss_grad, None, None
+        return states_grad * loss_grad, table_grad * loss_grad, None, None, None

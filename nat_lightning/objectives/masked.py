@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from nat_lightning.errors import UserError, require_choice, require_number
-from nat_lightning.layers.readout import best_tokens, flat_positions, put, take
+from nat_lightning.layers.readout import flat_positions, put, take
 from nat_lightning.networks.base import Memory
-from nat_lightning.networks.parallel import ParallelNetwork
+from nat_lightning.networks.parallel import FillingNetwork, ParallelNetwork
 from nat_lightning.objectives.cross_entropy import smoothed_cross_entropy
 from nat_lightning.objectives.losses import Losses, Step, Term, length_losses
-from nat_lightning.objectives.reveal import Peek, RevealRule
+from nat_lightning.objectives.reveal import Peek, RevealRule, glancing
 from nat_lightning.text.batch import Batch, is_content
 from nat_lightning.text.vocabulary import MASK
 
@@ -35,11 +35,7 @@ class MaskedObjective:
         require_number("model.mixed_ratio", self.mixed_ratio, 0, 0.99)
 
     def __call__(self, network: ParallelNetwork, batch: Batch, step: Step) -> Losses:
-        if not network.has_feedback and (self.supervise == "all" or self.mixed_ratio):
-            raise UserError(
-                "Supervising every layer, and mixed training, need feedback between layers: "
-                "set model.network.feedback to predictions or held."
-            )
+        require_feedback(network, self.supervise, self.mixed_ratio)
         target, content = batch.target, is_content(batch.target)
         memory = network.encode(batch.source)
         revealed = self.reveal(target, peek_at(network, memory, batch), step) & content
@@ -80,23 +76,21 @@ class MaskedObjective:
         }
 
 
+def require_feedback(network: FillingNetwork, supervise: str, mixed_ratio: float) -> None:
+    if not network.has_feedback and (supervise == "all" or mixed_ratio):
+        raise UserError(
+            "Supervising every layer, and mixed training, need feedback between layers: set "
+            "model.network.feedback to predictions or held or, with CTC, model.layer_wise=true."
+        )
+
+
 def peek_at(network: ParallelNetwork, memory: Memory, batch: Batch) -> Peek:
     def predict(depth: int) -> Tensor:
         content = is_content(batch.target)
         masks = batch.target.masked_fill(content, MASK)
         positions = flat_positions(content, batch.content_tokens)
-        was_training = network.training
-        network.eval()
-        # A weight cast that autocast cached here would carry no gradient in the scored pass.
-        device = masks.device.type
-        uncached = torch.autocast(
-            device, enabled=torch.is_autocast_enabled(device), cache_enabled=False
-        )
-        try:
-            with torch.no_grad(), uncached:
-                states = network.decode(memory, masks, depth, network.argmax_feed(masks, positions))
-                return put(masks, positions, best_tokens(take(states, positions), network.table))
-        finally:
-            network.train(was_training)
+        with glancing(network):
+            feed = network.argmax_feed(masks, positions)
+            return feed(network.decode(memory, masks, depth, feed))
 
     return Peek(predict, network.depth)

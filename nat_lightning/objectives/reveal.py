@@ -1,6 +1,7 @@
 """Reveal rules: which gold tokens the decoder is shown. It is scored on the others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nat_lightning.errors import require_choice, require_number
+from nat_lightning.networks.base import Network
 from nat_lightning.objectives.losses import Step
 from nat_lightning.text.batch import is_content
 
@@ -60,22 +62,43 @@ class Glance:
             require_number("model.final_glance_ratio", self.final_ratio, 0, 1)
         require_choice("model.glance_layer", self.layer, ("random", "last"))
 
-    def __call__(self, target: Tensor, peek: Peek, step: Step) -> Tensor:
+    def ratio_at(self, step: Step) -> float:
         final_ratio = self.ratio if self.final_ratio is None else self.final_ratio
-        ratio = self.ratio + (final_ratio - self.ratio) * step.progress
-        if ratio == 0:
+        return self.ratio + (final_ratio - self.ratio) * step.progress
+
+    def depth_at(self, step: Step, layers: int) -> int:
+        if self.layer == "last":
+            return layers
+        return int(torch.randint(1, layers + 1, (), generator=step.generator()))
+
+    def __call__(self, target: Tensor, peek: Peek, step: Step) -> Tensor:
+        if (ratio := self.ratio_at(step)) == 0:
             return torch.zeros_like(target, dtype=torch.bool)
-        depth = peek.layers
-        if self.layer == "random":
-            depth = int(torch.randint(1, peek.layers + 1, (), generator=step.generator()))
-        chance = ratio * wrong_share(peek(depth), target)
+        chance = ratio * wrong_share(peek(self.depth_at(step, peek.layers)), target)
         return is_content(target) & (torch.rand(target.shape, device=target.device) < chance)
 
 
-def wrong_share(predicted: Tensor, target: Tensor) -> Tensor:
-    """λ2 of each sentence, [sentences, 1]."""
-    content = is_content(target)
-    return ((predicted != target) & content).sum(1, keepdim=True) / content.sum(1, keepdim=True)
+@contextmanager
+def glancing(network: Network) -> Iterator[None]:
+    """Neither gradients nor dropout."""
+    was_training, device = network.training, network.device.type
+    # A weight cast that autocast cached here would carry no gradient in the scored pass.
+    uncached = torch.autocast(
+        device, enabled=torch.is_autocast_enabled(device), cache_enabled=False
+    )
+    network.eval()
+    try:
+        with torch.no_grad(), uncached:
+            yield
+    finally:
+        network.train(was_training)
+
+
+def wrong_share(predicted: Tensor, target: Tensor, counted: Tensor | None = None) -> Tensor:
+    """λ2 of each sentence, [sentences, 1], over the `counted` positions or else the content."""
+    counted = is_content(target) if counted is None else counted
+    wrong = (predicted != target) & counted
+    return wrong.sum(1, keepdim=True) / counted.sum(1, keepdim=True).clamp(min=1)
 
 
 def random_proper_subset(candidates: Tensor, sizes: Tensor | None = None) -> Tensor:
@@ -85,8 +108,13 @@ def random_proper_subset(candidates: Tensor, sizes: Tensor | None = None) -> Ten
     """
     if sizes is None:
         sizes = candidates.sum(-1, keepdim=True)
+    draws = torch.rand((*candidates.shape[:-1], 1), device=candidates.device)
+    return random_subset(candidates, (draws * sizes).long())
+
+
+def random_subset(candidates: Tensor, count: Tensor) -> Tensor:
+    """Along the last axis, `count` random `candidates`."""
     device = candidates.device
-    count = (torch.rand((*candidates.shape[:-1], 1), device=device) * sizes).long()
     order = torch.rand(candidates.shape, device=device).masked_fill(~candidates, 2).argsort(-1)
     leading = torch.arange(candidates.size(-1), device=device) < count
     return torch.zeros_like(candidates).scatter(-1, order, leading) & candidates

@@ -17,8 +17,11 @@ _NOT_A_DIFFERENCE = (
     "trainer.compile",
 )
 # They usually follow from a key with a shorter name.
-_DERIVED = ("model.objective.", "model.trained_for.", "data.fingerprint")
-_PAPER_ORDER = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
+_DERIVED = ("model.objective.", "model.trained_for.", "model.network.", "data.fingerprint")
+_PAPER_ORDER = (
+    *("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat"),
+    *("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat"),
+)
 
 
 @dataclass

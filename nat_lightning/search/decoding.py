@@ -18,7 +18,8 @@ class Decoding:
     length_beam: int = 1  # target lengths tried, m
     layers: int | None = None  # the exit layer; None is the last
     length_candidates: str = "window"  # around the best length, or the "top" m
-    kept_scores: str = "recompute"  # LayerGLAT's rule for tokens kept between passes, or "keep"
+    kept_scores: str = "recompute"  # of tokens kept between passes; "rewrite" changes the token too
+    path: str = "lookahead"  # through a DA-Transformer's graph
     remove_repeats: bool = False
     beam: int = 1  # of the autoregressive search
     length_penalty: float = 1.0  # score = log-probability / length ** length_penalty
@@ -30,7 +31,8 @@ class Decoding:
         if self.layers is not None:
             require_whole_number("layers", self.layers)
         require_choice("length_candidates", self.length_candidates, ("window", "top"))
-        require_choice("kept_scores", self.kept_scores, ("recompute", "keep"))
+        require_choice("kept_scores", self.kept_scores, ("recompute", "keep", "rewrite"))
+        require_choice("path", self.path, ("greedy", "lookahead", "viterbi"))
         require_choice("remove_repeats", self.remove_repeats, (False, True))
         require_number("length_penalty", self.length_penalty, 0, 10)
 

@@ -7,9 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from nat_lightning.search.beam import beam_search
+from nat_lightning.search.dag import path_search
 from nat_lightning.search.decoding import Decoding, Hypotheses
 from nat_lightning.search.easy_first import easy_first
-from nat_lightning.search.mask_predict import mask_predict
+from nat_lightning.search.mask_predict import mask_predict, mask_predict_frames
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,16 @@ SEARCHES = {
         mask_predict,
         (*_PARALLEL, "length_penalty", "kept_scores"),
         "fills all positions at once, with length_beam candidates",
+    ),
+    "ctc": Search(
+        mask_predict_frames,
+        ("iterations", "layers"),
+        "labels a fixed number of frames, and then merges their runs and drops their blanks",
+    ),
+    "dag": Search(
+        path_search,
+        ("path", "layers", "remove_repeats", "length_penalty"),
+        "finds one path through the graph that a single pass gives",
     ),
     "disco": Search(
         easy_first,

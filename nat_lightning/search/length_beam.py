@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nat_lightning.layers.length import MIN_LENGTH, class_to_length
+from nat_lightning.layers.length import MIN_LENGTH, class_to_length, upsampled_lengths
 from nat_lightning.networks.base import Memory
 from nat_lightning.search.decoding import Decoding, Hypotheses
 from nat_lightning.search.protocols import Filler
-from nat_lightning.text.batch import is_content
-from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
+from nat_lightning.text.batch import is_content, masked_targets
+from nat_lightning.text.vocabulary import PAD
 
 # Target positions in a group: enough for a CPU's matrix products to run at full speed.
 _GROUP_POSITIONS = 512
@@ -44,6 +44,8 @@ def search_lengths(
 
 def candidate_lengths(network: Filler, memory: Memory, decoding: Decoding) -> Tensor:
     """[sentences, m] lengths, counting bos and eos."""
+    if network.architecture.upsample is not None:
+        return upsampled_lengths(network.architecture, memory.present.sum(1, keepdim=True))
     logits, count = network.length_logits(memory), decoding.length_beam
     if decoding.length_candidates == "top":
         classes = logits.topk(count).indices
@@ -52,15 +54,6 @@ def candidate_lengths(network: Filler, memory: Memory, decoding: Decoding) -> Te
         classes = logits.argmax(-1, keepdim=True) + window
     lengths = class_to_length(classes, memory.present.sum(1, keepdim=True))
     return lengths.clamp(MIN_LENGTH, network.architecture.max_positions)
-
-
-def masked_targets(lengths: Tensor) -> Tensor:
-    """[sentences * m, longest] rows of bos, masks, eos, padding."""
-    last = lengths.reshape(-1, 1) - 1
-    positions = torch.arange(int(last.max()) + 1, device=lengths.device)
-    tokens = torch.where(positions < last, MASK, torch.where(positions == last, EOS, PAD))
-    tokens[:, 0] = BOS
-    return tokens
 
 
 def sentence_scores(tokens: Tensor, token_scores: Tensor, length_penalty: float) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -30,6 +30,15 @@ def mask_predict(network: Filler, source: Tensor, decoding: Decoding) -> Hypothe
     return search_lengths(network, source, decoding, fill)
 
 
+def over_frames(decoding: Decoding) -> Decoding:
+    """CTC's loss scores revealed frames too, so every pass rewrites them all. Runs then merge."""
+    return replace(decoding, kept_scores="rewrite", remove_repeats=True)
+
+
+def mask_predict_frames(network: Filler, source: Tensor, decoding: Decoding) -> Hypotheses:
+    return mask_predict(network, source, over_frames(decoding))
+
+
 def mask_predict_passes(
     network: Filler, memory: Memory, masks: Tensor, decoding: Decoding
 ) -> Iterator[Pass]:
@@ -40,7 +49,7 @@ def mask_predict_passes(
         masked = given == MASK
         rescored = masked if decoding.kept_scores == "keep" else content
         best, best_scores = network.predict(memory, given, rescored, decoding.layers)
-        tokens = torch.where(masked, best, given)
+        tokens = torch.where(content if decoding.kept_scores == "rewrite" else masked, best, given)
         scores = torch.where(rescored, best_scores, scores)
         yield Pass(given, tokens, scores)
         if done < decoding.iterations:

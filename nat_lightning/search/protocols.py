@@ -34,6 +34,13 @@ class SubsetFiller(Filler, Protocol):
         """`sees[b, i, j]` shows token j to position i."""
 
 
+class Linker(Filler, Protocol):
+    def predict_graph(
+        self, memory: Memory, masks: Tensor, depth: int | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As `predict` at the masks, and the links' log-probabilities, [batch, from, to]."""
+
+
 class Stepper(Protocol):
     @property
     def table(self) -> Tensor: ...

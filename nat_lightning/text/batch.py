@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nat_lightning.text.vocabulary import BOS, EOS, FIRST_CONTENT_ID, PAD
+from nat_lightning.text.vocabulary import BOS, EOS, FIRST_CONTENT_ID, MASK, PAD
 
 TokenIds = Sequence[int] | NDArray[Any]
 
@@ -23,6 +23,15 @@ def pad_sentences(sentences: Sequence[TokenIds]) -> Tensor:
         row[1 : len(ids) + 1] = ids
         row[len(ids) + 1] = EOS
     return torch.from_numpy(rows)
+
+
+def masked_targets(lengths: Tensor, width: int | None = None) -> Tensor:
+    """A row of bos, masks, eos, padding for each length. A known `width` saves a host sync."""
+    last = lengths.reshape(-1, 1) - 1
+    positions = torch.arange(width or int(last.max()) + 1, device=lengths.device)
+    tokens = torch.where(positions < last, MASK, torch.where(positions == last, EOS, PAD))
+    tokens[:, 0] = BOS
+    return tokens
 
 
 def is_content(tokens: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ from nat_lightning.training.fitting import fit
 from nat_lightning.training.job import Job
 from nat_lightning.training.metrics_file import MetricsFile
 from nat_lightning.training.resuming import require_same_run
+from nat_lightning.training.unalignable import count_unalignable
 from nat_lightning.training.wandb_run import WandbRun
 
 
@@ -60,6 +61,7 @@ def train(job: Job) -> None:
         for split, held_out in data.held_out.items():
             held_out.save(run.held_out(split))
         say(describe(data.report))
+        unalignable = count_unalignable(model.module, data)
         Judge(data.held_out["test"], data.tokenizer.rules).warn_of_doubtful_references()
         if (
             job.optimiser.schedule == "inverse_sqrt"
@@ -74,7 +76,8 @@ def train(job: Job) -> None:
             if not is_trained:
                 loggers = [MetricsFile(run.metrics, state.step), wandb]
                 fit(job, model, data, precision, checkpoint, state, loggers)
-            wandb.log_outcome(_finish(job, run, model, data, grid, state, precision), run.model)
+            facts = {"precision": precision, "unalignable_pairs": unalignable}
+            wandb.log_outcome(_finish(job, run, model, data, grid, state, facts), run.model)
             run.update_status(state="finished")
             succeeded = True
         finally:
@@ -140,7 +143,7 @@ def _finish(
     data: PreparedData,
     grid: list[Decoding],
     state: RunState,
-    precision: str,
+    facts: dict[str, Any],
 ) -> list[dict[str, Any]]:
     best = [run.checkpoints / name for name in state.best_names()]
     if not best:
@@ -160,7 +163,7 @@ def _finish(
     training = {
         "updates": state.step,
         "seconds": round(state.seconds, 1),
-        "precision": precision,
+        **facts,
         "averaged_steps": sorted(step for _, step in state.best),
         "data": data.report,
     }

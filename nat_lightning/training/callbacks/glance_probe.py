@@ -5,13 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from nat_lightning.errors import require_number, require_whole_number
 from nat_lightning.inference.devices import autocast
 from nat_lightning.inference.engine import Engine
-from nat_lightning.inference.inspection import fill_masks, filled_by_layer
-from nat_lightning.networks.parallel import ParallelNetwork
+from nat_lightning.inference.inspection import MaskPredicting, fill_masks, filled_by_layer, written
+from nat_lightning.networks.base import Memory
+from nat_lightning.networks.parallel import CtcNetwork
+from nat_lightning.objectives import ctc
+from nat_lightning.objectives.alignment import Glimpse, Slots
 from nat_lightning.objectives.reveal import wrong_share
 from nat_lightning.text.batch import Batch, batches_by_length, is_content
 from nat_lightning.text.vocabulary import MASK
@@ -30,10 +35,11 @@ class _Example:
 class _Outcome:
     """One sentence, glanced at from one layer with one λ1."""
 
-    wrong_share: float
-    revealed: int
-    right: int  # of the tokens not revealed
     text: str
+    wrong_share: float
+    revealed: int  # positions, which for CTC are frames
+    hidden: int
+    right: int  # of the hidden
 
 
 class GlanceProbe(Diagnostic):
@@ -44,17 +50,17 @@ class GlanceProbe(Diagnostic):
         self._ratios, self._sentences = list(ratios), sentences
 
     def diagnose(self, module: TranslationModule) -> None:
-        if not isinstance(module.network, ParallelNetwork) or not self._ratios:
+        if not isinstance(module.network, MaskPredicting) or not self._ratios:
             return
         if not (examples := self._examples(module)):
             return
         outcomes = module.share_out(partial(self._probe, module.engine), examples)
-        tokens = sum(len(example.target) for example in examples)
         layers = range(1, module.network.depth + 1)
         metrics: dict[str, float] = {}
         for layer, ratio in product(layers, self._ratios):
             found = [sentence[layer, ratio] for sentence in outcomes]
             revealed = sum(each.revealed for each in found)
+            hidden = sum(each.hidden for each in found)
             bleu = module.judge.bleu(
                 [each.text for each in found], only=[e.index for e in examples]
             )
@@ -62,8 +68,8 @@ class GlanceProbe(Diagnostic):
             metrics |= {
                 f"glance/lambda2_layer_{layer}": sum(each.wrong_share for each in found)
                 / len(found),
-                f"{key}/revealed": revealed / tokens,
-                f"{key}/accuracy": sum(each.right for each in found) / max(1, tokens - revealed),
+                f"{key}/revealed": revealed / (revealed + hidden),
+                f"{key}/accuracy": sum(each.right for each in found) / max(1, hidden),
                 f"{key}/oracle_bleu": bleu.score,
             }
         module.record(metrics)
@@ -96,7 +102,7 @@ class GlanceProbe(Diagnostic):
         self, engine: Engine, examples: Sequence[_Example]
     ) -> list[dict[tuple[int, float], _Outcome]]:
         network = engine.model.network
-        assert isinstance(network, ParallelNetwork)
+        assert isinstance(network, MaskPredicting)
         outcomes: list[dict[tuple[int, float], _Outcome]] = [{} for _ in examples]
         for group in batches_by_length(
             [len(each.target) for each in examples], engine.token_budget
@@ -105,33 +111,41 @@ class GlanceProbe(Diagnostic):
             batch = Batch.of([m.source for m in members], [m.target for m in members]).to(
                 engine.device
             )
-            target, content = batch.target, is_content(batch.target)
-            # A sentence keeps its draws, so curves move with the model and not with chance.
-            draws = torch.stack([_draws(member.index, target.size(1)) for member in members]).to(
-                engine.device
-            )
             with torch.inference_mode(), autocast(engine.device, engine.precision):
                 memory = network.encode(batch.source)
-                glances = list(filled_by_layer(network, memory, target.masked_fill(content, MASK)))
-                for (layer, glance), ratio in product(enumerate(glances, 1), self._ratios):
-                    share = wrong_share(glance, target)
-                    revealed = content & (draws < ratio * share)
-                    given = target.masked_fill(content & ~revealed, MASK)
-                    filled = (
-                        fill_masks(network, network.decode(memory, given), given)
-                        if ratio
-                        else glances[-1]
-                    )
-                    right = (filled == target) & content & ~revealed
-                    columns = share[:, 0], revealed.sum(1), right.sum(1), filled
-                    for index, wrong, shown, hits, row in zip(
-                        group, *(c.tolist() for c in columns), strict=True
+                masks, glimpses = _glimpses(network, memory, batch)
+                # A sentence keeps its draws, so curves move with the model and not with chance.
+                draws = torch.stack([_draws(m.index, masks.size(1)) for m in members]).to(
+                    masks.device
+                )
+                unaided = fill_masks(network, network.decode(memory, masks), masks)
+                for (layer, glimpse), ratio in product(enumerate(glimpses, 1), self._ratios):
+                    given, filled = glimpse.reveal(masks, ratio, draws), unaided
+                    if ratio:
+                        states = network.decode(memory, given)
+                        filled = fill_masks(network, states, given, isinstance(network, CtcNetwork))
+                    hidden = given == MASK
+                    counts = is_content(given), hidden, hidden & (filled == glimpse.aligned)
+                    columns = glimpse.wrong_share[:, 0], *(each.sum(1) for each in counts)
+                    for index, row, *figures in zip(
+                        group, written(network, filled), *(c.tolist() for c in columns), strict=True
                     ):
-                        outcomes[index][layer, ratio] = _Outcome(
-                            wrong, shown, hits, engine.text_of(row)
-                        )
+                        outcomes[index][layer, ratio] = _Outcome(engine.text_of(row), *figures)
         return outcomes
 
 
-def _draws(seed: int, length: int) -> torch.Tensor:
-    return torch.rand(512, generator=torch.Generator().manual_seed(seed))[:length]
+def _glimpses(
+    network: MaskPredicting, memory: Memory, batch: Batch
+) -> tuple[Tensor, list[Glimpse]]:
+    """The decoder's input, and what a glance from each layer finds."""
+    if isinstance(network, CtcNetwork):
+        slots = Slots.of(network, batch)
+        layers = network.layer_states(memory, slots.masks)
+        return slots.masks, [ctc.glimpse(network, network.norm(each), slots) for each in layers]
+    gold, masks = batch.target, batch.target.masked_fill(is_content(batch.target), MASK)
+    layers = filled_by_layer(network, memory, masks)
+    return masks, [Glimpse(gold, gold, wrong_share(each, gold)) for each in layers]
+
+
+def _draws(seed: int, length: int) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(seed).random(length))

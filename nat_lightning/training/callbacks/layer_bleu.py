@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from nat_lightning.errors import require_whole_number
-from nat_lightning.inference.inspection import Layered, first_pass_by_layer
+from nat_lightning.inference.inspection import first_pass_by_layer
+from nat_lightning.networks.autoregressive import AutoregressiveNetwork
 from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
 from nat_lightning.training.module import TranslationModule
 
@@ -19,7 +20,7 @@ class LayerBleu(Diagnostic):
 
     def diagnose(self, module: TranslationModule) -> None:
         depth, card = module.network.depth, module.engine.model.card
-        if not isinstance(module.network, Layered):
+        if isinstance(module.network, AutoregressiveNetwork):
             return
         outputs = module.share_out(
             partial(first_pass_by_layer, module.engine), module.judge.held_out.sources

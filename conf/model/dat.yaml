@@ -1,0 +1,18 @@
+# The DA-Transformer (Huang, Zhou, Liu, Li and Huang 2022).
+upsample: 8                 # vertices for each source token
+glance_ratio: 0.5
+final_glance_ratio: 0.1
+network:
+  family: dag
+  upsample: ${model.upsample}
+  max_positions: 1024
+objective:
+  _target_: nat_lightning.objectives.dag.DagObjective
+  glance:
+    _target_: nat_lightning.objectives.reveal.Glance
+    ratio: ${model.glance_ratio}
+    final_ratio: ${model.final_glance_ratio}
+  label_smoothing: 0.0
+decoding:
+  path: lookahead
+  remove_repeats: true

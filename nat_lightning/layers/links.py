@@ -1,0 +1,57 @@
+"""The links of a DA-Transformer's graph, and the best paths along them."""
+
+import torch
+from torch import Tensor, nn
+
+from nat_lightning.layers.architecture import Architecture
+
+_LEAST_PROBABILITY = 1e-30  # so that a path that exists never has probability zero
+
+
+class Links(nn.Module):
+    """A gated mixture of attention heads, each over a vertex's successors."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.head_width = shape.head_width
+        self.positions = nn.Embedding(shape.max_positions, shape.width)
+        self.query, self.key = (nn.Linear(2 * shape.width, shape.width) for _ in range(2))
+        self.gates = nn.Linear(2 * shape.width, shape.width // shape.head_width)
+
+    def forward(self, states: Tensor, present: Tensor) -> Tensor:
+        """Log-probabilities [batch, from, to], never in half precision. -inf is no link."""
+        order, exact = torch.arange(states.size(1), device=states.device), self.positions.weight
+        joined = torch.cat([states, exact[order].to(states.dtype).expand_as(states)], -1)
+        queries, keys = (
+            each(joined).to(exact.dtype).unflatten(-1, (-1, self.head_width)).transpose(1, 2)
+            for each in (self.query, self.key)
+        )
+        gates = self.gates(joined).to(exact.dtype).softmax(-1).mT[..., None]
+        allowed = (order > order[:, None]) & present[:, None]
+        with torch.autocast(states.device.type, enabled=False):
+            # Finite, since the last vertex and the padding have no successor.
+            barrier = torch.where(allowed, 0.0, -1e9)[:, None]
+            by_head = (queries * self.head_width**-0.5 @ keys.mT + barrier).softmax(-1)
+            mixed: Tensor = (gates * by_head).sum(1).clamp(min=_LEAST_PROBABILITY)
+            return mixed.log().masked_fill(~allowed, -torch.inf)
+
+
+def best_prefixes(links: Tensor, emitted: Tensor) -> Tensor:
+    """[batch, t, j]: the score of the best path from vertex 0 that writes its token t at j.
+
+    `emitted[b, t, j]` is the score of writing token t at j.
+    """
+    prefixes = [links[:, 0] + emitted[:, 0]]
+    for scores in emitted.unbind(1)[1:]:
+        prefixes.append((prefixes[-1][..., None] + links).amax(1) + scores)
+    return torch.stack(prefixes, 1)
+
+
+def backtrack(links: Tensor, prefixes: Tensor, counts: Tensor, last: Tensor) -> Tensor:
+    """[batch, t]: the vertices of the best path that writes `counts` tokens and ends at `last`."""
+    rows, vertex, path = torch.arange(len(links), device=links.device), last, []
+    for step in reversed(range(prefixes.size(1))):
+        before = (prefixes[:, step] + links[rows, :, vertex]).argmax(1)
+        vertex = torch.where(step < counts, before, last)
+        path.append(vertex)
+    return torch.stack(path[::-1], 1)

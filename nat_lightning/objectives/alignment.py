@@ -1,0 +1,76 @@
+"""What the objectives with a latent alignment share: their input, and what a glance finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nat_lightning.layers.length import upsampled_lengths
+from nat_lightning.layers.readout import flat_positions
+from nat_lightning.networks.base import Network
+from nat_lightning.networks.parallel import CtcNetwork
+from nat_lightning.objectives.losses import Losses, Term
+from nat_lightning.text.batch import Batch, is_content, masked_targets
+from nat_lightning.text.vocabulary import MASK, PAD
+
+
+def repeats_need_room(network: Network) -> bool:
+    """CTC has to put a blank between equal neighbours."""
+    return isinstance(network, CtcNetwork)
+
+
+@dataclass(frozen=True)
+class Slots:
+    """The frames or vertices between bos and eos, and the target tokens that they must write."""
+
+    masks: Tensor  # the decoder's input, [batch, length]
+    scored: Tensor  # its masks, in the sentences that fit
+    positions: Tensor  # the same, flat
+    target: Tensor  # without bos, [batch, tokens + 1]
+    counts: Tensor  # of slots, [batch]
+    tokens: Tensor  # to write, [batch]: none in a sentence that does not fit
+    on_host: list[list[int]]  # those two
+
+    @classmethod
+    def of(cls, network: Network, batch: Batch) -> Slots:
+        shape, target = network.architecture, batch.target[:, 1:]
+        lengths = upsampled_lengths(shape, (batch.source != PAD).sum(1))
+        width = int(upsampled_lengths(shape, torch.tensor(batch.source.size(1))))
+        masks, counts = masked_targets(lengths, width), lengths - 2
+        needed = tokens = is_content(target).sum(1)
+        if repeats_need_room(network):
+            needed = tokens + (is_content(target) & (target == batch.target[:, :-1])).sum(1)
+        tokens = tokens * (needed <= counts)
+        on_host = torch.stack([counts, tokens]).tolist()  # the micro-batch's one synchronisation
+        scored = (masks == MASK) & (tokens > 0)[:, None]
+        total = sum(count for count, written in zip(*on_host, strict=True) if written)
+        return cls(masks, scored, flat_positions(scored, total), target, counts, tokens, on_host)
+
+    def losses(self, token_loss: Tensor, given: Tensor) -> Losses:
+        return {
+            "token_loss": Term(token_loss, self.tokens.sum()),
+            "revealed": Term(is_content(given).sum(), len(self.positions), weight=0),
+            "unalignable": Term((self.tokens == 0).sum(), len(self.tokens), weight=0),
+        }
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """The best alignment under one layer's predictions. All are shaped like the decoder's input."""
+
+    aligned: Tensor  # what each position should predict
+    shown: Tensor  # what revealing it gives the decoder
+    wrong_share: Tensor  # λ2, [batch, 1]
+
+    def reveal(self, masks: Tensor, ratio: float, draws: Tensor | None = None) -> Tensor:
+        draws = torch.rand(masks.shape, device=masks.device) if draws is None else draws
+        return torch.where(draws < ratio * self.wrong_share, self.shown, masks)
+
+
+def symbol_logits(network: Network, states: Tensor, symbols: Tensor) -> Tensor:
+    """[batch, length, symbols], never in half precision: only what an alignment can use."""
+    rows: Tensor = network.embedding(symbols)
+    with torch.autocast(states.device.type, enabled=False):
+        return states.to(rows.dtype) @ rows.mT

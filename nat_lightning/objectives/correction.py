@@ -1,0 +1,56 @@
+"""CMLMC's objective (Huang, Pérez and Volkovs 2022): fill masks, and correct one's own tokens."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nat_lightning.errors import require_number
+from nat_lightning.layers.readout import flat_positions, take
+from nat_lightning.networks.parallel import ParallelNetwork
+from nat_lightning.objectives.cross_entropy import smoothed_cross_entropy
+from nat_lightning.objectives.losses import Losses, Step, Term, length_losses
+from nat_lightning.objectives.masked import peek_at
+from nat_lightning.objectives.reveal import RevealRule, random_subset
+from nat_lightning.text.batch import Batch, is_content
+from nat_lightning.text.vocabulary import MASK
+
+
+@dataclass(frozen=True)
+class CorrectingObjective:
+    reveal: RevealRule
+    replace_ratio: float = 0.3
+    label_smoothing: float = 0.1
+    length_weight: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_number("model.replace_ratio", self.replace_ratio, 0.01, 1)
+
+    def __call__(self, network: ParallelNetwork, batch: Batch, step: Step) -> Losses:
+        target, content = batch.target, is_content(batch.target)
+        memory = network.encode(batch.source)
+        peek = peek_at(network, memory, batch)
+        visible = self.reveal(target, peek, step) & content
+        replaced = self.replaced(visible)
+        masked = content & ~visible
+        # The micro-batch's one host synchronisation.
+        masked_count, replaced_count = torch.stack([masked.sum(), replaced.sum()]).tolist()
+
+        def loss(tokens: Tensor, scored: Tensor, count: int) -> Tensor:
+            positions = flat_positions(scored, count)
+            states = take(network.decode(memory, tokens), positions)
+            gold = take(target, positions)
+            return smoothed_cross_entropy(states, network.table, gold, self.label_smoothing)[0]
+
+        given = target.masked_fill(masked, MASK)
+        correction = loss(torch.where(replaced, peek(), given), replaced, replaced_count)
+        return {
+            "token_loss": Term(loss(given, masked, masked_count), masked_count),
+            # Half the tokens are visible, so this weight makes the two means count alike.
+            "correction_loss": Term(correction, replaced_count, 1 / self.replace_ratio),
+            **length_losses(network, memory, target, self.length_weight),
+        }
+
+    def replaced(self, visible: Tensor) -> Tensor:
+        hundredths = visible.sum(1, keepdim=True) * round(100 * self.replace_ratio)
+        return random_subset(visible, hundredths // 100)

@@ -1,0 +1,42 @@
+"""CTC's paths. Logits are [batch, frames, 1 + tokens]: the blank's, then each target token's.
+
+No normaliser is needed, since every path meets each frame's once.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def log_path_sum(logits: Tensor, target: Tensor, frames: list[int], tokens: list[int]) -> Tensor:
+    """log Σ over a target's paths of exp(their summed logits), [batch].
+
+    torch's gradient is right only if the columns sum to one, so they are normalised among
+    themselves, which is then undone. A token that occurs twice uses its first column.
+    """
+    columns = (target[:, :, None] == target[:, None]).byte().argmax(-1) + 1
+    local = logits.log_softmax(-1)
+    loss = F.ctc_loss(local.transpose(0, 1), columns, frames, tokens, reduction="none")
+    ends = torch.tensor(frames).to(logits.device, non_blocking=True)
+    is_frame = torch.arange(logits.size(1), device=logits.device) < ends[:, None]
+    return ((logits[..., 0] - local[..., 0]) * is_frame).sum(1) - loss
+
+
+def best_path(logits: Tensor, target: Tensor, frames: Tensor, tokens: Tensor) -> Tensor:
+    """Each frame's state, [batch, frames]: 2k + 1 writes token k, and 2k is a blank before it."""
+    states = torch.arange(2 * target.size(1) + 1, device=logits.device)
+    emitted = logits[..., (states + 1) // 2 * (states % 2)]
+    skip = torch.full_like(emitted[:, 0], -torch.inf)
+    skip[:, 3::2] = torch.where(target[:, 1:] != target[:, :-1], 0, -torch.inf)
+    best, moves = emitted[:, 0].masked_fill(states > 1, -torch.inf), []
+    for frame in range(1, logits.size(1)):
+        before, is_live = F.pad(best, (2, 0), value=-torch.inf), frame < frames[:, None]
+        stepped, skipped = before[:, 1:-1], before[:, :-2] + skip
+        near = torch.maximum(best, stepped)
+        moves.append(torch.where(skipped > near, 2, stepped > best) * is_live)
+        best = torch.where(is_live, torch.maximum(near, skipped) + emitted[:, frame], best)
+    ends = torch.stack([2 * tokens, (2 * tokens - 1).clamp(min=0)], 1)
+    path = [ends.gather(1, best.gather(1, ends).argmax(1, keepdim=True))]
+    for move in reversed(moves):
+        path.append(path[-1] - move.gather(1, path[-1]))
+    return torch.cat(path[::-1], 1)
