@@ -19,9 +19,8 @@ from nat_lightning.data.batching import UpdatePlan
 from nat_lightning.data.preparation import prepare
 from nat_lightning.evaluation.results import describe_machine
 from nat_lightning.inference.devices import autocast, choose_precision
-from nat_lightning.objectives.losses import Step
+from nat_lightning.objectives.losses import Step, update_loss
 from nat_lightning.training.allocator import keep_freed_memory
-from nat_lightning.training.module import update_loss
 from nat_lightning.training.optimiser import MuonAdamW
 
 SHAPE = ["size=small", "size.width=256", "size.ffn_width=1024", "data.vocab_size=8000"]

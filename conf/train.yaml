@@ -14,6 +14,7 @@ defaults:
   - logger: wandb
   - experiment: null
   - optional tuned: ${experiment}/${model}
+  - depth: null
   - sweep: null
   - system: null
   - launcher: null

@@ -13,10 +13,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from nat_lightning.errors import UserError
-from nat_lightning.storage import read_versioned, write_bytes, write_versioned
+from nat_lightning.storage import read_versioned, stored_kind, write_bytes, write_versioned
 from nat_lightning.text.lines import read_lines
 
-RESULTS_VERSION = STATUS_VERSION = SAMPLES_VERSION = BENCHMARK_VERSION = 1
+RESULTS_VERSION = STATUS_VERSION = SAMPLES_VERSION = BENCHMARK_VERSION = ANALYSIS_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,18 @@ class RunFolder:
     def status(self) -> Path:
         return self.path / "status.json"
 
+    @property
+    def attention(self) -> Path:
+        return self.path / "attention.json"
+
+    @property
+    def pruned(self) -> Path:
+        return self.path / "pruned"
+
+    @property
+    def results_kind(self) -> str | None:
+        return stored_kind(self.results)
+
     def held_out(self, split: str) -> Path:
         return self.path / "held_out" / f"{split}.json"
 
@@ -72,6 +84,21 @@ class RunFolder:
 
     def write_benchmark(self, document: dict[str, Any]) -> None:
         write_versioned(self.benchmark, "benchmark", BENCHMARK_VERSION, document)
+
+    def read_analysis(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """The findings, and the sentences whose attention was kept."""
+        document = read_versioned(self.results, "analysis", ANALYSIS_VERSION)
+        if not self.attention.exists():
+            return document, []
+        return document, read_versioned(self.attention, "attention", ANALYSIS_VERSION)["sentences"]
+
+    def write_analysis(self, document: dict[str, Any], sentences: list[dict[str, Any]]) -> None:
+        write_versioned(self.attention, "attention", ANALYSIS_VERSION, {"sentences": sentences})
+        write_versioned(self.results, "analysis", ANALYSIS_VERSION, document)
+
+    def write_comparison(self, names: list[str]) -> None:
+        runs = {name: f"{name}/{self.results.name}" for name in names}
+        write_versioned(self.results, "comparison", ANALYSIS_VERSION, {"runs": runs})
 
     def read_samples(self) -> list[dict[str, Any]]:
         if not self.samples.exists():
@@ -122,7 +149,14 @@ class RunFolder:
         if owner not in (None, command):
             raise UserError(f"{self.path} holds the output of {owner}. Choose another run_dir.")
         if owner is None and not (self.checkpoints / "last.ckpt").exists():
-            for path in (self.config, self.metrics, self.results, self.model, self.checkpoints):
+            for path in (
+                self.config,
+                self.metrics,
+                self.results,
+                self.model,
+                self.checkpoints,
+                self.pruned,
+            ):
                 if path.exists():
                     raise UserError(
                         f"{path} exists and would be overwritten. Choose another run_dir."

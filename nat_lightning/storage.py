@@ -75,6 +75,15 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
     return document
 
 
+def stored_kind(path: Path) -> str | None:
+    """None for a file that `read_versioned` would refuse, whatever its kind."""
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8-sig"))["format"]
+        return str(stored).removeprefix("nat-lightning/")
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
 def require_version(path: Path, found: object, newest: int) -> None:
     if not isinstance(found, int) or not 1 <= found <= newest:
         raise UserError(

@@ -64,6 +64,7 @@ def trained(tmp_path_factory):
                     "data.tokens_per_update=400",
                     "model.dropout=0",
                     *length,
+                    *["model.upsample=2"] * (model == "dat"),
                 ).ok()
         return folder
 

@@ -4,6 +4,8 @@ import contextlib
 import importlib
 import io
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 import torch
 from hydra import compose, initialize_config_module
 
@@ -151,6 +154,17 @@ def shell(command, *arguments, **options):
         [BIN / f"nat-{command}", *map(str, arguments)], capture_output=True, text=True, **options
     )
     return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def dumped_page(html, scratch):
+    """The page after its scripts have run, away from any file that it might load."""
+    browser = shutil.which("chromium") or pytest.skip("chromium is not on the PATH")
+    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "dump-dom"]
+    flags += ["disable-background-networking", "disable-component-update", "disable-sync"]
+    flags += [f"user-data-dir={scratch}/profile"] + ["no-sandbox"] * (os.geteuid() == 0)
+    alone = write(scratch / "elsewhere/index.html", [html])
+    command = [browser, *(f"--{flag}" for flag in flags), alone.as_uri()]
+    return subprocess.run(command, capture_output=True, text=True, timeout=90).stdout
 
 
 def train(folder, *overrides):

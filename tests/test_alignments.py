@@ -1,5 +1,6 @@
 """CTC and the DA-Transformer against enumeration and full logits, and CMLMC's correction."""
 
+from collections import Counter
 from dataclasses import replace
 from itertools import combinations, groupby, pairwise, product
 
@@ -11,6 +12,7 @@ from helpers import STEP, batch, gradients, network, sentences
 from nat_lightning.layers.links import backtrack, best_prefixes
 from nat_lightning.objectives import ctc, ctc_paths, dag
 from nat_lightning.objectives.alignment import Slots
+from nat_lightning.objectives.bigrams import expected_bigram_f1
 from nat_lightning.objectives.correction import CorrectingObjective
 from nat_lightning.objectives.reveal import Glance, RevealUniform
 from nat_lightning.search.dag import viterbi, walk
@@ -80,6 +82,7 @@ def test_ctc_loss_and_gradients_equal_the_full_logit_formulation(feedback, smoot
     [
         ("ctc", ctc.CtcObjective(Glance(0)), [7, 8, 8], [8, 8, 8]),
         ("ctc", ctc.CtcObjective(), [7, 8, 7, 8], [7, 8, 9, 10, 11]),
+        ("ctc", ctc.CtcObjective(bigram_share=1), [7, 8, 7, 8], [7, 8, 9, 10, 11]),
         ("dag", dag.DagObjective(), [8, 8, 8, 8], [7, 8, 9, 10, 11]),
     ],
 )
@@ -97,6 +100,21 @@ def test_a_pair_that_cannot_fit_is_counted_and_changes_no_gradient(
     grads = gradients(net, alone["token_loss"].total)
     assert grads.keys() == dict(net.named_parameters()).keys()  # which DDP needs
     assert not any(each.any() for each in grads.values())
+
+
+@pytest.mark.parametrize("target", [[1, 2], [1, 1, 2], [1, 2, 1, 2]])
+def test_expected_bigrams_equal_enumeration(target):
+    torch.manual_seed(len(target))
+    log_probs, counts, length = (2 * torch.randn(6, 3)).log_softmax(-1), Counter(), 0
+    for path in product(range(3), repeat=5):  # the sixth frame is padding
+        chance, output = float(log_probs[range(5), path].sum().exp()), collapsed(path, 0)
+        length += chance * len(output)
+        for bigram in pairwise(output):
+            counts[bigram] += chance
+    matches = sum(min(counts[bigram], n) for bigram, n in Counter(pairwise(target)).items())
+    is_frame, padded = torch.arange(6) < 5, torch.tensor([*(10 + t for t in target), PAD])
+    found = expected_bigram_f1(log_probs[None, :, [0, *target, 1]], is_frame[None], padded[None])
+    assert float(found) == pytest.approx(2 * matches / (length - 1 + len(target) - 1), rel=1e-4)
 
 
 def test_a_ctc_glance_shows_the_aligned_or_following_token():

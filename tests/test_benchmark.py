@@ -38,7 +38,9 @@ def test_the_converted_teacher_gives_our_teachers_output(pre_norm, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
-@pytest.mark.parametrize(("name", "beam"), [("layerglat", 1), ("disco", 1), ("at", 1), ("at", 5)])
+@pytest.mark.parametrize(
+    ("name", "beam"), [("layerglat", 1), ("cmlmc", 1), ("disco", 1), ("at", 1), ("at", 5)]
+)
 def test_untrained_models_write_as_much_as_they_read(name, beam, recipe, trained):
     tokenizer = Model.load(trained()).tokenizer
     architecture, card = described_model(config(f"model={name}", f"recipe={recipe}"), 64)

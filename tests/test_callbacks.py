@@ -66,7 +66,7 @@ def test_samples_start_and_end_as_real_translations(logged):
         )
 
 
-@pytest.mark.parametrize("model", ["layerglat", "disco", "at"])
+@pytest.mark.parametrize("model", ["layerglat", "disco", "at", "layerglat_ctc", "dat"])
 def test_callbacks_do_not_change_what_is_learned(model, tmp_path):
     for choice in ("none", "default"):
         train(choice, f"model={model}", f"callbacks={choice}", "trainer.max_steps=3").ok()

@@ -44,6 +44,8 @@ def test_row_buckets_are_few_and_waste_little():
         ("parallel", "predictions", {}),
         ("disco", "none", {"iterations": 4, "length_beam": 2}),
         ("autoregressive", "none", {"beam": 3}),
+        ("ctc", "held", {"iterations": 2}),
+        ("dag", "none", {"path": "viterbi"}),
     ],
 )
 def test_buckets_change_no_output(family, feedback, settings, shapes):
@@ -59,7 +61,7 @@ def test_buckets_change_no_output(family, feedback, settings, shapes):
     assert all(shape[0] == row_bucket(shape[0]) for shape in shapes)
 
 
-@pytest.mark.parametrize("model", ["dslp", "at"])  # which draw no masks
+@pytest.mark.parametrize("model", ["dslp", "at", "ctc"])  # which draw no masks
 def test_buckets_change_no_update(model, shapes, tmp_path):
     for name, compile in (("plain", False), ("bucketed", True)):
         plain_rates = "optim=adamw", "optim.warmup_steps=1", "optim.lr=0.001"

@@ -71,6 +71,7 @@ def test_a_users_config_with_a_built_in_name_gets_a_warning(tmp_path):
         "dashboard",
         "export",
         "benchmark",
+        "analyze",
     ],
 )
 def test_help(command):

@@ -27,18 +27,21 @@ GERMAN = [sentence.german for sentence in toy_sentences()["test"]]
     [
         ("parallel", "held", True, 2),
         ("parallel", "predictions", False, 2),
-        ("parallel", "none", True, 1),
+        ("corrects", "none", True, 1),
+        ("ctc", "held", True, 2),
+        ("dag", "none", True, 1),
         ("disco", "none", False, 1),
     ],
 )
 def test_a_float_export_decodes_as_pytorch_does(family, feedback, fast, depth, tmp_path):
-    eager = network(family, feedback, fast, encoder_layers=1)
+    family, corrects = family.replace("corrects", "parallel"), family == "corrects"
+    eager = network(family, feedback, fast, encoder_layers=1, corrects=corrects)
     cut = cut_at(eager, depth)
     for name, content in traced_graphs(cut, int8=False).items():
         (tmp_path / name).write_bytes(content)
     exported, search = open_graphs(tmp_path, cut.architecture, []), SEARCHES[family].run
     for lengths in ([6, 1, 9, 3], [1], [400]):
-        for iterations, length_beam in [(1, 1), (4, 3)]:
+        for iterations, length_beam in [(1, 1), (4, 1 if eager.architecture.upsample else 3)]:
             source, decoding = (
                 pad_sentences(sentences(lengths)),
                 Decoding(iterations, length_beam, depth),

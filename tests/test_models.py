@@ -3,12 +3,13 @@
 from itertools import pairwise
 
 import pytest
-from helpers import config, nat, results, train
+from helpers import config, nat, results, small_splits, text_data, train, write_corpus
 
 from nat_lightning import TranslationWarning, Translator, UserError
 from nat_lightning.data.toy import toy_sentences
 
 MODELS = ["layerglat", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "at"]
+MODELS += ["ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat"]
 TEST = toy_sentences()["test"]
 GERMAN = [sentence.german for sentence in TEST]
 
@@ -86,6 +87,9 @@ def test_models_carry_their_decoding_defaults(trained):
         ("at", {"layers": 1}, "last layer"),
         ("layerglat", {"beam": 5}, "length_beam"),
         ("disco", {"kept_scores": "keep"}, "rewrites"),
+        ("glat_ctc", {"length_beam": 3}, "frames"),
+        ("dat", {"iterations": 2}, "single pass"),
+        ("layerglat", {"path": "viterbi"}, "path=viterbi"),
         ("layerglat", {"layers": 4}, "has 3 decoder layers"),
         ("layerglat", {"iterations": 0}, "whole number"),
         ("layerglat", {"iterations": 1.5}, "whole number"),
@@ -112,6 +116,30 @@ def test_layerglat_without_glancing_warns_of_passes(tmp_path):
     )
 
 
+def test_pairs_that_no_alignment_fits_are_counted_and_reported(tmp_path):
+    splits = small_splits()
+    # Of four frames: four tokens fit, but not with a blank between equal ones.
+    splits["train"] += [("der", "the dog sees the"), ("der", "the the dog sees"), ("der", "a " * 9)]
+    data = text_data(write_corpus(tmp_path / "corpus", splits=splits))
+    for model, count in (("ctc", 2), ("dat", 1)):
+        err = (
+            train(model, *data, "data.vocab_size=600", f"model={model}", "model.upsample=2")
+            .ok()
+            .err
+        )
+        assert f"{count} of 153 training pairs have a target too long" in err
+        assert results(tmp_path / model)["training"]["unalignable_pairs"] == count
+
+
+def test_ctc_with_dslp_exits_early_and_a_graph_has_three_searches(tmp_path):
+    switches = "model=ctc", "model.layer_wise=true", "model.mixed_ratio=0.3"
+    assert "warning" not in train("dslp", *switches, "evaluate.exit_layers=all").ok().err
+    assert [row["layers"] for row in results(tmp_path / "dslp")["results"]] == [1, 2, 3]
+    train("dat", "model=dat", "decode.path=[greedy,lookahead,viterbi]", "model.upsample=2").ok()
+    nat("report", ".", "--out", "report").ok()
+    assert "path=viterbi" in (tmp_path / "report/bleu.csv").read_text()
+
+
 def test_a_teacher_reranks_the_same_candidates_for_the_better(trained):
     own, reranked = (
         Translator.load(trained("nat"), reranker=teacher).translate_scored(GERMAN, length_beam=5)
@@ -127,7 +155,7 @@ def test_a_teacher_reranks_the_same_candidates_for_the_better(trained):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("model", ["layerglat", "disco", "at"])
+@pytest.mark.parametrize("model", ["layerglat", "disco", "at", "layerglat_ctc", "dat"])
 def test_learns_on_a_gpu_and_translates_as_on_the_cpu(model, precision, tmp_path):
     length = ("trainer.max_steps=300", "trainer.validate_every=300", "data.tokens_per_update=400")
     device = ("trainer.accelerator=gpu", f"trainer.precision={precision}", "callbacks=default")

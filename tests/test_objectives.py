@@ -13,13 +13,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from nat_lightning.layers import readout
 from nat_lightning.objectives.cross_entropy import smoothed_cross_entropy
 from nat_lightning.objectives.disco import DiscoObjective
-from nat_lightning.objectives.losses import Step
+from nat_lightning.objectives.losses import Step, update_loss
 from nat_lightning.objectives.masked import MaskedObjective, peek_at
 from nat_lightning.objectives.next_token import NextTokenObjective
 from nat_lightning.objectives.reveal import Glance, Peek, RevealNothing, RevealUniform
 from nat_lightning.text.batch import Batch, is_content, pad_sentences
 from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, MASK, PAD
-from nat_lightning.training.module import update_loss
 
 LAYERGLAT = MaskedObjective(Glance(0.5, layer="random"), "all")
 

@@ -2,14 +2,11 @@
 
 import csv
 import json
-import os
 import re
 import shutil
 import statistics
-import subprocess
 
-import pytest
-from helpers import nat, results, write
+from helpers import dumped_page, nat, results, write
 
 from nat_lightning.report.figures import charts
 from nat_lightning.report.page import marked
@@ -156,7 +153,6 @@ def test_changed_words_are_marked():
 
 
 def test_the_page_steps_through_a_sentence_in_a_browser(trained, tmp_path):
-    browser = shutil.which("chromium") or pytest.skip("chromium is not on the PATH")
     run = variant(trained(), tmp_path / "sweep/run", model__note=MARKUP)
     variant(trained(), tmp_path / "sweep/other")
     stages = [(1, "a a dog"), (2, "a big dog"), (3, MARKUP)]
@@ -175,24 +171,7 @@ def test_the_page_steps_through_a_sentence_in_a_browser(trained, tmp_path):
         byId("next").click();
         document.body.dataset.drawn = [...document.images].every((image) => image.naturalWidth);
     }</script>"""
-    alone = write(tmp_path / "elsewhere/index.html", [page, clicks])
-    flags = [
-        "headless",
-        "disable-gpu",
-        "disable-quic",
-        "no-first-run",
-        "disable-background-networking",
-        "disable-component-update",
-        "disable-sync",
-        "dump-dom",
-    ]
-    flags += [f"user-data-dir={tmp_path}/profile"] + ["no-sandbox"] * (os.geteuid() == 0)
-    shown = subprocess.run(
-        [browser, *(f"--{flag}" for flag in flags), alone.as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=90,
-    ).stdout
+    shown = dumped_page(page + clicks, tmp_path)
     assert "<title>nat-lightning report</title>" in shown
     assert 'data-drawn="true"' in shown
     assert '<span id="source">&lt;/script&gt;&lt;img' in shown

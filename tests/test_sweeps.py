@@ -128,7 +128,7 @@ def test_the_slurm_launcher_asks_for_the_jobs_devices_and_requeue(tmp_path, monk
 
 @pytest.mark.parametrize(
     ("preset", "count"),
-    [("table1", 8), ("table2", 2), ("figure2", 4), ("figure3", 5), ("figure4", 2)],
+    [("table1", 8), ("table2", 2), ("figure2", 4), ("figure3", 5), ("figure4", 2), ("slides", 8)],
 )
 @pytest.mark.parametrize("corpus", ["data=toy", "experiment=wmt14_en_de"])
 def test_sweep_presets_make_distinct_jobs_on_any_corpus(preset, count, corpus, monkeypatch):

@@ -2,6 +2,7 @@
 upsample: 2                 # frames for each source token
 layer_wise: false           # every layer predicts, is scored, and feeds the next
 mixed_ratio: 0.0
+bigram_share: 0.0           # the last part of the run, which raises bigram F1 in place of likelihood
 network:
   family: ctc
   upsample: ${model.upsample}
@@ -10,6 +11,7 @@ objective:
   _target_: nat_lightning.objectives.ctc.CtcObjective
   supervise: ${nat.if:${model.layer_wise},all,last}
   mixed_ratio: ${model.mixed_ratio}
+  bigram_share: ${model.bigram_share}
   label_smoothing: 0.0
 trained_for:
   early_exit: ${model.layer_wise}

@@ -1,6 +1,5 @@
 """From nat-benchmark's config to its systems, sentences and results file."""
 
-import os
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +12,7 @@ from hydra.core.global_hydra import GlobalHydra
 
 from nat_lightning.cli.hydra_app import resolved
 from nat_lightning.cli.model_section import described_model
-from nat_lightning.cli.sections import require_known_keys, section
+from nat_lightning.cli.sections import listed, require_known_keys, section
 from nat_lightning.cli.tables import print_benchmark
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.preparation import prepare
@@ -21,7 +20,7 @@ from nat_lightning.data.settings import DataSettings
 from nat_lightning.errors import UserError, require_choice
 from nat_lightning.evaluation.results import describe_machine, software_versions
 from nat_lightning.inference.devices import choose_device, choose_precision
-from nat_lightning.inference.model import Model, model_folder, run_behind
+from nat_lightning.inference.model import Model, named_models, run_behind
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.speed.protocol import Protocol, measure
 from nat_lightning.speed.sample import Sample
@@ -39,7 +38,7 @@ _KEYS = (
 
 def benchmark(config: dict[str, Any]) -> None:
     require_known_keys(config, _KEYS)
-    runtimes = _listed(config["runtime"])
+    runtimes = listed(config["runtime"])
     for runtime in runtimes or [""]:
         require_choice("runtime", runtime, RUNTIMES)
     device = choose_device(config["device"])
@@ -76,23 +75,15 @@ def benchmark(config: dict[str, Any]) -> None:
     print(f"The results are in {run.benchmark}")
 
 
-def _listed(value: Any) -> list[str]:
-    values = value if isinstance(value, list) else [] if value is None else [value]
-    return list(dict.fromkeys(map(str, values)))
-
-
 def _contenders(config: dict[str, Any], scratch: Path) -> tuple[list[Contender], HeldOutSet]:
     """And the text that was given, or else the first test set that any of them has."""
-    folders = [model_folder(Path(path)).resolve() for path in _listed(config["run"])]
-    named = [folder.parent if folder.name == "model" else folder for folder in folders]
     held_out, contenders = _given_text(config), []
-    for folder, path in zip(folders, named, strict=True):
+    for name, folder in named_models(listed(config["run"])).items():
         model = Model.load(folder)
-        name = os.path.relpath(path, os.path.commonpath([each.parent for each in named]))
         contenders.append(Contender(name, folder, model, is_trained=True))
         if held_out is None and (training := run_behind(folder, model)):
             held_out = HeldOutSet.load(training.held_out("test"))
-    if shapes := _listed(config["untrained"]):
+    if shapes := listed(config["untrained"]):
         if config["data"]["name"] is None:
             raise UserError("Untrained models need a corpus for their tokenizer, as data=multi30k.")
         data = prepare(section(DataSettings, config, "data"))

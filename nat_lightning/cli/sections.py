@@ -34,6 +34,12 @@ def require_known_keys(values: dict[str, Any], known: tuple[str, ...], prefix: s
         raise UserError(f"{prefix}{unknown[0]} is not a setting.")
 
 
+def listed(value: Any) -> list[str]:
+    """A key that takes nothing, one value or a list."""
+    values = value if isinstance(value, list) else [] if value is None else [value]
+    return list(dict.fromkeys(map(str, values)))
+
+
 def absolute(path: object) -> str | None:
     return None if path is None else str(Path(str(path)).expanduser().resolve())
 

@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from nat_lightning.report import table_files
 from nat_lightning.report.speed_table import speed_table
 from nat_lightning.run_folder import RunFolder, setting_label
 
@@ -47,12 +48,15 @@ def print_results(run: RunFolder) -> None:
 
 
 def print_benchmark(run: RunFolder) -> None:
-    timed = speed_table(run.read_benchmark(), "speed")
-    table = _table(*timed.headers, text_columns=timed.text_columns)
-    for row in timed.rows:
+    print_table(speed_table(run.read_benchmark(), "speed"))
+
+
+def print_table(content: table_files.Table) -> None:
+    table = _table(*content.headers, text_columns=content.text_columns)
+    for row in content.rows:
         table.add_row(*row)
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
-    console.print(f"\n{timed.title}", table, timed.note, sep="\n")
+    console.print(f"\n{content.title}", table, content.note, sep="\n")
 
 
 def _table(*headers: str, text_columns: int = 1) -> Table:

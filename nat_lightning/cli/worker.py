@@ -10,9 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
-
+from nat_lightning.cli.building import built
 from nat_lightning.cli.console import reporting_errors
 from nat_lightning.cli.model_section import described_model
 from nat_lightning.cli.sections import require_known_keys, section
@@ -56,8 +54,8 @@ def build_job(config: dict[str, Any]) -> Job:
     architecture, card = described_model(config, data.max_length)
     parent = Model.load(Path(config["init_from"])) if config["init_from"] else None
     if parent is not None:
-        free = {"dropout": architecture.dropout, "upsample": architecture.upsample}
-        architecture = replace(parent.network.architecture, **free)
+        dropout, upsample = architecture.dropout, architecture.upsample
+        architecture = replace(parent.network.architecture, dropout=dropout, upsample=upsample)
     for key, most in (("label_smoothing", 1), ("length_weight", 1000)):
         require_number(f"model.objective.{key}", model["objective"].get(key, 0), 0, most)
     return Job(
@@ -68,28 +66,18 @@ def build_job(config: dict[str, Any]) -> Job:
         architecture=architecture,
         trim_output=bool(model["trim_output"]),
         parent=parent,
-        objective=_built(model["objective"], "model.objective"),
+        objective=built(model["objective"], "model.objective"),
         data=data,
         optimiser=section(OptimiserSettings, config, "optim"),
         trainer=section(TrainerSettings, config, "trainer"),
         logger=section(LoggerSettings, config, "logger"),
         evaluate=section(EvaluateSettings, config, "evaluate"),
         callbacks=[
-            _built(callback, f"callbacks.{name}")
+            built(callback, f"callbacks.{name}")
             for name, callback in (config.get("callbacks") or {}).items()
             if callback is not None
         ],
     )
-
-
-def _built(description: dict[str, Any], key: str) -> Any:
-    try:
-        return instantiate(description, _convert_="all")
-    except InstantiationException as fault:
-        cause = fault.__cause__ or fault
-        if isinstance(cause, UserError):
-            raise cause from None
-        raise UserError(f"Cannot build {key}: {' '.join(str(cause).split())}") from None
 
 
 def _stop_when_input_closes() -> None:

@@ -30,6 +30,11 @@ class Sentences:
     def __getitem__(self, index: int) -> NDArray[Any]:
         return self._ids[self._ends[index] - self.lengths[index] : self._ends[index]]
 
+    def counts(self, vocab_size: int) -> NDArray[Any]:
+        """Of each id. In blocks, since counting widens the ids to 64 bits."""
+        blocks = np.array_split(self._ids, 1 + len(self._ids) // (1 << 23))
+        return np.asarray(sum(np.bincount(block, minlength=vocab_size) for block in blocks))
+
     def repeats(self) -> NDArray[Any]:
         """How many of each sentence's tokens equal the one before them."""
         places = np.flatnonzero(self._ids[1:] == self._ids[:-1]) + 1

@@ -1,14 +1,36 @@
-"""A few sentences traced through every layer and pass, for W&B and the report."""
+"""The first few held-out sentences: as ids, or traced through every layer and pass."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.inspection import Stage, trace
+from nat_lightning.inference.model import Model
 from nat_lightning.run_folder import SAMPLES_VERSION, RunFolder
 from nat_lightning.storage import write_versioned
+from nat_lightning.text.vocabulary import UNK
 
 COLUMNS = ("sentence", "source", "reference", "pass", "layer", "output")
+
+
+@dataclass(frozen=True)
+class EncodedPair:
+    index: int
+    source: list[int]
+    target: list[int]
+
+
+def fitting_pairs(model: Model, held_out: HeldOutSet, count: int) -> list[EncodedPair]:
+    """Those of the first `count` that fit the model. A piece that it cannot write is unknown."""
+    encode, writable = model.tokenizer.encode, len(model.module.table)
+    sources = encode(held_out.sources[:count], "source", held_out.form)
+    targets = encode(held_out.targets[:count], "target", held_out.form)
+    return [
+        EncodedPair(index, source, [token if token < writable else UNK for token in target])
+        for index, (source, target) in enumerate(zip(sources, targets, strict=True))
+        if all(0 < len(ids) <= model.card.max_length for ids in (source, target))
+    ]
 
 
 def sample_indices(engine: Engine, held_out: HeldOutSet, count: int) -> list[int]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,7 @@ from nat_lightning.storage import (
 from nat_lightning.text.tokenizer import Tokenizer
 
 VERSIONS = {"model": 1, "export": 1}  # a folder is described by <its kind>.json
-_WEIGHTS = "model.safetensors"
+_WEIGHTS, _COUNTS = "model.safetensors", "source_counts.json"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Model:
     tokenizer: Tokenizer
     card: ModelCard
     origin: Origin | None = None
+    source_counts: list[int] | None = None  # how often each id occurs in the training source
 
     @property
     def direction(self) -> str:
@@ -76,7 +79,10 @@ class Model:
 
     def save(self, folder: Path) -> None:
         weights = {name: tensor.cpu() for name, tensor in self.module.state_dict().items()}
-        self.write(folder, "model", {_WEIGHTS: safetensors.torch.save(weights)})
+        files = {_WEIGHTS: safetensors.torch.save(weights)}
+        if self.source_counts is not None:
+            files[_COUNTS] = json.dumps(self.source_counts).encode()
+        self.write(folder, "model", files)
 
     def write(self, folder: Path, kind: str, files: dict[str, bytes], **details: Any) -> None:
         """A folder of that kind, with the tokenizer and a description beside `files`."""
@@ -98,7 +104,7 @@ class Model:
         kind = "export" if is_export(folder) else "model"
         description = read_versioned(folder / f"{kind}.json", kind, VERSIONS[kind])
         try:
-            for name, expected in description.pop("sha256").items():
+            for name, expected in (hashes := description.pop("sha256")).items():
                 _require_intact(folder / Path(name).name, expected, kind)
             architecture = Architecture(**description.pop("architecture"))
             network: Network | GraphNetwork
@@ -109,7 +115,8 @@ class Model:
                 origin, network = None, build_network(architecture).eval()
                 network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
             card = ModelCard(**{**description, "decoding": Decoding(**description["decoding"])})
-            return cls(network, Tokenizer.load(folder), card, origin)
+            counts = json.loads((folder / _COUNTS).read_bytes()) if _COUNTS in hashes else None
+            return cls(network, Tokenizer.load(folder), card, origin, counts)
         except UserError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, OSError) as fault:
@@ -134,6 +141,17 @@ def model_folder(path: Path) -> Path:
     if (path / "checkpoints").is_dir():
         raise UserError(f"The run in {path} has no model yet. Rerun its command to finish it.")
     raise UserError(f"{path} is not a nat-lightning model or run folder: it has no model.json.")
+
+
+def named_models(paths: list[str]) -> dict[str, Path]:
+    """Model folders, by the shortest paths that tell them apart. A sweep gives all its jobs'."""
+    folders = []
+    for path in (Path(each).expanduser() for each in paths):
+        jobs = sorted(path.glob("*/model/model.json")) if (path / ".swept").is_dir() else []
+        folders += [job.parent.resolve() for job in jobs] or [model_folder(path).resolve()]
+    named = {folder.parent if folder.name == "model" else folder: folder for folder in folders}
+    root = os.path.commonpath([path.parent for path in named]) if named else ""
+    return {os.path.relpath(path, root): folder for path, folder in named.items()}
 
 
 def model_hash(path: Path) -> str:

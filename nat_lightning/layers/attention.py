@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -58,6 +59,10 @@ class Attention(nn.Module):
         self.heads, self.head_width, self.rotary = heads, head_width, rotary
         self.query, self.key, self.value = (nn.Linear(width, heads * head_width) for _ in range(3))
         self.output = nn.Linear(heads * head_width, width)
+        # Is given the weights, [batch, heads, queries, keys].
+        self.observer: Callable[[Tensor], None] | None = None
+        # Scales the heads' outputs, [batch, queries, heads, head width].
+        self.gate: Callable[[Tensor], Tensor] | None = None
 
     def project(self, context: Tensor, start: Start = 0) -> KeysValues:
         return KeysValues(self._split(self.key(context), start), self._split(self.value(context)))
@@ -68,7 +73,12 @@ class Attention(nn.Module):
         # Consecutive rows may share a context (beams, length candidates): they attend as one row.
         grouped = states.reshape(context.keys.size(0), -1, states.size(-1))
         projected = self.query(grouped)
-        mixed = _attend(self._split(projected, start), context, visible).transpose(1, 2)
+        queries = self._split(projected, start)
+        if self.observer is not None:
+            self.observer(_weights(queries, context.keys, visible))
+        mixed = _attend(queries, context, visible).transpose(1, 2)
+        if self.gate is not None:
+            mixed = self.gate(mixed)
         merged = mixed.to(projected.dtype, memory_format=torch.contiguous_format).flatten(2)
         output: Tensor = self.output(merged)
         return output.view(states.shape)
@@ -93,10 +103,12 @@ def _attend(queries: Tensor, context: KeysValues, visible: Tensor | None) -> Ten
             return F.scaled_dot_product_attention(queries, context.keys, context.values, visible)
     # Two batched products take half the time of the CPU's fused kernel at sentence lengths.
     with torch.autocast("cpu", enabled=False):
-        scores = queries @ context.keys.mT
-        scale = queries.size(-1) ** -0.5
-        if visible is None:
-            scores = scores * scale
-        else:
-            scores = torch.add(torch.where(visible, 0.0, -torch.inf), scores, alpha=scale)
-        return scores.softmax(-1) @ context.values
+        return _weights(queries, context.keys, visible) @ context.values
+
+
+def _weights(queries: Tensor, keys: Tensor, visible: Tensor | None) -> Tensor:
+    scores = queries @ keys.mT
+    scale: float = queries.size(-1) ** -0.5
+    if visible is None:
+        return (scores * scale).softmax(-1)
+    return torch.add(torch.where(visible, 0.0, -torch.inf), scores, alpha=scale).softmax(-1)

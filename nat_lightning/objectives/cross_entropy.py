@@ -25,10 +25,15 @@ def smoothed_cross_entropy(
     return loss, best
 
 
-def log_normalisers(states: Tensor, table: Tensor) -> Tensor:
-    """Each row's logsumexp of `states @ table.T`. The backward pass finds the logits again."""
-    found: Tensor = _ChunkedNormalisers.apply(states, table)  # type: ignore[no-untyped-call]
-    return found
+def log_normalisers(
+    states: Tensor, table: Tensor, first: int = FIRST_CONTENT_ID
+) -> tuple[Tensor, Tensor]:
+    """Each row's logsumexp of `states @ table.T`, and its best token.
+
+    The backward pass finds the logits again.
+    """
+    found, best = _ChunkedNormalisers.apply(states, table, first)  # type: ignore[no-untyped-call]
+    return found, best
 
 
 def _equal_chunks(rows: int, table: Tensor) -> list[slice]:
@@ -44,18 +49,20 @@ def _log_normalisers(logits: Tensor, probs: Tensor, dtype: torch.dtype) -> Tenso
 
 class _ChunkedNormalisers(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, states: Tensor, table: Tensor) -> Tensor:
+    def forward(ctx: Any, states: Tensor, table: Tensor, first: int) -> tuple[Tensor, Tensor]:
         fast_states, fast_table = in_compute_dtype(states), in_compute_dtype(table)
         ctx.save_for_backward(fast_states, fast_table)
-        found = table.new_empty(len(states))
+        found, best = table.new_empty(len(states)), table.new_empty(len(states), dtype=torch.long)
         with torch.autocast(states.device.type, enabled=False):
             for rows in _equal_chunks(len(states), table):
                 logits = fast_states[rows] @ fast_table.T
                 found[rows] = _log_normalisers(logits, logits.softmax(-1), table.dtype)
-        return found
+                best[rows] = best_content(logits, first)
+        ctx.mark_non_differentiable(best)
+        return found, best
 
     @staticmethod
-    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, weights: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None]:
         states, table = ctx.saved_tensors
         states_grad, table_grad = weights.new_empty(states.shape), weights.new_zeros(table.shape)
         # Denormal weights, of vertices that no path visits, are very slow on the CPU.
@@ -64,7 +71,7 @@ class _ChunkedNormalisers(torch.autograd.Function):
             probs, weight = (states[rows] @ table.T).softmax(-1), weights[rows, None]
             states_grad[rows] = weight * (probs @ table)
             table_grad += probs.T @ (weight * states[rows]).to(probs.dtype)
-        return states_grad, table_grad
+        return states_grad, table_grad, None
 
 
 class _ChunkedCrossEntropy(torch.autograd.Function):

@@ -11,7 +11,8 @@ from nat_lightning.layers.readout import put, take
 from nat_lightning.networks.base import Memory
 from nat_lightning.networks.parallel import CtcNetwork
 from nat_lightning.objectives.alignment import Glimpse, Slots, symbol_logits
-from nat_lightning.objectives.cross_entropy import smoothed_cross_entropy
+from nat_lightning.objectives.bigrams import expected_bigram_f1
+from nat_lightning.objectives.cross_entropy import log_normalisers, smoothed_cross_entropy
 from nat_lightning.objectives.ctc_paths import best_path, log_path_sum
 from nat_lightning.objectives.losses import Losses, Step
 from nat_lightning.objectives.masked import require_feedback
@@ -25,35 +26,42 @@ class CtcObjective:
     """CTC on the whole target, after revealing frames of the best alignment under a glance.
 
     `mixed_ratio` is DSLP's mixed training: between layers, that share of frames is fed the best
-    alignment in place of a prediction.
+    alignment in place of a prediction. The last `bigram_share` of the updates reveal nothing, and
+    raise the expected bigram F1 in place of the likelihood.
     """
 
     glance: Glance | None = None
     supervise: str = "last"
     mixed_ratio: float = 0.0
     label_smoothing: float = 0.0
+    bigram_share: float = 0.0
 
     def __post_init__(self) -> None:
         require_choice("model.objective.supervise", self.supervise, ("last", "all"))
         require_number("model.mixed_ratio", self.mixed_ratio, 0, 0.99)
+        require_number("model.bigram_share", self.bigram_share, 0, 1)
 
     def __call__(self, network: CtcNetwork, batch: Batch, step: Step) -> Losses:
         require_feedback(network, self.supervise, self.mixed_ratio)
         slots, memory = Slots.of(network, batch), network.encode(batch.source)
         given, seen = slots.masks, {}
-        if self.glance is not None and (ratio := self.glance.ratio_at(step)):
+        is_closing = step.progress >= 1 - self.bigram_share and self.bigram_share > 0
+        if self.glance is not None and not is_closing and (ratio := self.glance.ratio_at(step)):
             depth = self.glance.depth_at(step, network.depth)
             seen[depth] = _glance(network, memory, slots, depth)
             given = seen[depth].reveal(given, ratio)
         fixed, is_predicted = given, network.fed_back(given)
-        if self.mixed_ratio:
+        if self.mixed_ratio and not is_closing:
             last = seen.get(network.depth) or _glance(network, memory, slots, network.depth)
             mixed = is_predicted & (torch.rand(given.shape, device=given.device) < self.mixed_ratio)
             fixed, is_predicted = torch.where(mixed, last.aligned, given), is_predicted & ~mixed
         layer_losses: list[Tensor] = []
 
         def score(states: Tensor) -> Tensor:
-            loss, best = ctc_loss(network, states, slots, self.label_smoothing)
+            if is_closing:
+                loss, best = bigram_loss(network, states, slots)
+            else:
+                loss, best = ctc_loss(network, states, slots, self.label_smoothing)
             layer_losses.append(loss)
             return put(given, slots.positions, best)
 
@@ -79,6 +87,18 @@ def ctc_loss(
     )
     paths = log_path_sum(_frame_logits(network, states, slots), slots.target, *slots.on_host)
     return normalisers - (1 - smoothing) * (paths * (slots.tokens > 0)).sum(), best
+
+
+def bigram_loss(network: CtcNetwork, states: Tensor, slots: Slots) -> tuple[Tensor, Tensor]:
+    """1 - F1 for each target token, and each scored frame's best symbol."""
+    found, best = log_normalisers(take(states, slots.positions), network.table, BLANK)
+    normalisers = put(found.new_zeros(slots.masks.shape), slots.positions, found)[:, 1:-1, None]
+    is_frame = slots.scored[:, 1:-1]
+    log_probs = (_frame_logits(network, states, slots) - normalisers) * is_frame[..., None]
+    with torch.autocast(states.device.type, enabled=False):
+        return (
+            (1 - expected_bigram_f1(log_probs, is_frame, slots.target)) * slots.tokens
+        ).sum(), best
 
 
 def glimpse(network: CtcNetwork, states: Tensor, slots: Slots) -> Glimpse:

@@ -16,7 +16,7 @@ def log_path_sum(logits: Tensor, target: Tensor, frames: list[int], tokens: list
     """
     columns = (target[:, :, None] == target[:, None]).byte().argmax(-1) + 1
     local = logits.log_softmax(-1)
-    loss = F.ctc_loss(local.transpose(0, 1), columns, frames, tokens, reduction="none")
+    loss = F.ctc_loss(local.transpose(0, 1), columns, frames, tokens, reduction="none")  # type: ignore[arg-type]
     ends = torch.tensor(frames).to(logits.device, non_blocking=True)
     is_frame = torch.arange(logits.size(1), device=logits.device) < ends[:, None]
     return ((logits[..., 0] - local[..., 0]) * is_frame).sum(1) - loss

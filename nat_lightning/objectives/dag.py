@@ -66,7 +66,7 @@ def _graph(
     network: DagNetwork, states: Tensor, slots: Slots, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     """The links, and the log-probability of each target token at each vertex, [batch, t, j]."""
-    found = log_normalisers(take(states, slots.positions), network.table)
+    found, _ = log_normalisers(take(states, slots.positions), network.table)
     normalisers = put(found.new_zeros(slots.masks.shape), slots.positions, found)
     logits = symbol_logits(network, states, slots.target)
     if smoothing:

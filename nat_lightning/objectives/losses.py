@@ -51,6 +51,16 @@ class Objective(Protocol):
     def __call__(self, network: Any, batch: Batch, step: Step) -> Losses: ...
 
 
+def update_loss(losses: Losses, tokens: int, sentences: int) -> Tensor:
+    """One micro-batch's share of the loss of an update with that many tokens and sentences."""
+    weighted = [
+        term.total * (term.weight / (sentences if term.per_sentence else tokens))
+        for term in losses.values()
+        if term.weight or term.total.requires_grad  # DDP needs a gradient for every weight
+    ]
+    return torch.stack(weighted).sum()
+
+
 def length_losses(
     network: LengthPredictingNetwork, memory: Memory, target: Tensor, weight: float
 ) -> Losses:

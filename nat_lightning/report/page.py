@@ -2,8 +2,7 @@
 
 import base64
 from difflib import SequenceMatcher
-from importlib.resources import files
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,10 @@ import jinja2
 from nat_lightning.errors import UserError
 from nat_lightning.report import tables
 from nat_lightning.report.figures import charts, frontier
-from nat_lightning.report.runs import Run, find_benchmarks, find_runs
+from nat_lightning.report.head_figures import HeadMaps, attention_picture, pruning_chart
+from nat_lightning.report.head_tables import Analysis, head_tables
+from nat_lightning.report.plotting import Chart, rendered
+from nat_lightning.report.runs import Run, find_analyses, find_benchmarks, find_runs
 from nat_lightning.report.scores import gather
 from nat_lightning.report.speed_table import speed_table
 from nat_lightning.report.table_files import FORMATS
@@ -35,20 +37,33 @@ def write_report(paths: list[Path], out: Path, baseline: str | None) -> Path:
     frontiers = [frontier(each, f"frontier_{number}") for number, each in benchmarks]
     trailing = [tables.detail_table(column, n, baseline) for n, column in enumerate(columns, 1)]
     trailing.append(tables.runs_table(runs))
+    analyses = find_analyses(paths)
+    for table in head_tables([analysis for analysis, _ in analyses]):
+        (leading if table.name.startswith("slides") else trailing).append(table)
     written = {
         f"{table.name}.{suffix}": render(table).encode()
         for table in (*leading, *trailing)
         for suffix, render in FORMATS.items()
         if table.rows
     }
+    drawn: list[Chart | HeadMaps | None] = [*frontiers, *charts(runs, columns)]
+    for number, (analysis, sentences) in enumerate(analyses, 1):
+        drawn += [
+            HeadMaps(f"heads_{number}", analysis),
+            pruning_chart(analysis, f"pruning_{number}"),
+        ]
+        for (place, sentence), kind in product(enumerate(sentences, 1), ("encoder", "cross")):
+            picture = rendered(attention_picture(sentence, kind), ("png",))
+            written[f"attention_{number}_{kind}_{place}.png"] = picture["png"]
     pictures = []
-    for chart in (*filter(None, frontiers), *charts(runs, columns)):
-        rendered = chart.render()
-        written |= {f"{chart.name}.{suffix}": content for suffix, content in rendered.items()}
-        pictures.append((chart, base64.b64encode(rendered["png"]).decode()))
+    for chart in filter(None, drawn):
+        files = chart.render()
+        written |= {f"{chart.name}.{suffix}": content for suffix, content in files.items()}
+        pictures.append((chart, base64.b64encode(files["png"]).decode()))
 
-    template = (files("nat_lightning.report") / "page.html").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True).render(
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    page = templates.get_template("page.html").render(
+        attention=[_attention(*each) for each in analyses if each[1]],
         runs=runs,
         unfinished=[run for run in runs if not run.document],
         leading=leading,
@@ -68,6 +83,17 @@ def _replace_files(out: Path, written: dict[str, bytes]) -> None:
     write_lines(listing, written)
     for name, content in written.items():
         write_bytes(out / name, content)
+
+
+def _attention(analysis: Analysis, sentences: list[dict[str, Any]]) -> dict[str, Any]:
+    shown = "attention", "layer", "head", "pass", "pattern", "confidence", "syntactic", "accuracy"
+    heads = [*analysis["heads"], *analysis["decoder_heads"]]
+    return {
+        "name": analysis["name"],
+        "baseline": analysis["baseline"],
+        "heads": [{key: head[key] for key in shown if key in head} for head in heads],
+        "sentences": sentences,
+    }
 
 
 def _sentences(run: Run) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
 """Draws panels of labelled lines. `figures` decides what the lines are."""
 
 import io
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,30 +54,41 @@ class Chart:
     note: str = ""
 
     def render(self) -> dict[str, bytes]:
+        return rendered(self._figure)
+
+    def _figure(self) -> Figure:
         panels = [panel for panel in self.panels if panel.lines]
         # A line keeps its colour from panel to panel, so one legend serves them all.
         names = list(dict.fromkeys(name for panel in panels for name in panel.lines))
         columns = 2 if max(map(len, names)) > 24 else 3
-        with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-            size = max(6.4, 3.5 * len(panels)), 3.4 + 0.2 * -(-len(names) // columns)
-            figure = Figure(size, layout="constrained")
-            handles: dict[str, Any] = {}
-            for axes, panel in zip(
-                figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
-            ):
-                handles |= _draw(axes, panel, names)
-            figure.suptitle(self.title, wrap=True)
-            figure.legend(
-                [handles[name] for name in names],
-                names,
-                loc="outside lower center",
-                ncols=columns,
-                frameon=False,
-            )
-            files = {suffix: io.BytesIO() for suffix in ("png", "pdf")}
-            for suffix, file in files.items():
-                figure.savefig(file, format=suffix, dpi=130, bbox_inches="tight")
-        return {suffix: file.getvalue() for suffix, file in files.items()}
+        size = max(6.4, 3.5 * len(panels)), 3.4 + 0.2 * -(-len(names) // columns)
+        figure = Figure(size, layout="constrained")
+        handles: dict[str, Any] = {}
+        for axes, panel in zip(
+            figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+        ):
+            handles |= _draw(axes, panel, names)
+        figure.suptitle(self.title, wrap=True)
+        figure.legend(
+            [handles[name] for name in names],
+            names,
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+        )
+        return figure
+
+
+def rendered(
+    draw: Callable[[], Figure], suffixes: tuple[str, ...] = ("png", "pdf")
+) -> dict[str, bytes]:
+    files = {suffix: io.BytesIO() for suffix in suffixes}
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")  # it would warn of each character in turn
+        figure = draw()
+        for suffix, file in files.items():
+            figure.savefig(file, format=suffix, dpi=130, bbox_inches="tight")
+    return {suffix: file.getvalue() for suffix, file in files.items()}
 
 
 def unbeaten(points: list[Point]) -> list[Point]:

@@ -79,8 +79,9 @@ def find_runs(paths: list[Path]) -> list[Run]:
             fault = "holds no run" if path.exists() else "does not exist"
             raise UserError(f"{given} {fault}. Give folders written by nat-train or nat-evaluate.")
         for folder in sorted({mark.parent for mark in marks} - runs.keys()):
-            if not RunFolder(folder).benchmark.exists():
-                runs[folder] = _read(Run(str(folder.relative_to(path.parent)), RunFolder(folder)))
+            run = RunFolder(folder)
+            if not run.benchmark.exists() and run.results_kind not in ("analysis", "comparison"):
+                runs[folder] = _read(Run(str(folder.relative_to(path.parent)), run))
     order = {name: index for index, name in enumerate(_PAPER_ORDER)}
     found = sorted(runs.values(), key=lambda run: (order.get(run.model, len(order)), run.family))
     _note_differences(found)
@@ -88,8 +89,17 @@ def find_runs(paths: list[Path]) -> list[Run]:
 
 
 def find_benchmarks(paths: list[Path]) -> list[dict[str, Any]]:
-    found = {mark for path in paths for mark in path.expanduser().resolve().rglob("benchmark.json")}
-    return [RunFolder(mark.parent).read_benchmark() for mark in sorted(found)]
+    return [folder.read_benchmark() for folder in _holding("benchmark.json", paths)]
+
+
+def find_analyses(paths: list[Path]) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
+    folders = _holding("results.json", paths)
+    return [folder.read_analysis() for folder in folders if folder.results_kind == "analysis"]
+
+
+def _holding(name: str, paths: list[Path]) -> list[RunFolder]:
+    marks = (mark for path in paths for mark in sorted(path.expanduser().resolve().rglob(name)))
+    return [RunFolder(mark.parent) for mark in dict.fromkeys(marks)]
 
 
 def _read(run: Run) -> Run:

@@ -15,21 +15,28 @@ _TOKENS_PER_SOURCE_TOKEN = 2  # the longest path that Viterbi tries
 
 def path_search(network: Linker, source: Tensor, decoding: Decoding) -> Hypotheses:
     def fill(memory: Memory, masks: Tensor) -> Hypotheses:
-        best, scores, links = network.predict_graph(memory, masks, decoding.layers)
-        tokens, scores = torch.where(masks == MASK, best, masks), scores * (masks == MASK)
-        last = (masks != PAD).sum(1) - 1
-        if decoding.path == "viterbi":
-            caps = _TOKENS_PER_SOURCE_TOKEN * memory.present.sum(1)
-            visited = viterbi(links, scores, last, caps, decoding.length_penalty)
-        else:
-            visited = walk(links + scores[:, None] if decoding.path == "lookahead" else links, last)
+        tokens, scores = written_on_path(network, memory, masks, decoding)
         # Visited vertices move to the front, so that repeats are neighbours.
-        order = visited.long().argsort(dim=1, descending=True, stable=True)
-        tokens, scores = tokens.masked_fill(~visited, PAD), scores * visited
-        passes = torch.ones_like(last)
+        order = (tokens == PAD).long().argsort(dim=1, stable=True)
+        passes = torch.ones_like(order[:, 0])
         return rank_candidates(tokens.gather(1, order), scores.gather(1, order), passes, decoding)
 
     return search_lengths(network, source, decoding, fill)
+
+
+def written_on_path(
+    network: Linker, memory: Memory, masks: Tensor, decoding: Decoding
+) -> tuple[Tensor, Tensor]:
+    """Each vertex's token and score. Those off the path hold padding."""
+    best, scores, links = network.predict_graph(memory, masks, decoding.layers)
+    tokens, scores = torch.where(masks == MASK, best, masks), scores * (masks == MASK)
+    last = (masks != PAD).sum(1) - 1
+    if decoding.path == "viterbi":
+        caps = _TOKENS_PER_SOURCE_TOKEN * memory.present.sum(1)
+        visited = viterbi(links, scores, last, caps, decoding.length_penalty)
+    else:
+        visited = walk(links + scores[:, None] if decoding.path == "lookahead" else links, last)
+    return tokens.masked_fill(~visited, PAD), scores * visited
 
 
 def walk(links: Tensor, last: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Candidate target lengths, and the choice between the sentences that fill them."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from torch import Tensor
 from nat_lightning.layers.length import MIN_LENGTH, class_to_length, upsampled_lengths
 from nat_lightning.networks.base import Memory
 from nat_lightning.search.decoding import Decoding, Hypotheses
-from nat_lightning.search.protocols import Filler
+from nat_lightning.search.protocols import Filler, LengthPredictor
 from nat_lightning.text.batch import is_content, masked_targets
 from nat_lightning.text.vocabulary import PAD
 
@@ -46,7 +47,7 @@ def candidate_lengths(network: Filler, memory: Memory, decoding: Decoding) -> Te
     """[sentences, m] lengths, counting bos and eos."""
     if network.architecture.upsample is not None:
         return upsampled_lengths(network.architecture, memory.present.sum(1, keepdim=True))
-    logits, count = network.length_logits(memory), decoding.length_beam
+    logits, count = cast(LengthPredictor, network).length_logits(memory), decoding.length_beam
     if decoding.length_candidates == "top":
         classes = logits.topk(count).indices
     else:

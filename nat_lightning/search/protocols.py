@@ -14,12 +14,14 @@ class Filler(Protocol):
 
     def encode(self, source: Tensor, depth: int | None = None) -> Memory: ...
 
-    def length_logits(self, memory: Memory) -> Tensor: ...
-
     def predict(
         self, memory: Memory, tokens: Tensor, wanted: Tensor, depth: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """Best tokens and their log-probabilities, shaped like `tokens`. Only `wanted` count."""
+
+
+class LengthPredictor(Protocol):
+    def length_logits(self, memory: Memory) -> Tensor: ...
 
 
 class SubsetFiller(Filler, Protocol):

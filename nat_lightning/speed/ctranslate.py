@@ -28,11 +28,12 @@ def is_expressible(network: Network) -> bool:
 def convert(network: Network, folder: Path, int8: bool) -> None:
     """Rotary positions are left out, which leaves a model of the same shape. Tokens are ids."""
     specs, shape = import_extra("ctranslate2", "benchmark").specs, network.architecture
-    if len(counts := {*shape.encoder_heads, *shape.decoder_heads, *shape.cross_heads}) > 1:
-        raise UserError("CTranslate2 needs the same number of heads in every layer.")
+    heads = shape.width // shape.head_width
+    if {*shape.encoder_heads, *shape.decoder_heads, *shape.cross_heads} != {heads}:
+        raise UserError("CTranslate2 cannot run a pruned teacher. Time it with runtime=pytorch.")
     spec = specs.TransformerSpec.from_config(
         (len(shape.encoder_heads), shape.decoder_layers),
-        counts.pop(),
+        heads,
         pre_norm=shape.pre_norm,
         activation=specs.Activation.GELU,
     )
@@ -100,7 +101,7 @@ class ConvertedTeacher:
         """`forced` outputs are as long as their batch's mean source."""
         network, sources = engine.model.network, engine.encode(lines)
         assert isinstance(network, AutoregressiveNetwork)
-        pending = {}
+        pending: dict[int, Any] = {}
         for batch in batches_by_length(list(map(len, sources)), engine.token_budget):
             lengths = [len(sources[index]) for index in batch]
             least = round(fmean(lengths)) if forced else 1

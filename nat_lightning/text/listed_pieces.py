@@ -65,12 +65,15 @@ class ListedPieces:
         return [list(chain(*map(self._word_ids, split_at_spaces(line)))) for line in lines]
 
     def _segment_word(self, word: str) -> tuple[int, ...]:
+        return tuple(self._ids[piece] for piece in self.split(word))
+
+    def split(self, line: str) -> list[str]:
         if self._codes is None:
             raise UserError(
                 "This model was trained on segmented text without its codes, so it cannot "
                 "segment new text. Give it segmented text, or train with data.codes=FILE."
             )
-        return tuple(self._ids[piece] for piece in self._codes.split(word))
+        return [piece for word in split_at_spaces(line) for piece in self._codes.split(word)]
 
     def look_up(self, lines: Sequence[str]) -> list[list[int]]:
         return [list(map(self._ids.__getitem__, split_at_spaces(line))) for line in lines]

@@ -64,6 +64,9 @@ class SentencePieces:
         spaced = list(map(_plainly_spaced, lines))
         return list(self._pieces.encode(spaced, num_threads=1 if len(lines) < 256 else -1))
 
+    def split(self, line: str) -> list[str]:
+        return list(self._pieces.encode(_plainly_spaced(line), out_type=str))
+
     def look_up(self, lines: Sequence[str]) -> list[list[int]]:
         # A reserved symbol's name, written in the text, is not that symbol.
         return [[max(UNK, i) for i in self._pieces.piece_to_id(line.split())] for line in lines]

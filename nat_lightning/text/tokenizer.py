@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nat_lightning.text.codes import stored_codes
-from nat_lightning.text.listed_pieces import LIST_FILE, ListedPieces
+from nat_lightning.text.listed_pieces import LIST_FILE, ListedPieces, split_at_spaces
 from nat_lightning.text.sentence_pieces import MODEL_FILE, SentencePieces
 from nat_lightning.text.words import Side, WordRules
 
@@ -47,6 +47,14 @@ class Tokenizer:
         if self.order is None:
             return encoded
         return [list(map(self.model_ids.__getitem__, ids)) for ids in encoded]
+
+    def source_pieces(self, line: str, form: str) -> list[str]:
+        """One for each of `encode`'s ids. An unknown piece keeps its letters."""
+        if form == "segmented":
+            return split_at_spaces(line)
+        return self.subwords.split(
+            self.rules.tokenize([line], "source")[0] if form == "raw" else line
+        )
 
     def decode(self, ids: Sequence[int], form: str = "raw") -> str:
         if self.order is not None:

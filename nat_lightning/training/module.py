@@ -19,7 +19,7 @@ from nat_lightning.data.batching import Update
 from nat_lightning.errors import UserError
 from nat_lightning.evaluation.judge import Judge
 from nat_lightning.inference.engine import Engine
-from nat_lightning.objectives.losses import Losses, Objective, Step
+from nat_lightning.objectives.losses import Objective, Step, update_loss
 from nat_lightning.training.compiled_layers import begin_compiled_step, compile_layers
 from nat_lightning.training.optimiser import MuonAdamW, OptimiserSettings
 from nat_lightning.training.settings import TrainerSettings
@@ -157,16 +157,6 @@ class TranslationModule(pl.LightningModule):
 
 
 _CHEAPEST = {"iterations": 1, "length_beam": 1, "beam": 1}
-
-
-def update_loss(losses: Losses, tokens: int, sentences: int) -> Tensor:
-    """One micro-batch's share of the loss of an update with that many tokens and sentences."""
-    weighted = [
-        term.total * (term.weight / (sentences if term.per_sentence else tokens))
-        for term in losses.values()
-        if term.weight or term.total.requires_grad  # DDP needs a gradient for every weight
-    ]
-    return torch.stack(weighted).sum()
 
 
 def _seed_for(*path: int) -> int:

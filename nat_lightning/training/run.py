@@ -1,6 +1,7 @@
 """A whole run: prepare, resume, train, average the best checkpoints, evaluate."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -151,7 +152,7 @@ def _finish(
             f"The best checkpoints are gone from {run.checkpoints}: nothing to average."
         )
     model.module.load_state_dict(average_weights(best))
-    model.save(run.model)
+    replace(model, source_counts=data.sources.counts(len(data.tokenizer)).tolist()).save(run.model)
     remove_unlisted(run.checkpoints, state.best_names())
 
     model.module.to(job.trainer.device).eval()

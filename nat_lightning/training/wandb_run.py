@@ -97,6 +97,11 @@ class WandbRun(Logger):
                 )
                 self._run.log({key: plot, STEP: step})
 
+    def log_images(self, images: dict[str, Path]) -> None:
+        if self._run is not None:
+            with self._guard():
+                self._run.log({key: self._wandb.Image(str(path)) for key, path in images.items()})
+
     def log_outcome(self, rows: list[dict[str, Any]], model: Path) -> None:
         """Each split's first setting as `test/bleu`, and every setting as `test/bleu/T4.m1.L3`."""
         if self._run is None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nat_lightning.errors import require_number, require_whole_number
+from nat_lightning.evaluation.samples import EncodedPair, fitting_pairs
 from nat_lightning.inference.devices import autocast
 from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.inspection import MaskPredicting, fill_masks, filled_by_layer, written
@@ -22,13 +23,6 @@ from nat_lightning.text.batch import Batch, batches_by_length, is_content
 from nat_lightning.text.vocabulary import MASK
 from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
 from nat_lightning.training.module import TranslationModule
-
-
-@dataclass(frozen=True)
-class _Example:
-    index: int
-    source: list[int]
-    target: list[int]
 
 
 @dataclass(frozen=True)
@@ -52,7 +46,8 @@ class GlanceProbe(Diagnostic):
     def diagnose(self, module: TranslationModule) -> None:
         if not isinstance(module.network, MaskPredicting) or not self._ratios:
             return
-        if not (examples := self._examples(module)):
+        examples = fitting_pairs(module.engine.model, module.judge.held_out, self._sentences)
+        if not examples:
             return
         outcomes = module.share_out(partial(self._probe, module.engine), examples)
         layers = range(1, module.network.depth + 1)
@@ -85,21 +80,8 @@ class GlanceProbe(Diagnostic):
                 f"glance/{measure}_by_lambda1", "λ1", self._ratios, lines, module.global_step
             )
 
-    def _examples(self, module: TranslationModule) -> list[_Example]:
-        """The first validation pairs that fit the model."""
-        model, held_out = module.engine.model, module.judge.held_out
-        sources = module.engine.encode(held_out.sources[: self._sentences])
-        targets = model.tokenizer.encode(
-            held_out.targets[: self._sentences], "target", held_out.form
-        )
-        return [
-            _Example(index, *pair)
-            for index, pair in enumerate(zip(sources, targets, strict=True))
-            if all(0 < len(ids) <= model.card.max_length for ids in pair)
-        ]
-
     def _probe(
-        self, engine: Engine, examples: Sequence[_Example]
+        self, engine: Engine, examples: Sequence[EncodedPair]
     ) -> list[dict[tuple[int, float], _Outcome]]:
         network = engine.model.network
         assert isinstance(network, MaskPredicting)

@@ -1,0 +1,3 @@
+# @package size
+encoder_layers: 12
+decoder_layers: 1

@@ -1,0 +1,3 @@
+# @package size
+encoder_layers: 3
+decoder_layers: 3

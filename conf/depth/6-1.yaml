@@ -1,0 +1,3 @@
+# @package size
+encoder_layers: 6
+decoder_layers: 1

@@ -1,0 +1,76 @@
+"""Pairs of mentions in one sentence, from the `Entity=` brackets of GUM and CorefUD."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from nat_lightning.analysis.conllu import Tree
+from nat_lightning.analysis.examples import Example
+from nat_lightning.errors import UserError
+
+_BRACKET = re.compile(r"(\()?([^()]+)(\))?")
+
+
+@dataclass(frozen=True)
+class _Mention:
+    entity: str
+    words: range
+
+
+class Mentions:
+    """Follows one file's entities from sentence to sentence."""
+
+    def __init__(self, path: Path, skipped: Counter[str]) -> None:
+        self._path, self._skipped, self._id_field = path, skipped, 0
+        self._earlier: set[str] = set()
+        # Where each entity's open mentions start. None is in an earlier sentence.
+        self._open: dict[str, list[int | None]] = defaultdict(list)
+
+    def examples(self, tree: Tree) -> Iterator[Example]:
+        """From a mention's head word to any word of an earlier mention of its entity."""
+        mentions = list(self._mentions(tree))
+        for mention in mentions:
+            alike = [other for other in mentions if other.entity == mention.entity]
+            before = [other for other in alike if other.words.stop <= mention.words.start]
+            if before:
+                head = next(w for w in mention.words if tree.words[w].head not in mention.words)
+                targets = frozenset(tree.token_of(w) for other in before for w in other.words)
+                yield Example("coreference", tree.token_of(head), targets)
+            elif mention.entity in self._earlier:
+                self._skipped["mentions whose antecedent is in another sentence"] += 1
+        self._earlier |= {mention.entity for mention in mentions}
+
+    def _mentions(self, tree: Tree) -> Iterator[_Mention]:
+        if any(key.startswith("newdoc") for key in tree.comments):
+            self._earlier, self._open = set(), defaultdict(list)
+        for index, name in enumerate(tree.comments.get("global.Entity", "").split("-")):
+            if name in ("GRP", "eid"):
+                self._id_field = index
+        passed = 0
+        for node in tree.nodes:
+            start, passed = passed, passed + (node.token is not None)
+            for opens, label, closes in _BRACKET.findall(node.misc.get("Entity", "")):
+                fields = label.split("-")
+                entity = fields[self._id_field if len(fields) > self._id_field else 0]
+                if opens:
+                    self._open[entity].append(start)
+                if not closes:
+                    continue
+                if not self._open[entity]:
+                    raise UserError(
+                        f"{self._path}, line {node.line}: entity {entity} closes but never opened."
+                    )
+                if (first := self._open[entity].pop()) is None:
+                    self._skipped["mentions that cross a sentence's end"] += 1
+                elif first == passed:
+                    self._skipped["mentions of an empty node"] += 1
+                elif "[" in entity:
+                    self._skipped["parts of discontinuous mentions"] += 1
+                else:
+                    yield _Mention(entity, range(first, passed))
+        still_open = {
+            entity: [None] * len(starts) for entity, starts in self._open.items() if starts
+        }
+        self._open = defaultdict(list, still_open)  # type: ignore[arg-type]

@@ -1,0 +1,108 @@
+"""A network's attention blocks by name, and how their heads are watched, gated and removed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nat_lightning.layers.attention import Attention
+from nat_lightning.networks.base import Network
+from nat_lightning.networks.families import build_network
+
+_MODULES = {
+    "encoder": "encoder.layers.{}.self_attention",
+    "decoder": "layers.{}.self_attention",
+    "causal": "layers.{}.causal_attention",
+    "cross": "layers.{}.cross_attention",
+}
+KINDS = tuple(_MODULES)
+
+
+class Block(NamedTuple):
+    attention: str
+    layer: int  # from 1
+
+    @property
+    def module_name(self) -> str:
+        return _MODULES[self.attention].format(self.layer - 1)
+
+
+ByHead = dict[Block, Tensor]  # one number for each head of each block
+
+
+def open_gates(network: Network, kinds: tuple[str, ...] = KINDS) -> ByHead:
+    return {
+        Block(kind, layer): torch.ones(heads, device=network.device)
+        for kind in KINDS
+        for layer, heads in enumerate(getattr(network.architecture, f"{kind}_heads"), 1)
+        if kind in kinds
+    }
+
+
+def each_head(values: ByHead) -> list[tuple[Block, int]]:
+    return [(block, head) for block, row in values.items() for head in range(len(row))]
+
+
+@contextmanager
+def _attached(network: Network, name: str, hooks: dict[Block, object]) -> Iterator[None]:
+    modules = {block: network.get_submodule(block.module_name) for block in hooks}
+    try:
+        for block, module in modules.items():
+            assert isinstance(module, Attention)
+            setattr(module, name, hooks[block])
+        yield
+    finally:
+        for module in modules.values():
+            setattr(module, name, None)
+
+
+@contextmanager
+def capturing(network: Network) -> Iterator[dict[Block, list[Tensor]]]:
+    """Each block's weights, [batch, heads, queries, keys], for every time that it runs."""
+    seen: dict[Block, list[Tensor]] = defaultdict(list)
+    observers = {
+        block: lambda weights, block=block: seen[block].append(weights)
+        for block in open_gates(network)
+    }
+    with _attached(network, "observer", dict(observers)):
+        yield seen
+
+
+@contextmanager
+def gating(
+    network: Network, gates: ByHead, watch: Callable[[Block, Tensor], None] | None = None
+) -> Iterator[None]:
+    """Scales each head's output by its gate. `watch` sees the outputs first."""
+
+    def gate(block: Block, outputs: Tensor) -> Tensor:
+        if watch is not None:
+            watch(block, outputs)
+        return outputs * gates[block][:, None].to(outputs.dtype)
+
+    with _attached(network, "gate", {block: partial(gate, block) for block in gates}):
+        yield
+
+
+@torch.no_grad()
+def without_closed_heads(network: Network, gates: ByHead) -> Network:
+    """A smaller network that computes what the gated one does. Each block keeps a head."""
+    shape, weights = network.architecture, network.state_dict()
+    counts = {f"{kind}_heads": list(getattr(shape, f"{kind}_heads")) for kind in KINDS}
+    for block, row in gates.items():
+        kept = row.nonzero()[:, 0] if row.any() else row.new_zeros(1, dtype=torch.long)
+        counts[f"{block.attention}_heads"][block.layer - 1] = len(kept)
+        within = torch.arange(shape.head_width, device=row.device)
+        channels = (kept[:, None] * shape.head_width + within).flatten()
+        for part in ("query", "key", "value"):
+            for name in (f"{block.module_name}.{part}.{each}" for each in ("weight", "bias")):
+                weights[name] = weights[name][channels]
+        name = f"{block.module_name}.output.weight"
+        weights[name] = (weights[name] * row.repeat_interleave(shape.head_width))[:, channels]
+    smaller = build_network(replace(shape, **counts))  # type: ignore[arg-type]
+    smaller.load_state_dict(weights)
+    return smaller.to(network.device).eval()

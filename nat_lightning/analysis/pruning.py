@@ -1,0 +1,125 @@
+"""BLEU against heads removed, by importance or by learned gates, each beside random removal."""
+
+import random
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nat_lightning.analysis.heads import Block, ByHead, each_head, open_gates, without_closed_heads
+from nat_lightning.analysis.importance import Importance
+from nat_lightning.analysis.learned_gates import FineTuning
+from nat_lightning.analysis.settings import PruningSettings
+from nat_lightning.evaluation.judge import Judge
+from nat_lightning.inference.engine import Engine
+from nat_lightning.networks.base import Network
+from nat_lightning.progress import say
+from nat_lightning.search.decoding import Decoding
+
+
+@dataclass(frozen=True)
+class Pruned:
+    network: Network
+    gates: ByHead
+    controls: list[Network]  # with as many heads removed at random
+    penalty: float | None = None
+
+
+def closed(gates: ByHead, order: list[tuple[Block, int]], count: int) -> ByHead:
+    """`gates` with heads closed in that order, until `count` are. Each block keeps one open."""
+    gates = {block: row.clone() for block, row in gates.items()}
+    for block, head in order:
+        if closed_count(gates) < count and gates[block].count_nonzero() > 1:
+            gates[block][head] = 0
+    return gates
+
+
+def closed_count(gates: ByHead) -> int:
+    """Of heads that can go: a block that is closed whole keeps one, which adds nothing."""
+    return sum(len(row) - max(1, int(row.count_nonzero())) for row in gates.values())
+
+
+def _at_random(network: Network, heads: ByHead, count: int, seeds: range) -> list[Network]:
+    orders = (random.Random(s).sample(each_head(heads), len(each_head(heads))) for s in seeds)
+    return [without_closed_heads(network, closed(heads, order, count)) for order in orders]
+
+
+def by_importance(
+    network: Network, importance: Importance, settings: PruningSettings
+) -> Iterator[Pruned]:
+    """Without retraining. Importance is estimated again after each round."""
+    heads = gates = open_gates(network, settings.kinds)
+    total, seeds = len(each_head(heads)), settings.random_seeds(importance.seed)
+    shares = [settings.step * k for k in range(1, int(1 / settings.step) + 2)] + [settings.share]
+    for count in sorted({min(round(share * total), total - len(heads)) for share in shares} - {0}):
+        scores = importance(network, gates)
+        order = sorted(each_head(heads), key=lambda each: float(scores[each[0]][each[1]]))
+        gates = closed(gates, order, count)
+        controls = _at_random(network, heads, count, seeds)
+        yield Pruned(without_closed_heads(network, gates), gates, controls)
+
+
+def by_learned_gates(
+    network: Network, fine_tune: FineTuning, settings: PruningSettings
+) -> Iterator[Pruned]:
+    """One fine-tuning for each penalty. The random controls are fine-tuned for as long."""
+    heads, seeds = open_gates(network, settings.kinds), settings.random_seeds(fine_tune.seed)
+    for penalty in sorted(settings.penalties):
+        tuned, gates = fine_tune(network, heads, penalty)
+        controls = _at_random(network, heads, closed_count(gates), seeds)
+        controls = [fine_tune(each, {}, 0)[0] for each in controls]
+        yield Pruned(without_closed_heads(tuned, gates), gates, controls, penalty)
+
+
+def pruning_curve(
+    engine: Engine,
+    judge: Judge,
+    decoding: Decoding,
+    steps: Iterator[Pruned],
+    settings: PruningSettings,
+) -> tuple[dict[str, Any], Network]:
+    """The curve, and the pruned network that is nearest to `settings.share`."""
+
+    def scored(network: Network) -> dict[str, Any]:
+        running = judge.reading(replace(engine, model=replace(engine.model, network=network)))
+        started = time.perf_counter()
+        outputs = [each.text for each in running.translate(judge.held_out.sources, decoding)]
+        seconds, bleu = time.perf_counter() - started, judge.bleu(outputs)
+        return {
+            "bleu": bleu.score,
+            "parameters": network.parameter_count(network.depth),
+            "sentences_per_second": len(outputs) / seconds,
+        }
+
+    total = len(each_head(open_gates(engine.model.module, settings.kinds)))
+    whole = scored(engine.model.module)
+    points = [{"removed": 0, **whole, "random_bleu": [], "penalty": None, "closed": []}]
+    saved, saved_count = None, 0
+    for step in steps:
+        count, figures = closed_count(step.gates), scored(step.network)
+        gone = [
+            (block, head) for block, head in each_head(step.gates) if not step.gates[block][head]
+        ]
+        points.append(
+            {
+                "removed": count,
+                **figures,
+                "random_bleu": [scored(each)["bleu"] for each in step.controls],
+                "penalty": step.penalty,
+                "closed": [f"{block.attention}.{block.layer}.{head + 1}" for block, head in gone],
+            }
+        )
+        say(f"Without {count} of {total} heads: BLEU {figures['bleu']:.2f}")
+        wanted = settings.share * total
+        if saved is None or abs(count - wanted) < abs(saved_count - wanted):
+            saved, saved_count = step.network, count
+    curve = {
+        "method": settings.method,
+        "attention": list(settings.attention),
+        "heads": total,
+        "split": settings.split,
+        "signature": judge.bleu(judge.held_out.references).signature,
+        "saved": saved_count,
+        "curve": points,
+    }
+    return curve, saved or engine.model.module

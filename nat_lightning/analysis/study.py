@@ -1,0 +1,183 @@
+"""One model's whole analysis, from its inputs to its files."""
+
+import base64
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nat_lightning.analysis.examples import Sentence, read_examples
+from nat_lightning.analysis.heads import ByHead, open_gates
+from nat_lightning.analysis.importance import Importance
+from nat_lightning.analysis.learned_gates import FineTuning
+from nat_lightning.analysis.maps import translation_maps
+from nat_lightning.analysis.pruning import by_importance, by_learned_gates, pruning_curve
+from nat_lightning.analysis.settings import ImportanceSettings, PruningSettings
+from nat_lightning.analysis.survey import Survey
+from nat_lightning.analysis.treebank import read_treebank, treebank_language
+from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.errors import UserError, warn
+from nat_lightning.evaluation.judge import Judge
+from nat_lightning.evaluation.results import describe_machine, software_versions
+from nat_lightning.evaluation.samples import fitting_pairs
+from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.model import Model
+from nat_lightning.objectives.losses import Objective
+from nat_lightning.run_folder import RunFolder
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.families import honoured_settings
+from nat_lightning.storage import write_bytes
+from nat_lightning.text.batch import Batch, batches_by_length
+from nat_lightning.text.listed_pieces import CONTINUES, join_pieces, piece_marker
+
+_FOREIGN_SHARE = 0.2  # of pieces that the training source never had
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    model: Model
+    decoding: Decoding
+    run: RunFolder | None  # that trained it
+    objective: Objective | None  # if the run's can be built
+    fine_tuning: Callable[[], FineTuning]  # on demand, since it needs the training corpus
+
+
+@dataclass(frozen=True)
+class Study:
+    treebanks: list[Path]
+    examples: list[Path]
+    relations: list[str]
+    language: str | None
+    show: list[str]
+    decoder_sentences: int
+    importance: ImportanceSettings
+    pruning: PruningSettings
+    seed: int
+
+    def analyse(self, subject: Subject, out: RunFolder) -> dict[str, Any]:
+        model, shape = subject.model, subject.model.module.architecture
+        torch.manual_seed(self.seed)
+        survey = Survey(model, subject.decoding, self.decoder_sentences)
+        shown = [self._shown(survey, subject, _plain(text)) for text in self.show]
+        self._read_inputs(survey, subject)
+        shown = shown or [self._shown(survey, subject, each) for each in survey.readable]
+        findings = survey.findings()
+        importance = self._importance(subject)
+        scores = importance(model.module, open_gates(model.module)) if importance else {}
+        _add_importance([*findings["heads"], *findings["decoder_heads"]], scores)
+        document = {
+            "name": subject.name,
+            "model": model.card.name,
+            "direction": model.direction,
+            "depth": f"{len(shape.encoder_heads)}-{shape.decoder_layers}",
+            "inputs": [path.name for path in (*self.treebanks, *self.examples)],
+            "decoding": honoured_settings(shape.family, subject.decoding),
+            "machine": describe_machine(model.module.device),
+            "software": software_versions(),
+            **findings,
+            "pruning": self._prune(subject, importance, out) if self.pruning.method else None,
+        }
+        out.write_analysis(document, shown)
+        return document
+
+    def _read_inputs(self, survey: Survey, subject: Subject) -> None:
+        language = subject.model.tokenizer.rules.source_language
+        readers = {p: read_treebank(p, self.relations, survey.skipped) for p in self.treebanks}
+        for path, sentences in (readers | {p: read_examples(p) for p in self.examples}).items():
+            pieces, unseen = survey.pieces, survey.unseen_pieces
+            survey.read(sentences)
+            if survey.pieces == pieces:
+                raise UserError(f"{path} has no sentence that {subject.name} can read.")
+            share = (survey.unseen_pieces - unseen) / (survey.pieces - pieces)
+            stated = self.language or treebank_language(path)
+            if stated not in (None, language):
+                warn(f"{path} is in language {stated}, but {subject.name} reads {language}.")
+            elif stated is None and share > _FOREIGN_SHARE:
+                warn(
+                    f"{path} may not be in {language}, the language that {subject.name} reads: "
+                    f"{share:.0%} of its pieces never occur in the training source."
+                )
+        if not (self.treebanks or self.examples):
+            assert subject.run is not None
+            survey.read(_sources(HeldOutSet.load(subject.run.held_out("valid"))))
+        elif self.treebanks and (absent := set(self.relations) - survey.relations):
+            warn(f"The treebank has no example of {', '.join(sorted(absent))}.")
+
+    def _shown(self, survey: Survey, subject: Subject, sentence: Sentence) -> dict[str, Any]:
+        if (source := survey.source_of(sentence)) is None:
+            raise UserError(f"show: {sentence.text[:40]!r} is blank or too long for the model.")
+        output, maps = translation_maps(subject.model, source, subject.decoding)
+        return {
+            "text": sentence.text,
+            "source": source.words.labels,
+            "output": output.labels,
+            "maps": [
+                {
+                    **block._asdict(),
+                    "pass": number,
+                    "shape": list(weights.shape),
+                    "weights": _as_text(weights),
+                }
+                for (block, number), weights in maps.items()
+            ],
+        }
+
+    def _importance(self, subject: Subject) -> Importance | None:
+        if subject.run is None or subject.objective is None:
+            return None
+        held_out = HeldOutSet.load(subject.run.held_out("valid"))
+        pairs = fitting_pairs(subject.model, held_out, self.importance.sentences)
+        batches = [
+            Batch.of([pairs[i].source for i in group], [pairs[i].target for i in group])
+            for group in batches_by_length([len(pair.target) for pair in pairs], 1024)
+        ]
+        normalise = self.importance.normalise
+        return Importance(subject.objective, batches, normalise, self.seed) if batches else None
+
+    def _prune(
+        self, subject: Subject, importance: Importance | None, out: RunFolder
+    ) -> dict[str, Any]:
+        model, run, settings = subject.model, subject.run, self.pruning
+        assert run is not None
+        if settings.method == "l0":
+            steps = by_learned_gates(model.module, subject.fine_tuning(), settings)
+        elif importance is None:
+            raise UserError("Pruning by gradient needs validation pairs: see importance.sentences.")
+        else:
+            steps = by_importance(model.module, importance, settings)
+        judge = Judge(HeldOutSet.load(run.held_out(settings.split)), model.tokenizer.rules)
+        curve, network = pruning_curve(Engine(model), judge, subject.decoding, steps, settings)
+
+        # With its run's config and held-out sets, every command takes it as it took the run.
+        pruned, config = RunFolder(out.pruned), run.read_config()
+        config["model"]["pruned"] = f"{curve['saved']} heads by {settings.method}"
+        replace(model, network=network).save(pruned.model)
+        pruned.write_config(config)
+        for split in ("valid", "test"):
+            write_bytes(pruned.held_out(split), run.held_out(split).read_bytes())
+        return curve
+
+
+def _as_text(weights: torch.Tensor) -> str:
+    return base64.b64encode((weights * 255).round().byte().numpy().tobytes()).decode()
+
+
+def _plain(text: str) -> Sentence:
+    return Sentence(text, text.split(), [])
+
+
+def _sources(held_out: HeldOutSet) -> Iterator[Sentence]:
+    marker = piece_marker(held_out.sources) or CONTINUES
+    for line in held_out.sources:
+        words = join_pieces(line, marker) if held_out.form == "segmented" else line
+        yield Sentence(line, words.split(), [], held_out.form)
+
+
+def _add_importance(rows: list[dict[str, Any]], scores: ByHead) -> None:
+    by_name = {tuple(block): row.tolist() for block, row in scores.items()}
+    for row in rows:
+        block = by_name.get((row.get("attention", "encoder"), row["layer"]))
+        row["importance"] = block[row["head"] - 1] if block else None

@@ -1,0 +1,93 @@
+"""Which word each position belongs to, and attention merged from subwords to words."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import accumulate
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nat_lightning.analysis.examples import Sentence
+from nat_lightning.text.batch import content_ids
+from nat_lightning.text.listed_pieces import CONTINUES, WORD_START
+from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
+
+
+@dataclass(frozen=True)
+class Words:
+    labels: list[str]
+    owners: list[int]  # of each position: 0 is bos, the words count from 1, and eos is last
+
+
+@dataclass(frozen=True)
+class Source:
+    """A sentence as a model reads it. Words that share a piece, as `."` may, count as one."""
+
+    ids: list[int]
+    words: Words
+    places: list[int]  # of each of the sentence's words in `words.labels`
+
+    @classmethod
+    def of(cls, sentence: Sentence, ids: list[int], tokenizer: Tokenizer) -> Source:
+        words = sentence.words
+        spelt = tokenizer.rules.tokenize(words, "source") if sentence.form == "raw" else words
+        pieces = tokenizer.source_pieces(sentence.text, sentence.form)
+        owners = _owners(list(map(_letters, pieces)), list(map(_letters, spelt)))
+        firsts = sorted(set(owners))
+        places = [max(0, bisect_right(firsts, index) - 1) for index in range(len(words))]
+        labels = [""] * len(firsts)
+        for word, place in zip(words, places, strict=True):
+            labels[place] += word
+        positions = [0, *(places[owner] + 1 for owner in owners), len(labels) + 1]
+        return cls(ids, Words(labels, positions), places)
+
+
+def _letters(text: str) -> str:
+    plain = text.removesuffix(CONTINUES).replace(WORD_START, "").replace("@-@", "-")
+    return "".join(plain.split())
+
+
+def _owners(pieces: list[str], words: list[str]) -> list[int]:
+    """The word in which each piece starts. A tokenizer may drop or escape some characters."""
+    starts = [0, *accumulate(map(len, pieces))][:-1]
+    ours, theirs = "".join(pieces), "".join(words)
+    if ours != theirs:
+        steps = SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes()
+        # Letters that only the words have are passed over.
+        ends = {0: 0} | {ours_end: theirs_end for _, _, ours_end, _, theirs_end in steps}
+        starts = np.interp(starts, list(ends), list(ends.values())).astype(int).tolist()
+    word_ends = list(accumulate(map(len, words)))
+    return [min(bisect_right(word_ends, start), len(words) - 1) for start in starts]
+
+
+def output_words(row: list[int], tokenizer: Tokenizer) -> Words:
+    """Of a decoder's row, from bos to eos. A position that writes nothing joins the next word."""
+    ids = content_ids(row)
+    labels = tokenizer.decode(ids, "tokenized").split() or [""]
+    by_token = [
+        len(tokenizer.decode(ids[: index + 1], "tokenized").split())
+        + (tokenizer.decode([token], "segmented") == WORD_START)
+        for index, token in enumerate(ids)
+    ] + [len(labels)]
+    before = accumulate((token >= FIRST_CONTENT_ID for token in row[1:-2]), initial=0)
+    inner = [min(max(1, by_token[count]), len(labels)) for count in before]
+    return Words(labels, [0, *inner, len(labels) + 1])
+
+
+def merged(weights: Tensor, queries: Words, keys: Words) -> Tensor:
+    """[heads, query words + 2, key words + 2], as in Clark et al. (2019).
+
+    A word's columns are summed and its rows averaged, so that rows still sum to one.
+    """
+    rows, columns = (
+        F.one_hot(torch.tensor(each.owners, device=weights.device)).to(weights.dtype)
+        for each in (queries, keys)
+    )
+    means = rows / rows.sum(0).clamp(min=1)
+    return (means.T @ weights[:, : len(rows), : len(columns)] @ columns).cpu()

@@ -1,0 +1,15 @@
+"""nat-analyze: what a model's attention heads do, and which of them it can spare."""
+
+from nat_lightning.cli.hydra_app import Invocation, run_app
+
+
+def main() -> None:
+    run_app("analyze", _analyze)
+
+
+def _analyze(invocation: Invocation) -> None:
+    from nat_lightning.cli.analyzing import analyze
+
+    logger = invocation.config["logger"]
+    logger["group"] = logger["group"] or invocation.sweep
+    analyze(invocation.config)

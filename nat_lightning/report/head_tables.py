@@ -1,0 +1,139 @@
+"""Head analyses as tables: each model's probes and pruning, and the slides' three comparisons."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from nat_lightning.report.table_files import Table
+
+Analysis = dict[str, Any]
+
+_TOP = 10
+_PATTERNS = ("diagonal", "vertical", "both", "other")
+_CHOSEN = (
+    "The best head, offset and untrained head are chosen on half of the sentences and scored on "
+    "the other half, with 95% intervals."
+)
+
+
+def system(analysis: Analysis) -> str:
+    return "{model} {depth}".format(**analysis)
+
+
+def head_tables(analyses: list[Analysis]) -> Iterator[Table]:
+    """Models are compared only on the same inputs."""
+    alike = defaultdict(list)
+    for analysis in analyses:
+        alike[", ".join(analysis["inputs"]) or "validation sentences"].append(analysis)
+    for number, (inputs, group) in enumerate(alike.items(), 1):
+        for relation, title in (("coreference", "Coreference"), ("svo", "Subject-verb-object")):
+            yield _comparison(group, relation, f"slides_{relation}_{number}", f"{title}: {inputs}")
+        yield _functions(group, f"slides_functions_{number}", inputs)
+    for number, analysis in enumerate(analyses, 1):
+        yield from (draw(analysis, number) for draw in (_probes, _top_heads, _pruning))
+
+
+def _held_out(summary: dict[str, Any]) -> list[str]:
+    if (found := summary["held_out"]) is None:
+        return ["too few sentences", "", "", "", ""]
+    scores = [
+        "{:.2f} ({:.2f}-{:.2f})".format(found[name]["accuracy"], *found[name]["interval"])
+        for name in ("best", "baseline", "untrained")
+    ]
+    scores[1] += f" at {found['baseline']['offset']:+}"
+    return [_name(found["best"]), *scores, "yes" if found["syntactic"] else "no"]
+
+
+_HELD_OUT = ["Best head", "Accuracy", "Fixed offset", "Untrained", "Beats both by 0.1"]
+
+
+def _name(head: dict[str, Any]) -> str:
+    return "L{layer} H{head}".format(**head)
+
+
+def _comparison(group: list[Analysis], relation: str, name: str, title: str) -> Table:
+    rows = [
+        [each["name"], system(each), *_held_out(found), *map(str, found["bins"].values())]
+        for each in group
+        if (found := each["relations"].get(relation))
+    ]
+    headers = ["Run", "Model", *_HELD_OUT, "Heads at 0", "Under 0.1", "0.1 or more"]
+    return Table(name, title, headers, rows, _CHOSEN)
+
+
+def _most_important(analysis: Analysis) -> list[dict[str, Any]]:
+    ranked = [head for head in analysis["heads"] if head["importance"] is not None]
+    return sorted(ranked, key=lambda head: -head["importance"])[:_TOP]
+
+
+def _functions(group: list[Analysis], name: str, inputs: str) -> Table:
+    rows = []
+    for analysis in group:
+        top = _most_important(analysis)
+        patterns = Counter(head["pattern"] for head in top)
+        finding = [
+            sum(head["accuracy"][relation] >= 0.1 for head in top)
+            if relation in analysis["relations"]
+            else ""
+            for relation in ("coreference", "svo")
+        ]
+        counts = [
+            *(patterns[p] for p in _PATTERNS),
+            *finding,
+            sum(bool(h["syntactic"]) for h in top),
+        ]
+        rows += [[analysis["name"], system(analysis), *map(str, counts)]] if top else []
+    headers = ["Run", "Model", *(each.capitalize() for each in _PATTERNS)]
+    note = (
+        "Coreference and SVO count heads with an accuracy of 0.1 or more. Syntactic ones beat the "
+        "fixed offset by 0.1 on some relation."
+    )
+    title = f"Functions of the {_TOP} most important encoder heads: {inputs}"
+    return Table(name, title, [*headers, "Coreference", "SVO", "Syntactic"], rows, note)
+
+
+def _probes(analysis: Analysis, number: int) -> Table:
+    rows = [
+        [relation, str(summary["examples"]), *_held_out(summary)]
+        for relation, summary in analysis["relations"].items()
+    ]
+    skipped = "; ".join(f"{count:,} {what}" for what, count in analysis["skipped"].items())
+    note = f"{_CHOSEN} {analysis['sentences']:,} sentences. Skipped: {skipped or 'nothing'}."
+    headers = ["Relation", "Examples", *_HELD_OUT]
+    return Table(f"probes_{number}", f"Probes: {analysis['name']}", headers, rows, note, 1)
+
+
+def _top_heads(analysis: Analysis, number: int) -> Table:
+    rows = [
+        [
+            *(_name(head), head["pattern"], ", ".join(head["syntactic"])),
+            *(f"{head['importance']:.3g}", f"{head['confidence']:.2f}"),
+            f"{head['offset_share']:.2f} at {head['offset']:+}",
+            "" if head["rare_word"] is None else f"{head['rare_word']:.2f}",
+        ]
+        for head in _most_important(analysis)
+    ]
+    headers = ["Head", "Pattern", "Syntactic", "Importance", "Confidence", "Offset", "Rare word"]
+    chance = analysis["rare_word_baseline"]
+    note = "" if chance is None else f"Guessing finds the rare word {chance:.2f} of the time."
+    title = f"Most important encoder heads: {analysis['name']}"
+    return Table(f"top_heads_{number}", title, headers, rows, note, 3)
+
+
+def _pruning(analysis: Analysis, number: int) -> Table:
+    pruning = analysis["pruning"] or {"curve": []}
+    rows = [
+        [
+            *(str(point["removed"]), f"{point['bleu']:.2f}"),
+            f"{fmean(point['random_bleu']):.2f}" if point["random_bleu"] else "",
+            *(f"{point['parameters']:,}", f"{point['sentences_per_second']:.0f}"),
+        ]
+        for point in pruning["curve"]
+    ]
+    headers = ["Heads removed", "BLEU", "At random", "Weights", "Sentences/s"]
+    note = "Of {heads} heads, by {method}, on {split}: {signature}. pruned/ lacks {saved}."
+    title = f"Pruning: {analysis['name']}"
+    return Table(
+        f"pruning_{number}", title, headers, rows, (rows and note.format(**pruning)) or "", 0
+    )

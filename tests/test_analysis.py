@@ -1,0 +1,173 @@
+"""nat-analyze, as a user runs it."""
+
+import json
+import re
+import shutil
+
+import pytest
+import yaml
+from helpers import dumped_page, nat, results, train, write
+from test_treebanks import TREES, row
+
+from nat_lightning import Translator
+from nat_lightning.data.toy import toy_sentences
+from nat_lightning.report.head_figures import weights_of
+
+GERMAN = [sentence.german for sentence in toy_sentences()["test"]]
+LIGHT = "logger=csv", "decoder_sentences=2", "importance.sentences=8", "show=[]"
+MARKUP = "<img src=x>"
+
+
+@pytest.fixture
+def treebank(tmp_path):
+    """Each word's head is the next one."""
+    lines = []
+    for words in (text.split() for text in GERMAN[:30]):
+        lines += [row(k, word, k + 1, "amod") for k, word in enumerate(words[:-1], 1)]
+        lines += [row(len(words), words[-1], 0, "root"), ""]
+    return write(tmp_path / "toy.conllu", [*lines, *TREES])
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("nat_lightning.cli.analyzing.write_report", lambda *_: None)
+
+
+def analyze(run, *overrides):
+    return nat("analyze", f"run={run}", "run_dir=out", *LIGHT, *overrides)
+
+
+def test_an_analysis_writes_results_figures_a_page_and_wandb(trained, treebank, tmp_path):
+    own = {"words": ["Der", MARKUP, "bellt"], "relation": MARKUP, "from": 2, "to": 1}
+    inputs = f"treebank={treebank}", f"examples={write(tmp_path / 'own.jsonl', [json.dumps(own)])}"
+    shown = f"show='Der Hund {MARKUP}.'", "decode.iterations=2", "relations=[amod,det,iobj]"
+    done = analyze(trained(), *inputs, *shown, "logger=wandb").ok()
+    assert "no example of iobj" in done.err
+    assert "W&B failed" not in done.err
+    found, out = results(tmp_path / "out"), tmp_path / "out"
+    assert (found["format"], found["version"], found["sentences"]) == (
+        "nat-lightning/analysis",
+        1,
+        33,
+    )
+    assert [(h["layer"], h["head"]) for h in found["heads"]] == [
+        (layer, head) for layer in (1, 2) for head in (1, 2, 3, 4)
+    ]
+    assert found["baseline"]["amod"] == found["baseline"][MARKUP] == 1
+    for head in found["heads"]:
+        assert head["accuracy"].keys() == found["baseline"].keys()
+        assert (
+            head["interval"]["amod"][0] <= head["accuracy"]["amod"] <= head["interval"]["amod"][1]
+        )
+        assert head["importance"] > 0
+        assert "amod" not in head["syntactic"]
+    assert {(h["attention"], h["pass"]) for h in found["decoder_heads"]} == {
+        (kind, number) for kind in ("decoder", "cross") for number in (1, 2)
+    }
+    assert {"heads_1.png", "attention_1_cross_1.png"} <= {path.name for path in out.iterdir()}
+    assert list(out.glob("wandb/offline-run-*/files/media/images/figures/heads_1*"))
+
+    (sentence,) = json.loads((out / "attention.json").read_text())["sentences"]
+    choose = """<script>onload = () => {
+        document.querySelectorAll("#head-grid button")[6].click();
+    }</script>"""
+    page = dumped_page((out / "index.html").read_text() + choose, tmp_path)
+    assert "Layer 2, head 3" in page
+    assert MARKUP not in page
+    drawn = [float(each) for each in re.findall(r'title="[^"]*: ([\d.]+)"', page)]
+    assert drawn == pytest.approx(weights_of(sentence["maps"][1])[2].flatten(), abs=0.006)
+
+
+@pytest.mark.parametrize("model", ["at", "disco", "cmlmc", "layerglat_ctc", "dat"])
+def test_every_familys_maps_are_distributions_over_words(model, trained, tmp_path, no_figures):
+    analyze(trained(model), f"show='{GERMAN[0]}'").ok()
+    (sentence,) = json.loads((tmp_path / "out/attention.json").read_text())["sentences"]
+    assert sentence["source"] == GERMAN[0].split()
+    beam = {"beam": 1} if model == "at" else {}
+    assert [" ".join(sentence["output"])] == Translator.load(trained(model)).translate(
+        GERMAN[:1], **beam
+    )
+    for each in sentence["maps"]:
+        assert weights_of(each).sum(-1) == pytest.approx(1, abs=0.04)
+    cross = next(each for each in sentence["maps"] if each["attention"] == "cross")
+    assert cross["shape"] == [4, len(sentence["output"]) + 2, len(sentence["source"]) + 2]
+
+
+def test_a_pruned_model_is_smaller_and_works_with_every_command(trained, tmp_path):
+    steps = "pruning.step=0.5", "pruning.share=0.25", "pruning.random_orders=2"
+    analyze(trained(), "pruning.method=gradient", *steps, "importance.sentences=64").ok()
+    whole, saved, *_ = curve = results(tmp_path / "out")["pruning"]["curve"]
+    assert [point["removed"] for point in curve] == [0, 8, 16, 24]
+    assert saved["bleu"] > max(saved["random_bleu"])
+    assert saved["parameters"] < whole["parameters"]
+    assert (tmp_path / "out/pruning_1.png").exists()
+    nat("evaluate", "run=out/pruned", "run_dir=scored", "ter=false").ok()
+    assert results(tmp_path / "scored")["results"][0]["bleu"] == pytest.approx(saved["bleu"])
+    nat("export", "out/pruned", "exported").ok()
+    assert Translator.load("exported").translate(GERMAN) == Translator.load("out/pruned").translate(
+        GERMAN
+    )
+    train(tmp_path / "tuned", "init_from=out/pruned", "trainer.max_steps=1").ok()
+    nat("analyze", "run=out/pruned", "run_dir=out").refused("Choose another run_dir")
+
+
+def test_a_larger_penalty_closes_more_gates_and_only_the_encoder_moves(
+    trained, tmp_path, no_figures
+):
+    tuning = "pruning.updates=20", "pruning.gate_lr=0.5", "pruning.penalties=[0,20]"
+    only = "pruning.attention=[encoder]", "pruning.random_orders=0", "pruning.share=1"
+    analyze(trained("nat"), "pruning.method=l0", *tuning, *only).ok()
+    whole, free, pressed = results(tmp_path / "out")["pruning"]["curve"]
+    assert (free["removed"], pressed["removed"]) == (0, 6)
+    assert free["bleu"] == pytest.approx(whole["bleu"], abs=5)
+    before, after = (
+        Translator.load(m)._engine.model.module for m in (trained("nat"), "out/pruned")
+    )
+    assert before.table.equal(after.table)
+    assert not before.encoder.norm.weight.equal(after.encoder.norm.weight)
+
+
+def test_several_runs_give_the_slides_tables(trained, treebank, tmp_path):
+    analyze(f"[{trained('at')},{trained('cmlm')}]", f"treebank={treebank}", "relations=[]").ok()
+    assert results(tmp_path / "out")["runs"] == {n: f"{n}/results.json" for n in ("at", "cmlm")}
+    for name in ("coreference", "svo", "functions"):
+        lines = (tmp_path / f"out/slides_{name}_1.csv").read_text().splitlines()[1:]
+        assert [line.split(",")[1] for line in lines] == ["at 2-3", "cmlm 2-3"]
+    assert sum(map(int, lines[0].split(",")[2:6])) == 8
+
+
+def test_a_sweep_has_a_folder_for_each_job(trained, tmp_path, no_figures):
+    nat("analyze", "-m", f"run={trained()}", "seed=1,2", "run_dir=out", *LIGHT).ok()
+    assert all(results(tmp_path / f"out/seed-{seed}")["heads"] for seed in (1, 2))
+
+
+def test_another_language_gets_a_warning(trained, treebank, tmp_path, no_figures):
+    assert "warning" not in analyze(trained(), f"treebank={treebank}", "relations=[amod]").ok().err
+    named = shutil.copy(treebank, tmp_path / "en_toy-ud-test.conllu")
+    assert "in language en" in analyze(trained(), f"treebank={named}").ok().err
+    words = toy_sentences()["test"][0].english[0].split()
+    english = write(tmp_path / "mine.conllu", [row(k, w) for k, w in enumerate(words, 1)])
+    assert "may not be in de" in analyze(trained(), f"treebank={english}").ok().err
+
+
+def test_a_stored_config_runs_no_code_unless_it_is_trusted(trained, tmp_path, no_figures):
+    run = shutil.copytree(trained(), tmp_path / "run")
+    stored = yaml.safe_load((run / "config.yaml").read_text())
+    stored["model"]["objective"]["reveal"] = {"_target_": "os.mkdir", "path": "ran"}
+    write(run / "config.yaml", [yaml.safe_dump(stored)])
+    assert "not ranked by importance" in analyze(run).ok().err
+    analyze(run, "pruning.method=gradient").refused("trust_config=true")
+    assert not (tmp_path / "ran").exists()
+    analyze(run, "trust_config=true", "importance.sentences=0").ok()
+    assert (tmp_path / "ran").exists()
+
+
+def test_mistakes_are_refused(trained, exported, tmp_path):
+    analyze(trained(), "treebank=nowhere").refused("nowhere")
+    analyze(trained(), f"treebank={write(tmp_path / 'none.conllu', [])}").refused("no sentence")
+    analyze(trained(), f"treebank={write(tmp_path / 'text', GERMAN)}").refused("text, line 1")
+    analyze(trained(), "pruning.method=michel").refused("gradient, l0")
+    analyze(trained(), "decode.iterations=[1,2]").refused("iterations")
+    analyze(exported).refused("export")
+    analyze(shutil.copytree(trained() / "model", tmp_path / "alone")).refused("treebank=FILE")
+    analyze(trained(), f"run_dir={trained('nat')}").refused("nat-train")

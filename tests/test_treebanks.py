@@ -1,0 +1,176 @@
+"""Treebanks and users' examples, and words under either tokenizer."""
+
+import gzip
+import json
+import random
+from collections import Counter
+
+import pytest
+import torch
+from helpers import data_settings, text_data, write
+
+from nat_lightning import UserError
+from nat_lightning.analysis.examples import Sentence, read_examples
+from nat_lightning.analysis.treebank import read_treebank, treebank_language
+from nat_lightning.analysis.words import Source, Words, merged, output_words
+from nat_lightning.data.preparation import prepare
+from nat_lightning.text.vocabulary import BLANK, BOS, EOS
+
+
+def row(name, form, head="_", relation="_", misc="_"):
+    return "\t".join([str(name), form, "_", "_", "_", "_", str(head), relation, "_", misc])
+
+
+TREES = [
+    "# newdoc id = a",
+    "# global.Entity = GRP-etype",
+    row(1, "Der", 3, "det", "Entity=(1-animal"),
+    row(2, "alte", 3, "amod"),
+    row(3, "Hund", 4, "nsubj", "Entity=1)"),
+    row(4, "sieht", 0, "root"),
+    row(5, "sich", 4, "obj", "Entity=(1-animal)"),
+    row("6-7", "im"),
+    row(6, "in", 8, "case"),
+    row(7, "dem", 8, "det", "Entity=(2-place"),
+    row(8, "See", 4, "obl", "SpaceAfter=No"),
+    row(9, ".", 4, "punct"),
+    "",
+    row(1, "Er", 2, "nsubj:pass", "Entity=(1-animal)2)"),
+    row(2, "ruht", 0, "root"),
+    row("2.1", "er", misc="Entity=(1-animal)"),
+]
+
+
+def read(path, relations=("nsubj", "amod")):
+    skipped = Counter()
+    return list(read_treebank(path, relations, skipped)), skipped
+
+
+def test_a_treebank_gives_its_examples_and_counts_what_it_skips(tmp_path):
+    (first, second), skipped = read(write(tmp_path / "t.conllu", TREES))
+    assert first.text == "Der alte Hund sieht sich im See."
+    assert {each.relation: (each.query, set(each.targets)) for each in first.examples} == {
+        "nsubj": (2, {3}),
+        "nsubj_reversed": (3, {2}),
+        "amod": (1, {2}),
+        "amod_reversed": (2, {1}),
+        "svo": (3, {0, 1, 2, 4}),
+        "svo_subject": (3, {0, 1, 2}),
+        "svo_object": (3, {4}),
+        "coreference": (4, {0, 1, 2}),
+    }
+    assert [each.relation for each in second.examples] == ["nsubj", "nsubj_reversed"]
+    assert skipped == {
+        "empty nodes": 1,
+        "mentions of an empty node": 1,
+        "mentions that cross a sentence's end": 1,
+        "mentions whose antecedent is in another sentence": 1,
+    }
+
+
+def test_how_a_treebank_was_saved_changes_nothing(tmp_path):
+    saved = "\ufeff" + "\r\n".join(["", *TREES]).replace("\r\n\r\n", "\r\n \r\n\r\n")
+    (tmp_path / "t.conllu.gz").write_bytes(gzip.compress(saved.encode()))
+    assert read(tmp_path / "t.conllu.gz") == read(write(tmp_path / "t.conllu", TREES))
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "cause"),
+    [
+        (4, "2 alte _ _ _ _ 3 amod _ _", "10 tab-separated columns"),
+        (4, row("x", "alte"), "the id 'x'"),
+        (4, row(3, "alte"), "expected word 2"),
+        (4, row(2, "alte", "-1"), "the head '-1'"),
+        (4, row(2, "alte", 20), "no word 20"),
+        (4, row(2, "alte", 2), "cycle"),
+        (4, row(2, " ", 3), "blank"),
+        (4, row(2, "alte", 3, misc="Entity=7)"), "never opened"),
+        (8, row("6-5", "im"), "backwards"),
+        (13, row(1, "Er"), "A blank line"),
+    ],
+)
+def test_malformed_conllu_gets_its_file_and_line(line, text, cause, tmp_path):
+    path = write(tmp_path / "bad.conllu", [*TREES[: line - 1], text, *TREES[line:]])
+    with pytest.raises(UserError, match=rf"bad\.conllu, line {line}: .*{cause}"):
+        read(path)
+
+
+GOOD = {"words": ["Er", "sieht", "sich"], "relation": "own", "from": 2, "to": [0]}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"from": 3}, {"to": []}, {"to": [True]}, {"words": "Er"}, {"text": "Sie"}, {"relation": 1}],
+)
+def test_a_faulty_example_gets_its_file_and_line(change, tmp_path):
+    path = write(tmp_path / "own.jsonl", [json.dumps(GOOD), "", json.dumps(GOOD | change)])
+    examples = read_examples(path)
+    assert next(examples).examples[0].targets == {0}
+    with pytest.raises(UserError, match=r"own\.jsonl, line 3"):
+        next(examples)
+
+
+def test_the_real_treebanks_load(real_data):
+    found = {}
+    for path in sorted(real_data.glob("treebanks/*.conllu")):
+        sentences, skipped = read(path)
+        lines = path.read_text().split("\n")
+        texts = [line.removeprefix("# text = ") for line in lines if line.startswith("# text = ")]
+        assert [each.text.split() for each in sentences] == [text.split() for text in texts]
+        relations = Counter(e.relation for each in sentences for e in each.examples)
+        assert relations["amod"] == sum("\tamod\t" in line for line in lines)
+        found[path.name[:6]] = (
+            treebank_language(path),
+            relations["coreference"] > 300,
+            bool(skipped),
+        )
+    assert found["de_pud"] == ("de", False, False)
+    assert found["en_gum"] == ("en", True, True)
+
+
+@pytest.fixture(params=["sentencepiece", "bpe"])
+def tokenizer(request, corpus):
+    lowercase = f"data.lowercase={request.param == 'bpe'}"
+    settings = (
+        *text_data(corpus),
+        f"data.tokenizer={request.param}",
+        "data.vocab_size=70",
+        lowercase,
+    )
+    return prepare(data_settings(*settings)).tokenizer
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_piece_is_given_to_its_own_word(tokenizer, seed):
+    choices = ["Der", "Hund", "sieht", "Katzenfutter", "&", "猫", "Mädchen", "Ma\u0308dchen", "x1"]
+    words = random.Random(seed).choices(choices, k=12)
+    sentence = Sentence(" ".join(words) + ".", [*words, "."], [])
+    source = Source.of(sentence, tokenizer.encode([sentence.text])[0], tokenizer)
+    counts = [len(ids) for ids in tokenizer.encode(words)]
+    assert source.words.labels == sentence.words
+    assert source.words.owners == [
+        0,
+        *(word for word, count in enumerate(counts, 1) for _ in range(count)),
+        *(13, 14),
+    ]
+
+
+def test_words_that_share_a_piece_count_as_one(tokenizer):
+    sentence = Sentence("der Hund", ["d", "e", "r", "Hund"], [])
+    source = Source.of(sentence, tokenizer.encode([sentence.text])[0], tokenizer)
+    assert "".join(source.words.labels) == "derHund"
+    assert len(set(source.places)) == len(source.words.labels) < 4
+
+
+def test_a_blank_frame_joins_the_next_word(tokenizer):
+    the, mouse = tokenizer.encode(["the", "teachers"], "target")
+    found = output_words([BOS, BLANK, *the, BLANK, *mouse, BLANK, EOS], tokenizer)
+    assert found.labels == ["the", "teachers"]
+    assert found.owners == [0, *[1] * (1 + len(the)), *[2] * (2 + len(mouse)), 3]
+
+
+def test_merging_sums_columns_and_averages_rows():
+    weights, words = torch.rand(2, 6, 6).softmax(-1), Words(["a", "b"], [0, 1, 1, 2, 3])
+    found = merged(weights, words, words)
+    torch.testing.assert_close(found[:, 1, 1], weights[:, 1:3, 1:3].sum(2).mean(1))
+    torch.testing.assert_close(found[:, 2].sum(1), weights[:, 3, :5].sum(1))
