@@ -201,7 +201,9 @@ def setting_label(row: dict[str, Any]) -> str:
         "kept_scores": "recompute",
         "remove_repeats": False,
     }
-    usual |= {"length_penalty": 1.0, "reranker": None}
+    usual |= {"blank_penalty": 0, "length_penalty": 1.0, "reranker": None}
     words = [f"{letter}={row[key]}" for key, letter in short.items() if row[key] is not None]
-    words += [f"{key}={row[key]}" for key, value in usual.items() if row[key] not in (None, value)]
+    words += [
+        f"{key}={row[key]}" for key, value in usual.items() if row.get(key) not in (None, value)
+    ]
     return " ".join(words)

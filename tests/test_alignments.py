@@ -12,7 +12,7 @@ from helpers import STEP, batch, gradients, network, sentences
 from nat_lightning.layers.links import backtrack, best_prefixes
 from nat_lightning.objectives import ctc, ctc_paths, dag
 from nat_lightning.objectives.alignment import Slots
-from nat_lightning.objectives.bigrams import expected_bigram_f1
+from nat_lightning.objectives.bigrams import f1_over_frames, f1_over_graph
 from nat_lightning.objectives.correction import CorrectingObjective
 from nat_lightning.objectives.reveal import Glance, RevealUniform
 from nat_lightning.search.dag import viterbi, walk
@@ -83,6 +83,7 @@ def test_ctc_loss_and_gradients_equal_the_full_logit_formulation(feedback, smoot
         ("ctc", ctc.CtcObjective(Glance(0)), [7, 8, 8], [8, 8, 8]),
         ("ctc", ctc.CtcObjective(), [7, 8, 7, 8], [7, 8, 9, 10, 11]),
         ("ctc", ctc.CtcObjective(bigram_share=1), [7, 8, 7, 8], [7, 8, 9, 10, 11]),
+        ("dag", dag.DagObjective(bigram_share=1), [8, 8, 8, 8], [7, 8, 9, 10, 11]),
         ("dag", dag.DagObjective(), [8, 8, 8, 8], [7, 8, 9, 10, 11]),
     ],
 )
@@ -102,19 +103,36 @@ def test_a_pair_that_cannot_fit_is_counted_and_changes_no_gradient(
     assert not any(each.any() for each in grads.values())
 
 
+def expected_f1(outputs, target):
+    """From (chance, tokens) pairs."""
+    counts, length = Counter(), 0
+    for chance, output in outputs:
+        length += float(chance) * len(output)
+        for bigram in pairwise(output):
+            counts[bigram] += float(chance)
+    matches = sum(min(counts[bigram], n) for bigram, n in Counter(pairwise(target)).items())
+    return pytest.approx(2 * matches / (length - 1 + len(target) - 1), rel=1e-4)
+
+
 @pytest.mark.parametrize("target", [[1, 2], [1, 1, 2], [1, 2, 1, 2]])
 def test_expected_bigrams_equal_enumeration(target):
-    torch.manual_seed(len(target))
-    log_probs, counts, length = (2 * torch.randn(6, 3)).log_softmax(-1), Counter(), 0
-    for path in product(range(3), repeat=5):  # the sixth frame is padding
-        chance, output = float(log_probs[range(5), path].sum().exp()), collapsed(path, 0)
-        length += chance * len(output)
-        for bigram in pairwise(output):
-            counts[bigram] += chance
-    matches = sum(min(counts[bigram], n) for bigram, n in Counter(pairwise(target)).items())
-    is_frame, padded = torch.arange(6) < 5, torch.tensor([*(10 + t for t in target), PAD])
-    found = expected_bigram_f1(log_probs[None, :, [0, *target, 1]], is_frame[None], padded[None])
-    assert float(found) == pytest.approx(2 * matches / (length - 1 + len(target) - 1), rel=1e-4)
+    links = random_graph(len(target))[0][3:]  # four vertices between bos and eos, then padding
+    log_probs = (2 * torch.randn(7, 3)).log_softmax(-1)
+    padded, order = torch.tensor([[*(10 + t for t in target), PAD]]), torch.arange(7)[None]
+    of_frames = (
+        (log_probs[range(5), path].sum().exp(), collapsed(path, 0))
+        for path in product(range(3), repeat=5)
+    )
+    found = f1_over_frames(log_probs[None, :, [0, *target, 1]], order < 5, padded)
+    assert float(found) == expected_f1(of_frames, target)
+    of_graph = (
+        ((link_total(links[0], (0, *path, 5)) + log_probs[path, output].sum()).exp(), output)
+        for count in range(1, 5)
+        for path in combinations(range(1, 5), count)
+        for output in product(range(3), repeat=count)
+    )
+    found = f1_over_graph(links, log_probs.T[None, [*target, 1]], (order > 0) & (order < 5), padded)
+    assert float(found) == expected_f1(of_graph, target)
 
 
 def test_a_ctc_glance_shows_the_aligned_or_following_token():
@@ -142,10 +160,22 @@ def test_glancing_and_mixed_training_reach_the_decoder(feedback, change):
     assert abs(before - after) > 0.01
 
 
-def test_ctc_merges_runs_before_it_drops_blanks():
-    net, frames = network("ctc"), torch.tensor([[0, 7, 7, BLANK, 7, 8, BLANK, 0]])
-    net.predict = lambda *_: (frames, torch.zeros(frames.shape))
+def test_ctc_merges_runs_before_it_drops_blanks_and_a_penalty_leaves_fewer():
+    net, best = network("ctc"), torch.tensor([[0, 7, 7, 9, 7, 8, 6, 0]])
+    blanks = torch.tensor([[0, -2, -2, -0.5, -2, -2, 0, 0]])
+    net.predict_frames = lambda *_: (best, -torch.ones(best.shape), blanks)
     assert search(net, [[5, 6]]) == [[7, 7, 8]]
+    assert search(net, [[5, 6]], blank_penalty=0.7) == [[7, 9, 7, 8]]
+
+
+def test_a_frames_scores_are_the_full_softmaxs():
+    net, masks = network("ctc"), masked_targets(torch.tensor([8]))
+    with torch.no_grad():
+        memory = net.encode(pad_sentences(sentences([2])))
+        _, scores, blanks = net.predict_frames(memory, masks)
+        log_probs = (net.decode(memory, masks) @ net.table.T).log_softmax(-1)[0, 1:-1]
+    torch.testing.assert_close(blanks[0, 1:-1], log_probs[:, BLANK])
+    torch.testing.assert_close(scores[0, 1:-1], log_probs[:, BLANK + 1 :].amax(-1))
 
 
 def random_graph(seed, sizes=(7, 5, 3, 6)):

@@ -2,6 +2,7 @@
 upsample: 8                 # vertices for each source token
 glance_ratio: 0.5
 final_glance_ratio: 0.1
+bigram_share: 0.0           # the last part of the run, which raises bigram F1 in place of likelihood
 network:
   family: dag
   upsample: ${model.upsample}
@@ -12,6 +13,7 @@ objective:
     _target_: nat_lightning.objectives.reveal.Glance
     ratio: ${model.glance_ratio}
     final_ratio: ${model.final_glance_ratio}
+  bigram_share: ${model.bigram_share}
   label_smoothing: 0.0
 decoding:
   path: lookahead

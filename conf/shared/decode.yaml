@@ -6,6 +6,7 @@ layers: null
 length_candidates: null
 kept_scores: null
 path: null
+blank_penalty: null
 remove_repeats: null
 beam: null
 length_penalty: null

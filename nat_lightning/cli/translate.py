@@ -34,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         help="of tokens kept between passes",
     )
     add("--path", choices=["greedy", "lookahead", "viterbi"], help="through a dat model's graph")
+    add("--blank-penalty", type=float, metavar="B", help="lengthens a CTC model's output")
     add("--remove-repeats", action=argparse.BooleanOptionalAction, help="collapse repeated tokens")
     add("--beam", type=int, metavar="N", help="beam width of an autoregressive model")
     add("--length-penalty", type=float, metavar="A", help="score = log-probability / length^A")

@@ -29,7 +29,6 @@ from nat_lightning.layers.attention import Attention
 from nat_lightning.layers.feedback import Fusion
 from nat_lightning.networks.autoregressive import AutoregressiveNetwork
 from nat_lightning.networks.base import LengthPredictingNetwork, Network
-from nat_lightning.networks.dag import DagNetwork
 from nat_lightning.networks.disco import DiscoNetwork
 from nat_lightning.networks.families import build_network
 from nat_lightning.storage import read_versioned
@@ -127,7 +126,7 @@ def traced_graphs(network: Network, int8: bool) -> dict[str, bytes]:
             inputs,
             axes,
             ["tokens", *names, "sees"][: len(names) + len(inputs) - 1],
-            ["best", "scores", *["links"] * isinstance(network, DagNetwork)],
+            ["best", "scores", *{"ctc": ["blanks"], "dag": ["links"]}.get(shape.family, [])],
         ),
     }
 

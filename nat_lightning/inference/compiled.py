@@ -72,8 +72,9 @@ def compiled(network: Network) -> GraphNetwork:
     def decode(tokens: Tensor, memory: list[Tensor], sees: Tensor | None) -> list[Tensor]:
         length = tokens.size(-1)
         sees = None if sees is None else F.pad(sees, (0, to_bucket(length)) * 2)
-        best, scores, *links = decoder(padded(tokens), memory, sees)
-        return [best[..., :length], scores[..., :length], *(x[:, :length, :length] for x in links)]
+        # Axis 1 is a graph's vertices in its links, and otherwise the length candidates.
+        found = decoder(padded(tokens), memory, sees)
+        return [x[:, : length if x.size(1) > tokens.size(1) else None, :length] for x in found]
 
     return GraphNetwork(*shared, decode)
 

@@ -16,7 +16,7 @@ from nat_lightning.networks.base import LengthPredictingNetwork, Memory, Network
 from nat_lightning.networks.dag import DagNetwork
 from nat_lightning.networks.disco import DiscoNetwork
 from nat_lightning.networks.parallel import Feed, FillingNetwork
-from nat_lightning.text.vocabulary import PAD
+from nat_lightning.text.vocabulary import BLANK, FIRST_CONTENT_ID, PAD
 
 
 def as_tensors(memory: Memory) -> list[Tensor]:
@@ -53,10 +53,12 @@ class Readout(nn.Module):
         self.projection = nn.Linear(width, outputs, bias=False, device="meta")
         self.projection.weight = nn.Parameter(network.table.detach())
 
-    def forward(self, states: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, states: Tensor) -> list[Tensor]:
+        """The best content tokens, their log-probabilities and, for CTC, the blank's."""
         log_probs = self.projection(states).float().log_softmax(-1)
-        scores, best = log_probs[..., self.first :].max(-1)
-        return best + self.first, scores
+        scores, best = log_probs[..., FIRST_CONTENT_ID:].max(-1)
+        blanks = [log_probs[..., BLANK]] if self.first == BLANK else []
+        return [best + FIRST_CONTENT_ID, scores, *blanks]
 
     def guesser(self) -> Callable[[Tensor], Tensor]:
         """For one pass: gives each lower layer's best tokens in turn. Takes no softmax."""
@@ -138,6 +140,12 @@ class GraphNetwork:
         subsets = None if sees is None else sees.unflatten(0, by_sentence)
         best, scores = self.decoder(tokens.unflatten(0, by_sentence), as_tensors(memory), subsets)
         return best.flatten(0, 1), scores.flatten(0, 1)
+
+    def predict_frames(
+        self, memory: Memory, tokens: Tensor, depth: int | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        best, scores, blanks = self.decoder(tokens[:, None], as_tensors(memory), None)
+        return best[:, 0], scores[:, 0], blanks[:, 0]
 
     def predict_graph(
         self, memory: Memory, masks: Tensor, depth: int | None = None

@@ -15,7 +15,7 @@ from nat_lightning.networks.disco import DiscoNetwork
 from nat_lightning.networks.parallel import CtcNetwork, ParallelNetwork
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.length_beam import candidate_lengths, without_repeats
-from nat_lightning.search.mask_predict import mask_predict_passes, over_frames
+from nat_lightning.search.mask_predict import mask_predict_passes, over_frames, with_blanks
 from nat_lightning.text.batch import batches_by_length, is_content, masked_targets, pad_sentences
 from nat_lightning.text.vocabulary import MASK
 
@@ -31,17 +31,21 @@ class Stage:
 
 
 def filled_by_layer(
-    network: Layered, memory: Memory, tokens: Tensor, rewrite: bool = False
+    network: Layered, memory: Memory, tokens: Tensor, decoding: Decoding
 ) -> Iterator[Tensor]:
     """`tokens` with their masks filled by each layer in turn, from one forward pass."""
     for states in network.layer_states(memory, tokens):
-        yield fill_masks(network, network.norm(states), tokens, rewrite)
+        yield fill_masks(network, network.norm(states), tokens, decoding)
 
 
-def fill_masks(network: Layered, states: Tensor, tokens: Tensor, rewrite: bool = False) -> Tensor:
-    positions = flat_positions((tokens == MASK) | (is_content(tokens) & rewrite))
-    best = best_tokens(take(states, positions), network.table, network.first_output)
-    return put(tokens, positions, best)
+def fill_masks(network: Layered, states: Tensor, tokens: Tensor, decoding: Decoding) -> Tensor:
+    rewrite = decoding.kept_scores == "rewrite" or isinstance(network, CtcNetwork)
+    wanted = (tokens == MASK) | (is_content(tokens) & rewrite)
+    if isinstance(network, CtcNetwork):
+        best, _ = with_blanks(*network.read_frames(states, tokens), decoding.blank_penalty)
+        return torch.where(wanted, best, tokens)
+    positions = flat_positions(wanted)
+    return put(tokens, positions, best_tokens(take(states, positions), network.table))
 
 
 def written(network: Layered, filled: Tensor) -> list[list[int]]:
@@ -65,7 +69,7 @@ def first_pass_by_layer(engine: Engine, lines: Sequence[str]) -> list[list[str]]
         with torch.inference_mode(), autocast(engine.device, engine.precision):
             memory = network.encode(pad_sentences([sources[i] for i in batch]).to(engine.device))
             masks = masked_targets(candidate_lengths(network, memory, Decoding()))
-            for tokens in filled_by_layer(network, memory, masks):
+            for tokens in filled_by_layer(network, memory, masks, engine.model.card.decoding):
                 for index, row in zip(batch, written(network, tokens), strict=True):
                     outputs[index].append(engine.text_of(row))
     # Blank and over-long lines, and graphs, take the ordinary way, once for each layer.
@@ -109,7 +113,7 @@ def _trace_mask_predict(
         memory = network.encode(pad_sentences(engine.encode(lines)).to(engine.device))
         masks = masked_targets(candidate_lengths(network, memory, decoding))
         for iteration, done in enumerate(mask_predict_passes(network, memory, masks, decoding), 1):
-            filled = filled_by_layer(network, memory, done.given, decoding.kept_scores == "rewrite")
+            filled = filled_by_layer(network, memory, done.given, decoding)
             for layer, tokens in enumerate(filled, 1):
                 for sentence, row in zip(stages, written(network, tokens), strict=True):
                     sentence.append(Stage(iteration, layer, engine.text_of(row)))

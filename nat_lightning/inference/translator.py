@@ -45,7 +45,7 @@ class Translator:
         """One translation for each line, in order. Omitted settings are the model's defaults.
 
         Settings: iterations, length_beam, layers, length_candidates, kept_scores, path,
-        remove_repeats, beam, length_penalty.
+        blank_penalty, remove_repeats, beam, length_penalty.
         """
         settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)
         return [each.text for each in self._engine.translate(_as_lines(lines), settings)]

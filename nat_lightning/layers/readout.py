@@ -46,7 +46,7 @@ def best_tokens(states: Tensor, table: Tensor, first: int = FIRST_CONTENT_ID) ->
 
 @torch.no_grad()
 def scored_tokens(
-    states: Tensor, table: Tensor, tokens: Tensor | None = None, first: int = FIRST_CONTENT_ID
+    states: Tensor, table: Tensor, tokens: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The given `tokens`, or else the best ones, with their log-probabilities."""
     table = in_compute_dtype(table)
@@ -55,18 +55,16 @@ def scored_tokens(
     for index, chunk in enumerate(states.split(rows)):
         # bf16 would round confident log-probabilities into ties.
         log_probs = (chunk @ table.T).log_softmax(-1, dtype=torch.float32)
-        picked = best_content(log_probs, first) if tokens is None else tokens[index * rows :][:rows]
+        picked = best_content(log_probs) if tokens is None else tokens[index * rows :][:rows]
         chosen.append(picked)
         scores.append(log_probs.gather(1, picked[:, None])[:, 0])
     return torch.cat(chosen), torch.cat(scores)
 
 
-def read_out(
-    states: Tensor, table: Tensor, wanted: Tensor, first: int = FIRST_CONTENT_ID
-) -> tuple[Tensor, Tensor]:
+def read_out(states: Tensor, table: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """The best tokens and their log-probabilities, [batch, length], at `wanted` positions only."""
     positions = flat_positions(wanted)
-    best, scores = scored_tokens(take(states, positions), table, first=first)
+    best, scores = scored_tokens(take(states, positions), table)
     return (
         put(best.new_zeros(wanted.shape), positions, best),
         put(scores.new_zeros(wanted.shape), positions, scores),

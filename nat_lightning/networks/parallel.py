@@ -39,7 +39,7 @@ class FillingNetwork(Network):
     def predict(
         self, memory: Memory, tokens: Tensor, wanted: Tensor, depth: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        return read_out(self.decode(memory, tokens, depth), self.table, wanted, self.first_output)
+        return read_out(self.decode(memory, tokens, depth), self.table, wanted)
 
     def decode(
         self, memory: Memory, tokens: Tensor, depth: int | None = None, feed: Feed | None = None
@@ -91,3 +91,12 @@ class CtcNetwork(FillingNetwork):
     """More frames than tokens. Each predicts a token or the blank."""
 
     first_output = BLANK
+
+    def predict_frames(
+        self, memory: Memory, tokens: Tensor, depth: int | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        return self.read_frames(self.decode(memory, tokens, depth), tokens)
+
+    def read_frames(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        best, scores = read_out(states, self.table, (tokens == MASK) | is_content(tokens))
+        return best, scores, scores + (states * (self.table[BLANK] - self.table[best])).sum(-1)

@@ -1,30 +1,58 @@
-"""The expected bigram F1 of CTC's output, wherever the bigrams fall (Shao and Feng 2022)."""
+"""The expected bigram F1 of an output, wherever its bigrams fall.
+
+For CTC it is Shao and Feng's (2022), and for a graph it follows Ma et al. (2023).
+"""
 
 import torch
 from torch import Tensor
 
+from nat_lightning.objectives.losses import Step
 from nat_lightning.text.batch import is_content
 
 
-def expected_bigram_f1(log_probs: Tensor, is_frame: Tensor, target: Tensor) -> Tensor:
+def is_closing(share: float, step: Step) -> bool:
+    """Whether this update is among the last `share` of the run."""
+    return share > 0 and step.progress >= 1 - share
+
+
+def f1_over_frames(log_probs: Tensor, is_frame: Tensor, target: Tensor) -> Tensor:
     """[batch]. `log_probs` is [batch, frames, 1 + tokens]: the blank's, then each token's.
 
     A run of a token that is not in the target counts once for each of its frames.
     """
     blanks, probs = log_probs[..., 0] * is_frame, log_probs[..., 1:].exp() * is_frame[..., None]
-    is_token = is_content(target)
-    alike = (target[:, :, None] == target[:, None]) & is_token[:, None]
-    same_bigram = alike[:, :-1, :-1] & alike[:, 1:, 1:]
-
     # gaps[i, j]: the chance that all frames strictly between i and a later j are blank.
     frames, passed = torch.arange(blanks.size(1), device=blanks.device), blanks.cumsum(1)
     between = (passed - blanks)[:, None] - passed[:, :, None]
     gaps = between.clamp(-60, 0).exp() * (frames > frames[:, None])
-    counts = (probs[..., :-1] * (gaps @ probs[..., 1:])).sum(1)
     merging = (probs[:, :-1] * probs[:, 1:]).sum(1)  # of each token with itself, frame to frame
-    counts = counts - merging[:, :-1] * (target[:, :-1] == target[:, 1:])
+    counts = _counts(probs, gaps) - merging[:, :-1] * (target[:, :-1] == target[:, 1:])
+    merged = merging * is_content(target) / _alike(target).sum(-1).clamp(min=1)
+    return _f1(counts, (1 - blanks.exp()).sum(1) - merged.sum(1), target)
 
-    in_target = same_bigram.sum(-1)
+
+def f1_over_graph(links: Tensor, emitted: Tensor, is_vertex: Tensor, target: Tensor) -> Tensor:
+    """[batch]. `emitted[b, t, j]` is the log-probability of target token t at vertex j."""
+    steps, identity = links.exp(), torch.eye(links.size(1), device=links.device, dtype=links.dtype)
+    # The chance that a path passes each vertex: v = e0 + v·steps.
+    start = identity[:1].expand(len(links), -1, -1)
+    passing = torch.linalg.solve_triangular(identity - steps, start, upper=True, left=False)[:, 0]
+    counts = _counts(emitted.mT.exp() * is_vertex[..., None], passing[..., None] * steps)
+    return _f1(counts, (passing * is_vertex).sum(1), target)
+
+
+def _counts(probs: Tensor, neighbouring: Tensor) -> Tensor:
+    """How often each target bigram is written, given the chance that j directly follows i."""
+    return (probs[..., :-1] * (neighbouring @ probs[..., 1:])).sum(1)
+
+
+def _alike(target: Tensor) -> Tensor:
+    return (target[:, :, None] == target[:, None]) & is_content(target)[:, None]
+
+
+def _f1(counts: Tensor, length: Tensor, target: Tensor) -> Tensor:
+    """A bigram matches at most as often as the target has it."""
+    alike = _alike(target)
+    in_target = (alike[:, :-1, :-1] & alike[:, 1:, 1:]).sum(-1)
     matches = (counts / in_target.clamp(min=1)).clamp(max=1) * (in_target > 0)
-    length = (1 - blanks.exp()).sum(1) - (merging * is_token / alike.sum(-1).clamp(min=1)).sum(1)
-    return 2 * matches.sum(1) / (length + is_token.sum(1) - 2).clamp(min=1)
+    return 2 * matches.sum(1) / (length + is_content(target).sum(1) - 2).clamp(min=1)

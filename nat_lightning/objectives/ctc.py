@@ -11,7 +11,7 @@ from nat_lightning.layers.readout import put, take
 from nat_lightning.networks.base import Memory
 from nat_lightning.networks.parallel import CtcNetwork
 from nat_lightning.objectives.alignment import Glimpse, Slots, symbol_logits
-from nat_lightning.objectives.bigrams import expected_bigram_f1
+from nat_lightning.objectives.bigrams import f1_over_frames, is_closing
 from nat_lightning.objectives.cross_entropy import log_normalisers, smoothed_cross_entropy
 from nat_lightning.objectives.ctc_paths import best_path, log_path_sum
 from nat_lightning.objectives.losses import Losses, Step
@@ -45,20 +45,20 @@ class CtcObjective:
         require_feedback(network, self.supervise, self.mixed_ratio)
         slots, memory = Slots.of(network, batch), network.encode(batch.source)
         given, seen = slots.masks, {}
-        is_closing = step.progress >= 1 - self.bigram_share and self.bigram_share > 0
-        if self.glance is not None and not is_closing and (ratio := self.glance.ratio_at(step)):
+        closing = is_closing(self.bigram_share, step)
+        if self.glance is not None and not closing and (ratio := self.glance.ratio_at(step)):
             depth = self.glance.depth_at(step, network.depth)
             seen[depth] = _glance(network, memory, slots, depth)
             given = seen[depth].reveal(given, ratio)
         fixed, is_predicted = given, network.fed_back(given)
-        if self.mixed_ratio and not is_closing:
+        if self.mixed_ratio and not closing:
             last = seen.get(network.depth) or _glance(network, memory, slots, network.depth)
             mixed = is_predicted & (torch.rand(given.shape, device=given.device) < self.mixed_ratio)
             fixed, is_predicted = torch.where(mixed, last.aligned, given), is_predicted & ~mixed
         layer_losses: list[Tensor] = []
 
         def score(states: Tensor) -> Tensor:
-            if is_closing:
+            if closing:
                 loss, best = bigram_loss(network, states, slots)
             else:
                 loss, best = ctc_loss(network, states, slots, self.label_smoothing)
@@ -96,9 +96,8 @@ def bigram_loss(network: CtcNetwork, states: Tensor, slots: Slots) -> tuple[Tens
     is_frame = slots.scored[:, 1:-1]
     log_probs = (_frame_logits(network, states, slots) - normalisers) * is_frame[..., None]
     with torch.autocast(states.device.type, enabled=False):
-        return (
-            (1 - expected_bigram_f1(log_probs, is_frame, slots.target)) * slots.tokens
-        ).sum(), best
+        f1 = f1_over_frames(log_probs, is_frame, slots.target)
+    return ((1 - f1) * slots.tokens).sum(), best
 
 
 def glimpse(network: CtcNetwork, states: Tensor, slots: Slots) -> Glimpse:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from nat_lightning.errors import require_number
 from nat_lightning.layers.links import backtrack, best_prefixes
 from nat_lightning.layers.readout import best_tokens, flat_positions, put, take
 from nat_lightning.networks.dag import DagNetwork
 from nat_lightning.objectives.alignment import Glimpse, Slots, symbol_logits
+from nat_lightning.objectives.bigrams import f1_over_graph, is_closing
 from nat_lightning.objectives.cross_entropy import log_normalisers
 from nat_lightning.objectives.losses import Losses, Step
 from nat_lightning.objectives.reveal import Glance, glancing, wrong_share
@@ -18,12 +20,23 @@ from nat_lightning.text.vocabulary import PAD
 
 @dataclass(frozen=True)
 class DagObjective:
+    """The last `bigram_share` of the updates reveal nothing, and raise the expected bigram F1."""
+
     glance: Glance | None = None
     label_smoothing: float = 0.0
+    bigram_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_number("model.bigram_share", self.bigram_share, 0, 1)
 
     def __call__(self, network: DagNetwork, batch: Batch, step: Step) -> Losses:
         slots, memory = Slots.of(network, batch), network.encode(batch.source)
         given = slots.masks
+        if is_closing(self.bigram_share, step):
+            graph = _graph(network, network.decode(memory, given), slots, smoothing=0)
+            with torch.autocast(given.device.type, enabled=False):
+                f1 = f1_over_graph(*graph, slots.scored, slots.target)
+            return slots.losses(((1 - f1) * slots.tokens).sum(), given)
         if self.glance is not None and (ratio := self.glance.ratio_at(step)):
             with glancing(network):
                 states = network.decode(memory, given, self.glance.depth_at(step, network.depth))

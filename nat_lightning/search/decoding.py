@@ -20,6 +20,7 @@ class Decoding:
     length_candidates: str = "window"  # around the best length, or the "top" m
     kept_scores: str = "recompute"  # of tokens kept between passes; "rewrite" changes the token too
     path: str = "lookahead"  # through a DA-Transformer's graph
+    blank_penalty: float = 0.0  # taken from the log-probability of CTC's blank, to lengthen outputs
     remove_repeats: bool = False
     beam: int = 1  # of the autoregressive search
     length_penalty: float = 1.0  # score = log-probability / length ** length_penalty
@@ -34,6 +35,7 @@ class Decoding:
         require_choice("kept_scores", self.kept_scores, ("recompute", "keep", "rewrite"))
         require_choice("path", self.path, ("greedy", "lookahead", "viterbi"))
         require_choice("remove_repeats", self.remove_repeats, (False, True))
+        require_number("blank_penalty", self.blank_penalty, -100, 100)
         require_number("length_penalty", self.length_penalty, 0, 10)
 
 

@@ -30,7 +30,7 @@ SEARCHES = {
     ),
     "ctc": Search(
         mask_predict_frames,
-        ("iterations", "layers"),
+        ("iterations", "layers", "blank_penalty"),
         "labels a fixed number of frames, and then merges their runs and drops their blanks",
     ),
     "dag": Search(

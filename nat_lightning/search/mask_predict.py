@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,8 +11,8 @@ from torch import Tensor
 from nat_lightning.networks.base import Memory
 from nat_lightning.search.decoding import Decoding, Hypotheses
 from nat_lightning.search.length_beam import rank_candidates, search_lengths
-from nat_lightning.search.protocols import Filler
-from nat_lightning.text.vocabulary import MASK
+from nat_lightning.search.protocols import Filler, Framer
+from nat_lightning.text.vocabulary import BLANK, MASK
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ def over_frames(decoding: Decoding) -> Decoding:
     return replace(decoding, kept_scores="rewrite", remove_repeats=True)
 
 
+def with_blanks(
+    best: Tensor, scores: Tensor, blanks: Tensor, penalty: float
+) -> tuple[Tensor, Tensor]:
+    is_blank = blanks - penalty >= scores
+    return best.masked_fill(is_blank, BLANK), torch.where(is_blank, blanks, scores)
+
+
 def mask_predict_frames(network: Filler, source: Tensor, decoding: Decoding) -> Hypotheses:
     return mask_predict(network, source, over_frames(decoding))
 
@@ -48,7 +56,11 @@ def mask_predict_passes(
     for done in range(1, decoding.iterations + 1):
         masked = given == MASK
         rescored = masked if decoding.kept_scores == "keep" else content
-        best, best_scores = network.predict(memory, given, rescored, decoding.layers)
+        if network.architecture.family == "ctc":
+            frames = cast(Framer, network).predict_frames(memory, given, decoding.layers)
+            best, best_scores = with_blanks(*frames, decoding.blank_penalty)
+        else:
+            best, best_scores = network.predict(memory, given, rescored, decoding.layers)
         tokens = torch.where(content if decoding.kept_scores == "rewrite" else masked, best, given)
         scores = torch.where(rescored, best_scores, scores)
         yield Pass(given, tokens, scores)

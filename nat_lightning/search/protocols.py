@@ -36,6 +36,13 @@ class SubsetFiller(Filler, Protocol):
         """`sees[b, i, j]` shows token j to position i."""
 
 
+class Framer(Filler, Protocol):
+    def predict_frames(
+        self, memory: Memory, tokens: Tensor, depth: int | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As `predict` at every frame, never with the blank; and the blank's log-probabilities."""
+
+
 class Linker(Filler, Protocol):
     def predict_graph(
         self, memory: Memory, masks: Tensor, depth: int | None = None

@@ -19,6 +19,7 @@ from nat_lightning.networks.parallel import CtcNetwork
 from nat_lightning.objectives import ctc
 from nat_lightning.objectives.alignment import Glimpse, Slots
 from nat_lightning.objectives.reveal import wrong_share
+from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.batch import Batch, batches_by_length, is_content
 from nat_lightning.text.vocabulary import MASK
 from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
@@ -83,7 +84,7 @@ class GlanceProbe(Diagnostic):
     def _probe(
         self, engine: Engine, examples: Sequence[EncodedPair]
     ) -> list[dict[tuple[int, float], _Outcome]]:
-        network = engine.model.network
+        network, decoding = engine.model.network, Decoding()
         assert isinstance(network, MaskPredicting)
         outcomes: list[dict[tuple[int, float], _Outcome]] = [{} for _ in examples]
         for group in batches_by_length(
@@ -100,12 +101,12 @@ class GlanceProbe(Diagnostic):
                 draws = torch.stack([_draws(m.index, masks.size(1)) for m in members]).to(
                     masks.device
                 )
-                unaided = fill_masks(network, network.decode(memory, masks), masks)
+                unaided = fill_masks(network, network.decode(memory, masks), masks, decoding)
                 for (layer, glimpse), ratio in product(enumerate(glimpses, 1), self._ratios):
                     given, filled = glimpse.reveal(masks, ratio, draws), unaided
                     if ratio:
                         states = network.decode(memory, given)
-                        filled = fill_masks(network, states, given, isinstance(network, CtcNetwork))
+                        filled = fill_masks(network, states, given, decoding)
                     hidden = given == MASK
                     counts = is_content(given), hidden, hidden & (filled == glimpse.aligned)
                     columns = glimpse.wrong_share[:, 0], *(each.sum(1) for each in counts)
@@ -125,7 +126,7 @@ def _glimpses(
         layers = network.layer_states(memory, slots.masks)
         return slots.masks, [ctc.glimpse(network, network.norm(each), slots) for each in layers]
     gold, masks = batch.target, batch.target.masked_fill(is_content(batch.target), MASK)
-    layers = filled_by_layer(network, memory, masks)
+    layers = filled_by_layer(network, memory, masks, Decoding())
     return masks, [Glimpse(gold, gold, wrong_share(each, gold)) for each in layers]
 
 
