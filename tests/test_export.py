@@ -66,6 +66,16 @@ def test_int8_costs_little_bleu_and_is_scored_on_its_runs_test_set(exported, tra
     assert "layerglat [ONNX int8, 3 layers]" in (tmp_path / "report/bleu.csv").read_text()
 
 
+def test_batches_side_by_side_give_what_they_give_in_turn(exported, monkeypatch):
+    outputs = []
+    for threads in (1, 2):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        translator = Translator.load(exported, batch_tokens=100)
+        outputs.append(translator.translate(GERMAN, iterations=2))
+        assert translator._engine.model.network.stream.cache_info().currsize == threads - 1
+    assert outputs[0] == outputs[1]
+
+
 def test_an_export_stands_alone_and_needs_only_the_runtime(exported, tmp_path):
     moved = shutil.copytree(exported, tmp_path / "moved")
     program = (
@@ -90,7 +100,7 @@ def test_the_layers_above_the_exit_are_gone(exported, trained, tmp_path):
     assert translations == Translator.load(trained()).translate(GERMAN, iterations=2, layers=1)
     for folder, layers in ((tmp_path / "cut", 1), (exported, 3)):
         nodes = onnx.load(folder / "decoder.onnx").graph.node
-        assert sum(node.op_type == "MultiHeadAttention" for node in nodes) == 2 * layers
+        assert sum(node.op_type == "Attention" for node in nodes) == 2 * layers
 
 
 def test_what_an_export_cannot_do_is_refused(exported, trained, tmp_path):

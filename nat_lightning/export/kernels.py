@@ -16,8 +16,9 @@ _LARGEST_WEIGHT = 64
 
 
 def _operator(name: str, inputs: list[Tensor | None], shape: Any, **attributes: Any) -> Tensor:
+    version = 1 if "::" in name else None
     return torch.onnx.ops.symbolic(
-        f"com.microsoft::{name}", inputs, attributes, dtype=torch.float32, shape=shape, version=1
+        name, inputs, attributes, dtype=torch.float32, shape=shape, version=version
     )
 
 
@@ -37,7 +38,9 @@ class Int8Linear(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         inputs = [states, self.values, self.scales, None, self.bias]
-        return _operator("DynamicQuantizeMatMul", inputs, (*states.shape[:-1], len(self.scales)))
+        return _operator(
+            "com.microsoft::DynamicQuantizeMatMul", inputs, (*states.shape[:-1], len(self.scales))
+        )
 
 
 class Int8Embedding(nn.Module):
@@ -91,10 +94,9 @@ class FusedAttention(nn.Module):
         if self.reads_source:  # whose rows the length candidates share
             grouped = states.reshape(context.keys.size(0), -1, states.size(-1))
         queries = self._rotated(self.query(grouped))
-        # The operator's mask is [batch, keys] or [batch, queries, keys].
-        mask = visible.squeeze((1, 2) if isinstance(visible.size(2), int) else 1).int()
-        inputs = [queries, *context, None, mask]
-        mixed = _operator("MultiHeadAttention", inputs, queries.shape, num_heads=self.heads)
+        barrier = torch.where(visible, 0.0, -1e9).expand(-1, -1, queries.size(1), -1)
+        heads = {"q_num_heads": self.heads, "kv_num_heads": self.heads}
+        mixed = _operator("Attention", [queries, *context, barrier], queries.shape, **heads)
         output: Tensor = self.output(mixed)
         return output.view(states.shape) if self.reads_source else output
 
@@ -103,5 +105,9 @@ class FusedAttention(nn.Module):
             return heads
         inputs: list[Tensor | None] = [heads, self.start, self.cos, self.sin]
         return _operator(
-            "RotaryEmbedding", inputs, heads.shape, interleaved=1, num_heads=self.heads
+            "com.microsoft::RotaryEmbedding",
+            inputs,
+            heads.shape,
+            interleaved=1,
+            num_heads=self.heads,
         )

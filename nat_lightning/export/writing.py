@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from nat_lightning.errors import UserError, import_extra
 from nat_lightning.export.kernels import FusedAttention, Int8Embedding, Int8Fusion, Int8Linear
-from nat_lightning.export.shortlist import ShortlistReadout
-from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph, Readout
+from nat_lightning.export.readout import BlockReadout
+from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph
 from nat_lightning.inference.model import (
     VERSIONS,
     Model,
@@ -35,6 +35,7 @@ from nat_lightning.storage import read_versioned
 from nat_lightning.text.vocabulary import MASK
 
 _MAX_BYTES = 2**31  # of one ONNX file
+_SHORTLIST = 4  # candidates from each position
 
 
 def export(path: Path, out: Path, int8: bool, layers: int | None = None) -> None:
@@ -90,10 +91,7 @@ def cut_at(network: Network, depth: int | None) -> Network:
 def traced_graphs(network: Network, int8: bool) -> dict[str, bytes]:
     """Consumes `network`."""
     shape = network.architecture
-    readout = (
-        ShortlistReadout(network, int(os.environ.get("SHORT", 8))) if int8 else Readout(network)
-    )
-    decoder = DecoderGraph(network, readout)
+    decoder = DecoderGraph(network, BlockReadout(network, _SHORTLIST if int8 else 0))
     _swap_in_kernels(decoder, int8)
 
     sentences, candidates = torch.export.Dim("sentences"), torch.export.Dim("candidates")
@@ -158,7 +156,7 @@ def _traced(
             dynamic_shapes=tuple(axes),
             input_names=names,
             output_names=outputs,
-            opset_version=21,
+            opset_version=23,
             verbose=False,
         )
     assert program is not None

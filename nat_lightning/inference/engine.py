@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from statistics import fmean
 
@@ -13,6 +15,7 @@ import torch
 from nat_lightning.errors import require_whole_number, warn
 from nat_lightning.inference.compiled import compiled
 from nat_lightning.inference.devices import autocast, explaining_memory
+from nat_lightning.inference.graphs import GraphNetwork
 from nat_lightning.inference.long_lines import require_translatable, split_to_fit
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.reranking import require_reranker, teacher_scores
@@ -36,6 +39,7 @@ class Translation:
 
 
 _BLANK = Translation("", None, 0, ())
+_EXPORT_STATES = 1 << 18  # numbers in one layer's states, which then stay in a core's cache
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Engine:
 
     @property
     def token_budget(self) -> int:
+        if self.batch_tokens is None and self.model.origin is not None:
+            return _EXPORT_STATES // self.model.network.architecture.width
         return self.batch_tokens or (4096 if self.device.type == "cpu" else 32768)
 
     def compiled(self) -> Engine:
@@ -100,12 +106,32 @@ class Engine:
         # A pass holds every position of every candidate, or every frame, at once.
         upsample = self.model.network.architecture.upsample or 1
         budget = int(self.token_budget / decoding.length_beam / upsample)
-        for group in batches_by_length([len(sources[index]) for index in filled], budget):
-            batch = [filled[member] for member in group]
-            found = self._search([texts[i] for i in batch], [sources[i] for i in batch], decoding)
+        groups = batches_by_length([len(sources[index]) for index in filled], budget)
+        batches = [[filled[member] for member in group] for group in groups]
+
+        def search(engine: Engine, batch: list[int]) -> None:
+            found = engine._search([texts[i] for i in batch], [sources[i] for i in batch], decoding)
             for index, translation in zip(batch, found, strict=True):
                 translated[index] = translation
+
+        self._for_each(batches, search)
         return [_joined(translated[start:end]) for start, end in pairwise(ends)]
+
+    def _for_each(
+        self, batches: list[list[int]], work: Callable[[Engine, list[int]], None]
+    ) -> None:
+        network = self.model.network
+        if (
+            isinstance(network, GraphNetwork)
+            and network.stream
+            and 1 < network.streams <= len(batches) // 2
+        ):
+            stream = replace(self, model=replace(self.model, network=network.stream()))
+            with ThreadPoolExecutor(network.streams) as pool:
+                list(pool.map(partial(work, stream), batches))
+        else:
+            for batch in batches:
+                work(self, batch)
 
     def _search(
         self, texts: list[str], sources: list[list[int]], decoding: Decoding

@@ -4,7 +4,7 @@ their values. The graphs call the one network definition, and the searches call 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -111,6 +111,9 @@ class GraphNetwork:
     parameters_by_layer: list[int]
     encoder: Callable[[Tensor, int | None], list[Tensor]]
     decoder: Callable[..., list[Tensor]]
+    # Many batches go faster side by side, each on one thread, through the network that this gives.
+    streams: int = field(default=1, init=False)
+    stream: Callable[[], GraphNetwork] | None = field(default=None, init=False)
 
     @property
     def depth(self) -> int:

@@ -62,7 +62,9 @@ class SentencePieces:
 
     def segment(self, lines: Sequence[str]) -> list[list[int]]:
         spaced = list(map(_plainly_spaced, lines))
-        return list(self._pieces.encode(spaced, num_threads=1 if len(lines) < 256 else -1))
+        if len(lines) < 256:  # a list starts threads, which costs more than ten sentences do
+            return list(map(self._pieces.encode, spaced))
+        return list(self._pieces.encode(spaced))
 
     def split(self, line: str) -> list[str]:
         return list(self._pieces.encode(_plainly_spaced(line), out_type=str))

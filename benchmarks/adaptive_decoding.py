@@ -1,0 +1,61 @@
+"""Would stopping early on confident sentences beat the fixed settings? A simulation.
+
+    python benchmarks/adaptive_decoding.py RUN
+
+Each validation sentence is decoded in every way, and a rule picks among the outputs. Cost is
+decoder layers run, which leaves out the rule's own softmaxes and so flatters it.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.evaluation.judge import Judge
+from nat_lightning.inference.translator import load_engine
+from nat_lightning.run_folder import RunFolder
+
+
+def main(run: Path) -> None:
+    engine = load_engine(run, "auto", "fp32")
+    judge = Judge(HeldOutSet.load(RunFolder(run).held_out("valid")), engine.model.tokenizer.rules)
+    engine, depth = judge.reading(engine), engine.model.network.depth
+    outputs, fixed = {}, {}
+    for passes in (1, 2, 3, 4, 10):
+        for layers in range(1, depth + 1):
+            decoding = replace(engine.model.card.decoding, iterations=passes, layers=layers)
+            found = outputs[passes, layers] = engine.translate(judge.held_out.sources, decoding)
+            bleu = fixed[passes, layers] = judge.bleu([each.text for each in found]).score
+            print(f"fixed T={passes} L={layers}: cost {passes * layers}, BLEU {bleu:.2f}")
+
+    # The dearer setting begins with the cheaper one's work, so nothing is run twice.
+    rules = [((1, layer), (1, depth)) for layer in range(1, depth)]
+    rules += [((1, layer), (passes, layer)) for passes in (2, 4) for layer in range(1, depth + 1)]
+    for cheap, dear in rules:
+        scores = np.array([each.score or 0 for each in outputs[cheap]])
+        for share in (0.25, 0.5, 0.75):
+            stops = scores >= np.quantile(scores, 1 - share)
+            chosen = [outputs[cheap if stop else dear][i].text for i, stop in enumerate(stops)]
+            cost = np.where(stops, np.prod(cheap), np.prod(dear)).mean()
+            bleu = judge.bleu(chosen).score
+            print(
+                f"{share:.0%} stop at T={cheap[0]} L={cheap[1]}, else T={dear[0]} L={dear[1]}: "
+                f"cost {cost:.2f}, BLEU {bleu:.2f}, {bleu - frontier(fixed, cost):+.2f}"
+            )
+
+
+def frontier(fixed: dict[tuple[int, int], float], cost: float) -> float:
+    """The best BLEU at that cost from two fixed settings, dealt to sentences at random."""
+    points = [(passes * layers, bleu) for (passes, layers), bleu in fixed.items()]
+    return max(
+        np.interp(cost, [low, high], [first, second])
+        for low, first in points
+        for high, second in points
+        if low <= cost < high
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
