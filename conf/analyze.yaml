@@ -10,7 +10,7 @@ treebank: null              # CoNLL-U files
 examples: null              # JSON lines files
 relations: [nsubj, obj, amod, advmod]
 language: null              # of those files; by default, from a name like en_gum-ud-dev.conllu
-show: null                  # sentences whose attention is drawn; by default two short ones
+show: null                  # sentences to draw, as "show=['One, two.','Three.']"; by default two
 decoder_sentences: 50       # translated, to label the decoder's heads
 device: auto
 seed: 1

@@ -123,7 +123,7 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self, command: str) -> Iterator[None]:
         """Hold the folder for `command`. If a started run ends early, record why."""
-        self._require_own(command)
+        self.require_own(command)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / ".lock", timeout=0).acquire()
@@ -144,7 +144,7 @@ class RunFolder:
                         self.update_status(state=state, error=str(fault) or type(fault).__name__)
                 raise
 
-    def _require_own(self, command: str) -> None:
+    def require_own(self, command: str) -> None:
         owner = self.read_status().get("command")
         if owner not in (None, command):
             raise UserError(f"{self.path} holds the output of {owner}. Choose another run_dir.")

@@ -3,10 +3,12 @@
 import json
 import re
 import shutil
+from itertools import cycle
 
 import pytest
+import torch
 import yaml
-from helpers import dumped_page, nat, results, train, write
+from helpers import dumped_page, nat, results, snapshot, train, write
 from test_treebanks import TREES, row
 
 from nat_lightning import Translator
@@ -80,13 +82,13 @@ def test_an_analysis_writes_results_figures_a_page_and_wandb(trained, treebank, 
 
 @pytest.mark.parametrize("model", ["at", "disco", "cmlmc", "layerglat_ctc", "dat"])
 def test_every_familys_maps_are_distributions_over_words(model, trained, tmp_path, no_figures):
-    analyze(trained(model), f"show='{GERMAN[0]}'").ok()
-    (sentence,) = json.loads((tmp_path / "out/attention.json").read_text())["sentences"]
-    assert sentence["source"] == GERMAN[0].split()
+    analyze(trained(model), f"show={GERMAN[:30]}").ok()
+    sentences = json.loads((tmp_path / "out/attention.json").read_text())["sentences"]
     beam = {"beam": 1} if model == "at" else {}
-    assert [" ".join(sentence["output"])] == Translator.load(trained(model)).translate(
-        GERMAN[:1], **beam
-    )
+    translations = Translator.load(trained(model)).translate(GERMAN[:30], **beam)
+    assert [" ".join(each["output"]) for each in sentences] == translations
+    sentence = sentences[0]
+    assert sentence["source"] == GERMAN[0].split()
     for each in sentence["maps"]:
         assert weights_of(each).sum(-1) == pytest.approx(1, abs=0.04)
     cross = next(each for each in sentence["maps"] if each["attention"] == "cross")
@@ -109,16 +111,18 @@ def test_a_pruned_model_is_smaller_and_works_with_every_command(trained, tmp_pat
     )
     train(tmp_path / "tuned", "init_from=out/pruned", "trainer.max_steps=1").ok()
     nat("analyze", "run=out/pruned", "run_dir=out").refused("Choose another run_dir")
+    analyze(trained()).refused("out/pruned", "another analysis")
 
 
 def test_a_larger_penalty_closes_more_gates_and_only_the_encoder_moves(
     trained, tmp_path, no_figures
 ):
     tuning = "pruning.updates=20", "pruning.gate_lr=0.5", "pruning.penalties=[0,20]"
-    only = "pruning.attention=[encoder]", "pruning.random_orders=0", "pruning.share=1"
+    only = "pruning.attention=encoder", "pruning.random_orders=1", "pruning.share=1"
     analyze(trained("nat"), "pruning.method=l0", *tuning, *only).ok()
     whole, free, pressed = results(tmp_path / "out")["pruning"]["curve"]
     assert (free["removed"], pressed["removed"]) == (0, 6)
+    assert free["random_bleu"] == [whole["bleu"]]  # both are fine-tuned, without gates
     assert free["bleu"] == pytest.approx(whole["bleu"], abs=5)
     before, after = (
         Translator.load(m)._engine.model.module for m in (trained("nat"), "out/pruned")
@@ -134,6 +138,28 @@ def test_several_runs_give_the_slides_tables(trained, treebank, tmp_path):
         lines = (tmp_path / f"out/slides_{name}_1.csv").read_text().splitlines()[1:]
         assert [line.split(",")[1] for line in lines] == ["at 2-3", "cmlm 2-3"]
     assert sum(map(int, lines[0].split(",")[2:6])) == 8
+    analyze(trained()).refused("out/at", "another analysis")
+
+
+def test_a_comparison_overwrites_no_other_run(trained, tmp_path):
+    shutil.copytree(trained("at"), tmp_path / "out/cmlm")
+    before = snapshot(tmp_path / "out")
+    analyze(f"[{trained('at')},{trained('cmlm')}]").refused("out/cmlm", "nat-train")
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_planted_attention_gets_its_accuracy(trained, treebank, tmp_path, no_figures, monkeypatch):
+    steps = cycle([1, -1])  # the trained model looks at the next word, and the untrained one back
+
+    def planted(_, sources):
+        step = next(steps)
+        return [torch.eye(len(s.words.labels) + 2).roll(step, 1).expand(8, -1, -1) for s in sources]
+
+    monkeypatch.setattr("nat_lightning.analysis.survey.encoder_maps", planted)
+    analyze(trained(), f"treebank={treebank}", "relations=amod").ok()
+    for head in results(tmp_path / "out")["heads"]:
+        assert (head["accuracy"]["amod"], head["untrained"]["amod_reversed"]) == (1, 1)
+        assert head["untrained"]["amod"] < 0.05
 
 
 def test_a_sweep_has_a_folder_for_each_job(trained, tmp_path, no_figures):

@@ -10,6 +10,7 @@ from nat_lightning.cli.model_section import described_model
 from nat_lightning.data.toy import toy_sentences
 from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.model import Model
+from nat_lightning.report.figures import frontier
 from nat_lightning.report.plotting import Point, unbeaten
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.families import SEARCHES
@@ -69,6 +70,8 @@ def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained,
         results(tmp_path / "scored")["results"][0]["bleu"], abs=1
     )
     assert rows[3]["bleu"] is None
+    (stand_in,) = frontier(document, "chart").panels[0].lines["at, CTranslate2 int8 (stand-in)"]
+    assert stand_in.y == rows[2]["bleu"]
     for row in rows:
         assert 0 < row["latency"]["median_ms"] <= row["latency"]["p95_ms"]
         assert len(row["throughput"]["by_repeat"]) == 2
@@ -95,7 +98,7 @@ def test_an_untrained_shape_is_timed_on_a_file_and_not_scored(tmp_path):
         ([], "run=DIR"),
         (["run=nowhere"], "does not exist"),
         (["untrained=layerglat"], "data=multi30k"),
-        (["untrained=layerglt", "data=toy"], "cmlm, disco"),
+        (["untrained=layerglt", "data=toy"], "cmlm, cmlmc"),
         (["untrained=at:12", "data=toy"], "at:12-1"),
         (["untrained=at", "runtime=int4"], "int8"),
         (["untrained=at", "protocol.repeats=0"], "protocol.repeats"),

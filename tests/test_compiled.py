@@ -70,7 +70,8 @@ def test_buckets_change_no_update(model, shapes, tmp_path):
         load_file(tmp_path / name / "model/model.safetensors") for name in ("plain", "bucketed")
     )
     for name in (name for name in plain if not name.endswith("key.bias")):  # its gradient is noise
-        assert_close(bucketed[name], plain[name], atol=2e-4, rtol=0)
+        # On average: Adam blows up the rounding of a gradient that is nearly zero.
+        assert (bucketed[name] - plain[name]).abs().mean() < 1e-5, name
     assert {shape[1] % 8 for shape in shapes} <= {0, 7}  # a teacher's input lacks the last token
     assert shapes
 

@@ -145,6 +145,15 @@ def test_a_planted_useless_head_ranks_last_and_goes_first(shape, objective):
     ] * 2
 
 
+def test_a_gates_gradient_is_its_heads_output_times_the_gradient_there():
+    net, block, seen = network(), Block("cross", 2), []
+    gate = torch.ones(2, requires_grad=True)
+    with gating(net, {block: gate}, lambda _, outputs: seen.append(outputs)):
+        loss = MaskedObjective(RevealUniform())(net, batch(), STEP)["token_loss"].total
+    at_gate, at_outputs = torch.autograd.grad(loss, [gate, *seen])
+    torch.testing.assert_close(at_gate, (at_outputs * seen[0]).sum((0, 1, 3)))
+
+
 def test_a_gate_is_open_as_often_as_its_penalty_says():
     torch.manual_seed(0)
     logits = torch.tensor([-3.0, 0, 3])

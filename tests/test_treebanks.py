@@ -14,7 +14,7 @@ from nat_lightning.analysis.examples import Sentence, read_examples
 from nat_lightning.analysis.treebank import read_treebank, treebank_language
 from nat_lightning.analysis.words import Source, Words, merged, output_words
 from nat_lightning.data.preparation import prepare
-from nat_lightning.text.vocabulary import BLANK, BOS, EOS
+from nat_lightning.text.vocabulary import BLANK, BOS, EOS, PAD
 
 
 def row(name, form, head="_", relation="_", misc="_"):
@@ -167,6 +167,17 @@ def test_a_blank_frame_joins_the_next_word(tokenizer):
     found = output_words([BOS, BLANK, *the, BLANK, *mouse, BLANK, EOS], tokenizer)
     assert found.labels == ["the", "teachers"]
     assert found.owners == [0, *[1] * (1 + len(the)), *[2] * (2 + len(mouse)), 3]
+
+
+def test_a_removed_repeat_stays_with_its_word(tokenizer):
+    the, teachers = tokenizer.encode(["the", "teachers"], "target")
+    found = output_words([BOS, *the, PAD, BLANK, PAD, *teachers, PAD, EOS], tokenizer)
+    assert found.owners == [0, *[1] * (len(the) + 1), 2, 1, *[2] * (len(teachers) + 1), 3]
+
+
+def test_an_unused_position_is_looked_at_but_does_not_look():
+    weights, words = torch.rand(2, 4, 4).softmax(-1), Words(["a"], [0, 1, 1, 2], unused=(1,))
+    torch.testing.assert_close(merged(weights, words, words)[:, 1, 1], weights[:, 2, 1:3].sum(1))
 
 
 def test_merging_sums_columns_and_averages_rows():

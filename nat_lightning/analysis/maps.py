@@ -14,8 +14,9 @@ from nat_lightning.networks.dag import DagNetwork
 from nat_lightning.search.dag import written_on_path
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.families import SEARCHES
-from nat_lightning.search.length_beam import candidate_lengths
+from nat_lightning.search.length_beam import candidate_lengths, without_repeats
 from nat_lightning.text.batch import content_ids, masked_targets, pad_sentences
+from nat_lightning.text.vocabulary import BLANK, PAD
 
 Maps = dict[tuple[Block, int], Tensor]  # by block and pass: [heads, query words, key words]
 
@@ -37,19 +38,29 @@ def translation_maps(model: Model, source: Source, decoding: Decoding) -> tuple[
     ids = ids.to(network.device)
     if isinstance(network, AutoregressiveNetwork):  # its steps together are one pass
         row = pad_sentences([content_ids(search(network, ids, decoding).tokens[0, 0].tolist())])
+    unused: list[int] = []
     with capturing(network) as seen:
         if isinstance(network, AutoregressiveNetwork):
             network.decode(network.encode(ids), row.to(network.device))
         elif isinstance(network, DagNetwork):
-            memory = network.encode(ids, decoding.layers)
-            masks = masked_targets(candidate_lengths(network, memory, decoding))
-            row, _ = written_on_path(network, memory, masks, decoding)
+            row, unused = _vertices(network, ids, decoding)
         else:
             row = search(network, ids, decoding).tokens[0]
-    output = output_words(row[0].tolist(), model.tokenizer)
+    output = replace(output_words(row[0].tolist(), model.tokenizer), unused=tuple(unused))
     sides = {"encoder": (source.words, source.words), "cross": (output, source.words)}
     return output, {
         (block, number): merged(weights[0], *sides.get(block.attention, (output, output)))
         for block, runs in seen.items()
         for number, weights in enumerate(runs, 1)
     }
+
+
+def _vertices(network: DagNetwork, ids: Tensor, decoding: Decoding) -> tuple[Tensor, list[int]]:
+    """What each vertex writes, and which are off the path. Those hold blanks."""
+    memory = network.encode(ids, decoding.layers)
+    masks = masked_targets(candidate_lengths(network, memory, decoding))
+    row, scores = written_on_path(network, memory, masks, decoding)
+    visited = row != PAD
+    if decoding.remove_repeats:
+        row[visited] = without_repeats(row[visited], scores[visited])[0]
+    return row.masked_fill(~visited, BLANK), (~visited[0]).nonzero()[:, 0].tolist()

@@ -77,11 +77,10 @@ class Probe:
     def summary(self, heads: list[dict[str, int]]) -> dict[str, Any]:
         """`heads` names each head. The bins are the slides'."""
         whole, (choosing, scoring) = self.whole, self.halves
-        accuracies = whole.hits[0].double() / whole.examples
-        never, often = int((accuracies == 0).sum()), int((accuracies >= 0.1).sum())
-        bins = {"=0": never, "<0.1": len(heads) - never - often, ">=0.1": often}
+        bins, untrained_bins = map(_bins, whole.hits.double() / whole.examples)
+        counts = {"examples": whole.examples, "bins": bins, "untrained_bins": untrained_bins}
         if not (choosing.examples and scoring.examples):
-            return {"examples": whole.examples, "bins": bins, "held_out": None}
+            return {**counts, "held_out": None}
         best, untrained = (
             {**heads[head], **scoring.score(hits[head])}
             for head, hits in zip(choosing.hits.argmax(1).tolist(), scoring.hits, strict=True)
@@ -95,7 +94,12 @@ class Probe:
             "untrained": untrained,
             "syntactic": _beats(best, max(baseline["accuracy"], untrained["accuracy"])),
         }
-        return {"examples": whole.examples, "bins": bins, "held_out": held_out}
+        return {**counts, "held_out": held_out}
+
+
+def _bins(accuracies: Tensor) -> dict[str, int]:
+    never, often = int((accuracies == 0).sum()), int((accuracies >= 0.1).sum())
+    return {"=0": never, "<0.1": len(accuracies) - never - often, ">=0.1": often}
 
 
 def _beats(score: dict[str, Any], baseline: float) -> bool:

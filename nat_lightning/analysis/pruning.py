@@ -10,6 +10,7 @@ from nat_lightning.analysis.heads import Block, ByHead, each_head, open_gates, w
 from nat_lightning.analysis.importance import Importance
 from nat_lightning.analysis.learned_gates import FineTuning
 from nat_lightning.analysis.settings import PruningSettings
+from nat_lightning.errors import warn
 from nat_lightning.evaluation.judge import Judge
 from nat_lightning.inference.engine import Engine
 from nat_lightning.networks.base import Network
@@ -75,6 +76,7 @@ def pruning_curve(
     engine: Engine,
     judge: Judge,
     decoding: Decoding,
+    unpruned: Network,
     steps: Iterator[Pruned],
     settings: PruningSettings,
 ) -> tuple[dict[str, Any], Network]:
@@ -92,7 +94,7 @@ def pruning_curve(
         }
 
     total = len(each_head(open_gates(engine.model.module, settings.kinds)))
-    whole = scored(engine.model.module)
+    whole = scored(unpruned)
     points = [{"removed": 0, **whole, "random_bleu": [], "penalty": None, "closed": []}]
     saved, saved_count = None, 0
     for step in steps:
@@ -113,6 +115,8 @@ def pruning_curve(
         wanted = settings.share * total
         if saved is None or abs(count - wanted) < abs(saved_count - wanted):
             saved, saved_count = step.network, count
+    if not saved_count:
+        warn("The saved model lacks no head. With l0, raise pruning.penalties or pruning.updates.")
     curve = {
         "method": settings.method,
         "attention": list(settings.attention),

@@ -142,14 +142,21 @@ class Study:
     ) -> dict[str, Any]:
         model, run, settings = subject.model, subject.run, self.pruning
         assert run is not None
+        unpruned = model.module
         if settings.method == "l0":
-            steps = by_learned_gates(model.module, subject.fine_tuning(), settings)
+            fine_tune = subject.fine_tuning()
+            unpruned, _ = fine_tune(
+                model.module, {}, 0
+            )  # or training would pass for pruning's gain
+            steps = by_learned_gates(model.module, fine_tune, settings)
         elif importance is None:
             raise UserError("Pruning by gradient needs validation pairs: see importance.sentences.")
         else:
             steps = by_importance(model.module, importance, settings)
         judge = Judge(HeldOutSet.load(run.held_out(settings.split)), model.tokenizer.rules)
-        curve, network = pruning_curve(Engine(model), judge, subject.decoding, steps, settings)
+        curve, network = pruning_curve(
+            Engine(model), judge, subject.decoding, unpruned, steps, settings
+        )
 
         # With its run's config and held-out sets, every command takes it as it took the run.
         pruned, config = RunFolder(out.pruned), run.read_config()

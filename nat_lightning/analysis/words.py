@@ -16,13 +16,14 @@ from nat_lightning.analysis.examples import Sentence
 from nat_lightning.text.batch import content_ids
 from nat_lightning.text.listed_pieces import CONTINUES, WORD_START
 from nat_lightning.text.tokenizer import Tokenizer
-from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, PAD
 
 
 @dataclass(frozen=True)
 class Words:
     labels: list[str]
     owners: list[int]  # of each position: 0 is bos, the words count from 1, and eos is last
+    unused: tuple[int, ...] = ()  # positions whose own attention is left out
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,10 @@ def _owners(pieces: list[str], words: list[str]) -> list[int]:
 
 
 def output_words(row: list[int], tokenizer: Tokenizer) -> Words:
-    """Of a decoder's row, from bos to eos. A position that writes nothing joins the next word."""
+    """Of a decoder's row, from bos to eos. A blank joins the next word.
+
+    Padding stands for a repeat that was removed, and joins the token that it repeated.
+    """
     ids = content_ids(row)
     labels = tokenizer.decode(ids, "tokenized").split() or [""]
     by_token = [
@@ -76,7 +80,8 @@ def output_words(row: list[int], tokenizer: Tokenizer) -> Words:
         for index, token in enumerate(ids)
     ] + [len(labels)]
     before = accumulate((token >= FIRST_CONTENT_ID for token in row[1:-2]), initial=0)
-    inner = [min(max(1, by_token[count]), len(labels)) for count in before]
+    tokens = (count - (token == PAD) for count, token in zip(before, row[1:-1], strict=True))
+    inner = [min(max(1, by_token[index]), len(labels)) for index in tokens]
     return Words(labels, [0, *inner, len(labels) + 1])
 
 
@@ -89,5 +94,6 @@ def merged(weights: Tensor, queries: Words, keys: Words) -> Tensor:
         F.one_hot(torch.tensor(each.owners, device=weights.device)).to(weights.dtype)
         for each in (queries, keys)
     )
+    rows[list(queries.unused)] = 0
     means = rows / rows.sum(0).clamp(min=1)
     return (means.T @ weights[:, : len(rows), : len(columns)] @ columns).cpu()

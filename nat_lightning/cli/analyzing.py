@@ -1,5 +1,6 @@
 """From nat-analyze's config to its models, study, figures and W&B run."""
 
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,13 +51,16 @@ def analyze(config: dict[str, Any]) -> None:
     places = [out] if len(subjects) == 1 else [RunFolder(out.path / name) for name in folders]
     if any(folder.is_relative_to(out.path.resolve()) for folder in folders.values()):
         raise UserError(f"{out.path} holds a model that is being analysed. Choose another run_dir.")
+    _require_free(out, places, prunes=study.pruning.method is not None)
     with out.claimed("nat-analyze"), explaining_memory("Try device=cpu."):
         out.update_status(state="running", error=None)
         documents = []
         for subject, place in zip(subjects, places, strict=True):
             say(f"Analysing {subject.name}")
             subject.model.module.to(choose_device(config["device"]))
-            documents.append(study.analyse(subject, place))
+            with nullcontext() if place is out else place.claimed("nat-analyze"):
+                documents.append(study.analyse(subject, place))
+                place.update_status(state="finished", error=None)
             subject.model.module.cpu()
         if len(subjects) > 1:
             out.write_comparison(list(folders))
@@ -71,6 +75,17 @@ def analyze(config: dict[str, Any]) -> None:
         if table.rows and table.name.startswith(printed):
             print_table(table)
     print(f"The results are in {out.results}, and the figures in {page}")
+
+
+def _require_free(out: RunFolder, places: list[RunFolder], prunes: bool) -> None:
+    """Nothing of another command's is overwritten, and nothing stale stays among the results."""
+    for place in places:
+        place.require_own("nat-analyze")
+    inside = (RunFolder(path.parent) for path in sorted(out.path.glob(f"*/{out.results.name}")))
+    stale = [each.path for each in inside if each not in places and each.results_kind == "analysis"]
+    stale += [each.pruned for each in (out, *places) if not (prunes and each in places)]
+    if left := next(filter(Path.exists, stale), None):
+        raise UserError(f"{left} is from another analysis. Move it, or choose another run_dir.")
 
 
 def _study(config: dict[str, Any]) -> Study:

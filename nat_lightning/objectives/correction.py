@@ -46,7 +46,7 @@ class CorrectingObjective:
         correction = loss(torch.where(replaced, peek(), given), replaced, replaced_count)
         return {
             "token_loss": Term(loss(given, masked, masked_count), masked_count),
-            # Half the tokens are visible, so this weight makes the two means count alike.
+            # About half the tokens are visible, so the two means count roughly alike.
             "correction_loss": Term(correction, replaced_count, 1 / self.replace_ratio),
             **length_losses(network, memory, target, self.length_weight),
         }

@@ -38,17 +38,21 @@ def charts(runs: list[Run], columns: list[Column]) -> Iterator[Chart]:
 def frontier(benchmark: dict[str, Any], name: str) -> Chart | None:
     """BLEU against each speed, with a line through the settings that no other beats on both."""
     panels = Panel("sentences/s, one at a time", "BLEU"), Panel("sentences/s, batched", "BLEU")
-    for row in benchmark["results"]:
+    rows = benchmark["results"]
+    scores = {(r["system"], decoding_label(r)): r["bleu"] for r in rows if r["bleu"] is not None}
+    note = "The grey line joins the settings that no other beats on both axes."
+    if any(row["weights"] == "stand-in" for row in rows):
+        note += " A stand-in is drawn at the BLEU that its teacher has in PyTorch, if that was run."
+    for row in rows:
+        system, bleu = f"{row['system']}, {row['runtime']}", row["bleu"]
+        if row["weights"] == "stand-in":
+            system, bleu = f"{system} (stand-in)", scores.get((row["system"], decoding_label(row)))
         speeds = 1000 / row["latency"]["median_ms"], row["throughput"]["sentences_per_second"]
         for panel, speed in zip(panels, speeds, strict=True):
-            if row["bleu"] is not None:
-                label = decoding_label(row).replace(" m=1", "")
-                panel.add(
-                    f"{row['system']}, {row['runtime']}", Point(speed, row["bleu"], None, label)
-                )
+            if bleu is not None:
+                panel.add(system, Point(speed, bleu, None, decoding_label(row).replace(" m=1", "")))
             panel.log_x = panel.frontier = True
     title = f"Quality-speed frontier: {benchmark['machine']}"
-    note = "The grey line joins the settings that no other beats on both axes."
     return Chart(name, title, list(panels), note) if panels[0].lines else None
 
 

@@ -52,14 +52,19 @@ def _name(head: dict[str, Any]) -> str:
     return "L{layer} H{head}".format(**head)
 
 
+def _bins(summary: dict[str, Any]) -> list[str]:
+    untrained = summary["untrained_bins"]
+    return [f"{count} ({untrained[name]})" for name, count in summary["bins"].items()]
+
+
 def _comparison(group: list[Analysis], relation: str, name: str, title: str) -> Table:
     rows = [
-        [each["name"], system(each), *_held_out(found), *map(str, found["bins"].values())]
+        [each["name"], system(each), *_held_out(found), *_bins(found)]
         for each in group
         if (found := each["relations"].get(relation))
     ]
     headers = ["Run", "Model", *_HELD_OUT, "Heads at 0", "Under 0.1", "0.1 or more"]
-    return Table(name, title, headers, rows, _CHOSEN)
+    return Table(name, title, headers, rows, f"{_CHOSEN} Counts in brackets are before training.")
 
 
 def _most_important(analysis: Analysis) -> list[dict[str, Any]]:
@@ -73,7 +78,8 @@ def _functions(group: list[Analysis], name: str, inputs: str) -> Table:
         top = _most_important(analysis)
         patterns = Counter(head["pattern"] for head in top)
         finding = [
-            sum(head["accuracy"][relation] >= 0.1 for head in top)
+            f"{sum(head['accuracy'][relation] >= 0.1 for head in top)} "
+            f"({sum(relation in head['syntactic'] for head in top)})"
             if relation in analysis["relations"]
             else ""
             for relation in ("coreference", "svo")
@@ -86,8 +92,8 @@ def _functions(group: list[Analysis], name: str, inputs: str) -> Table:
         rows += [[analysis["name"], system(analysis), *map(str, counts)]] if top else []
     headers = ["Run", "Model", *(each.capitalize() for each in _PATTERNS)]
     note = (
-        "Coreference and SVO count heads with an accuracy of 0.1 or more. Syntactic ones beat the "
-        "fixed offset by 0.1 on some relation."
+        "Coreference and SVO count heads with an accuracy of 0.1 or more and, in brackets, those "
+        "that beat the fixed offset by 0.1. Syntactic ones do so on some relation."
     )
     title = f"Functions of the {_TOP} most important encoder heads: {inputs}"
     return Table(name, title, [*headers, "Coreference", "SVO", "Syntactic"], rows, note)

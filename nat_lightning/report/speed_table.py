@@ -41,7 +41,10 @@ def speed_table(benchmark: dict[str, Any], name: str) -> Table:
     if any(row["runtime"] == "PyTorch" for row in results):
         note += " PyTorch ran on {device} in {precision}.".format(**benchmark["pytorch"])
     if any(row["weights"] != "trained" for row in results):
-        note += " Untrained models and stand-ins write as many tokens as they read."
+        note += (
+            " Untrained models and stand-ins write as many tokens as they read, but for CTC and "
+            "graph models, whose work does not depend on their output."
+        )
     if any(row["weights"] == "stand-in" for row in results):
         note += " A stand-in lacks the teacher's rotary positions, which CTranslate2 cannot add."
     return Table(name, f"Speed on {benchmark['machine']}", headers, rows, note, text_columns=3)

@@ -64,6 +64,7 @@ class _Entry:
 
         self.alone = fastest([Layout(threads) for threads in protocol.threads], lines[:_TRIAL])
         most, sizes = max(protocol.threads), sorted(protocol.batch_tokens)
+        self.seconds(lines, Layout(most, 1, sizes[0]))  # an export opens its streams on first use
         streams = sorted({1, most}) if self.system.files.converted else [1]
         shared = fastest([Layout(most, count, sizes[len(sizes) // 2]) for count in streams], lines)
         self.batched = fastest([replace(shared, batch_tokens=size) for size in sizes], lines)
