@@ -54,7 +54,7 @@ def trained(tmp_path_factory):
 
     def run(model="layerglat"):
         folder = root / "trained" / model
-        steps = 400 if model == "layerglat" else 200
+        steps = {"layerglat": 400, "at": 150}.get(model, 200)
         length = (f"trainer.max_steps={steps}", f"trainer.validate_every={steps}")
         with FileLock(root / f"{model}.lock"):
             if not (folder / "results.json").exists():

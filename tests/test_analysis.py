@@ -105,9 +105,9 @@ def test_a_pruned_model_is_smaller_and_works_with_every_command(trained, tmp_pat
     assert (tmp_path / "out/pruning_1.png").exists()
     nat("evaluate", "run=out/pruned", "run_dir=scored", "ter=false").ok()
     assert results(tmp_path / "scored")["results"][0]["bleu"] == pytest.approx(saved["bleu"])
-    nat("export", "out/pruned", "exported").ok()
+    nat("export", "out/pruned", "exported", "--layers", 1).ok()
     assert Translator.load("exported").translate(GERMAN) == Translator.load("out/pruned").translate(
-        GERMAN
+        GERMAN, layers=1
     )
     train(tmp_path / "tuned", "init_from=out/pruned", "trainer.max_steps=1").ok()
     nat("analyze", "run=out/pruned", "run_dir=out").refused("Choose another run_dir")

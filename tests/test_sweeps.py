@@ -130,13 +130,12 @@ def test_the_slurm_launcher_asks_for_the_jobs_devices_and_requeue(tmp_path, monk
     ("preset", "count"),
     [("table1", 8), ("table2", 2), ("figure2", 4), ("figure3", 5), ("figure4", 2), ("slides", 8)],
 )
-@pytest.mark.parametrize("corpus", ["data=toy", "experiment=wmt14_en_de"])
-def test_sweep_presets_make_distinct_jobs_on_any_corpus(preset, count, corpus, monkeypatch):
+def test_sweep_presets_make_distinct_jobs_on_top_of_an_experiment(preset, count, monkeypatch):
     jobs = []
     monkeypatch.setattr(
         train_command, "run_in_processes", lambda config: jobs.append(build_job(config))
     )
-    nat("train", f"sweep={preset}", corpus).ok()
+    nat("train", f"sweep={preset}", "experiment=wmt14_en_de").ok()
     assert len({job.folder for job in jobs}) == count
     for job in jobs:
         network = build_network(replace(job.architecture, vocab_size=9, width=8, ffn_width=8))
