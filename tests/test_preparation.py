@@ -211,3 +211,9 @@ def test_unneeded_codes_beside_raw_text_are_ignored(tmp_path):
     corpus = write_corpus(tmp_path / "corpus")
     write(corpus / "codes", ["not BPE codes at all"])
     assert training_text(prepared(corpus)) == small_splits()["train"]
+
+
+def test_lines_that_end_in_cr_alone_are_not_taken_for_one_line(tmp_path):
+    (tmp_path / "mac.txt").write_bytes(b"one\rtwo\r")
+    with pytest.raises(UserError, match=r"mac\.txt, line 1: lines end in CR"):
+        list(lines.read_lines(tmp_path / "mac.txt"))

@@ -30,6 +30,8 @@ def stream_lines(
         for raw in raw_lines:
             number += 1
             try:
+                if not block and number == 1 and b"\r" in raw.strip(b"\r"):
+                    raise ValueError("lines end in CR alone. Save it with LF or CRLF.")
                 # Any line can start with a BOM once files have been concatenated.
                 keeps_bom = keep_inner_bom and number > 1
                 lines.append(_decode(raw if keeps_bom else raw.removeprefix(BOM_UTF8)))
