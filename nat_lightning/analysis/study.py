@@ -32,7 +32,7 @@ from nat_lightning.storage import write_bytes
 from nat_lightning.text.batch import Batch, batches_by_length
 from nat_lightning.text.listed_pieces import CONTINUES, join_pieces, piece_marker
 
-_FOREIGN_SHARE = 0.2  # of pieces that the training source never had
+_FOREIGN_SHARE = 0.1  # of unseen pieces: a Multi30k model finds 1% in German news, 20% in English
 
 
 @dataclass(frozen=True)

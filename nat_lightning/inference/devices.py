@@ -44,15 +44,14 @@ def choose_precision(name: str, device: torch.device) -> str:
         raise UserError("precision fp16 needs a GPU. On the CPU use auto, bf16 or fp32.")
     else:
         native = "bf16" if _cpu_has_bf16() else "fp32"
-        if "bf16" in (name, native):
-            _limit_kernel_caches()
+        _limit_kernel_caches()
     return native if name == "auto" else name
 
 
 def _limit_kernel_caches() -> None:
-    """oneDNN keeps a bf16 kernel for each of 1,024 shapes, which fragments the heap by gigabytes.
+    """oneDNN keeps a kernel for each of 1,024 shapes, which fragments the heap, in fp32 too.
 
-    Shapes recur within a batch and seldom after it. The limits are read at the first product.
+    Shapes recur within a batch and seldom after it. The limits are read at the first kernel.
     """
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "64")
