@@ -199,9 +199,11 @@ def setting_label(row: dict[str, Any]) -> str:
     usual: dict[str, object] = {
         "length_candidates": "window",
         "kept_scores": "recompute",
-        "remove_repeats": False,
+        "remove_repeats": row["path"] is not None,
+        "blank_penalty": 0,
+        "length_penalty": 1.0,
+        "reranker": None,
     }
-    usual |= {"blank_penalty": 0, "length_penalty": 1.0, "reranker": None}
     words = [f"{letter}={row[key]}" for key, letter in short.items() if row[key] is not None]
     words += [
         f"{key}={row[key]}" for key, value in usual.items() if row.get(key) not in (None, value)

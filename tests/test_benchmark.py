@@ -12,6 +12,7 @@ from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.report.figures import frontier
 from nat_lightning.report.plotting import Point, unbeaten
+from nat_lightning.report.speed_table import speed_table
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.families import SEARCHES
 from nat_lightning.speed.ctranslate import ConvertedTeacher, convert, is_expressible
@@ -77,6 +78,9 @@ def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained,
         assert len(row["throughput"]["by_repeat"]) == 2
         assert row["throughput"]["batch_tokens"] in (256, 1024)
     assert {"onnxruntime", "ctranslate2"} <= document["software"].keys()
+    for slowed, baseline in ((2, "CTranslate2 int8"), (3, "PyTorch")):
+        rows[slowed]["latency"]["median_ms"] = 10.0 ** (3 + slowed)
+        assert f"over at in {baseline} " in speed_table(document, "table").note
     nat("report", "out", "--out", "report").ok()
     assert (tmp_path / "report/frontier_1.pdf").exists()
     assert len((tmp_path / "report/speed_1.csv").read_text().splitlines()) == 5

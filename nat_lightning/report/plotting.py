@@ -119,10 +119,6 @@ def _draw(axes: Axes, panel: Panel, names: list[str]) -> dict[str, Any]:
         if any(point.spread for point in points):
             spreads = [point.spread or 0 for point in points]
             axes.errorbar(xs, ys, spreads, fmt="none", color=f"C{index % 10}", capsize=2)
-        for point in points:
-            axes.annotate(
-                point.label, (point.x, point.y), (3, 4), textcoords="offset points", size=6
-            )
     if panel.frontier:
         best = unbeaten([point for line in panel.lines.values() for point in line])
         axes.plot([p.x for p in best], [p.y for p in best], color="0.7", linewidth=1, zorder=1)
@@ -136,4 +132,16 @@ def _draw(axes: Axes, panel: Panel, names: list[str]) -> dict[str, Any]:
         axes.set_xticks(range(len(panel.ticks)), panel.ticks)
     elif all(float(point.x).is_integer() for line in panel.lines.values() for point in line):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    _label_points(axes, panel)
     return handles
+
+
+def _label_points(axes: Axes, panel: Panel) -> None:
+    """Each label runs towards the middle, so that a long one stays inside the panel."""
+    low, high = axes.get_xlim()
+    middle = (low * high) ** 0.5 if panel.log_x else (low + high) / 2
+    for point in (point for line in panel.lines.values() for point in line if point.label):
+        shift, side = (-3, "right") if point.x > middle else (3, "left")
+        axes.annotate(
+            point.label, (point.x, point.y), (shift, 4), textcoords="offset points", size=6, ha=side
+        )

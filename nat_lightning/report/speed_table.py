@@ -10,10 +10,20 @@ def decoding_label(row: dict[str, Any]) -> str:
     return setting_label(row) + ("" if row["beam"] else f" L={row['layers']}")
 
 
+def _baseline(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """The first teacher with the widest beam, as papers have it, but in its fastest runtime."""
+    first = max(results, key=lambda row: row["beam"] or 0)
+    alike = (
+        row
+        for row in results
+        if (row["system"], decoding_label(row)) == (first["system"], decoding_label(first))
+    )
+    return min(alike, key=lambda row: row["latency"]["median_ms"])
+
+
 def speed_table(benchmark: dict[str, Any], name: str) -> Table:
     results, protocol = benchmark["results"], benchmark["protocol"]
-    # The first teacher with the widest beam, as papers have it.
-    baseline = max(results, key=lambda row: row["beam"] or 0)
+    baseline = _baseline(results)
     rows = []
     for row in results:
         latency, throughput = row["latency"], row["throughput"]
