@@ -34,17 +34,14 @@ class Survey:
             for block, head in each_head(open_gates(model.module, ("encoder",)))
         ]
         count = len(self._heads)
+        # A model that was never trained finds no piece rare, and none unseen.
+        self._source_counts = model.source_counts or [1] * len(model.tokenizer)
         self._patterns, self._rare = Patterns(count), RareWords(count, self._source_counts)
         self._probes: dict[str, Probe] = defaultdict(lambda: Probe(count))
         self._decoder: dict[tuple[Block, int], Patterns] = {}
         self.skipped: Counter[str] = Counter()
         self.sentences = self.pieces = self.unseen_pieces = 0
         self.readable: list[Sentence] = []  # the first few that are short enough to draw
-
-    @property
-    def _source_counts(self) -> list[int]:
-        """A model that was never trained finds no piece rare, and none unseen."""
-        return self._model.source_counts or [1] * len(self._model.tokenizer)
 
     @property
     def relations(self) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nat_lightning.errors import UserError, require_whole_number
+from nat_lightning.inference.model import is_export
 from nat_lightning.progress import ProgressBar
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.families import honoured_settings
@@ -64,7 +65,8 @@ class _Entry:
 
         self.alone = fastest([Layout(threads) for threads in protocol.threads], lines[:_TRIAL])
         most, sizes = max(protocol.threads), sorted(protocol.batch_tokens)
-        self.seconds(lines, Layout(most, 1, sizes[0]))  # an export opens its streams on first use
+        if is_export(self.system.files.model):  # it opens its streams on first use
+            self.seconds(lines, Layout(most, 1, sizes[0]))
         streams = sorted({1, most}) if self.system.files.converted else [1]
         shared = fastest([Layout(most, count, sizes[len(sizes) // 2]) for count in streams], lines)
         self.batched = fastest([replace(shared, batch_tokens=size) for size in sizes], lines)

@@ -1,10 +1,7 @@
 # @package _global_
+defaults: [multi30k/ctc, _self_]
+
 model:
   upsample: 2
-  bigram_share: 0.2
-size:
-  decoder_layers: 2
-data:
-  tokens_per_update: 1024
 trainer:
   max_steps: 1600

@@ -1,10 +1,5 @@
 # @package _global_
-model:
-  upsample: 1.5
-  bigram_share: 0.2
-size:
-  decoder_layers: 2
-data:
-  tokens_per_update: 1024
+defaults: [multi30k/ctc, _self_]
+
 trainer:
   max_steps: 1850
