@@ -20,7 +20,7 @@ def command(folder: Path, steps: int) -> list[str]:
         *(sys.executable, "-c", "from nat_lightning.cli.train import main; main()"),
         *(f"run_dir={folder}", f"trainer.max_steps={steps}", "data.tokens_per_update=200"),
         *("trainer.save_every=4", "trainer.log_every=2", "logger=csv", "callbacks=none"),
-        *("decode.iterations=1", "evaluate.exit_layers=null"),
+        *("decode.iterations=1", "decode.layers=null"),
     ]
 
 

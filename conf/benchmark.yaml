@@ -1,10 +1,10 @@
 defaults:
   - shared/hydra
   - shared/data
-  - shared/decode
   - _self_
   - size: iwslt             # of untrained models
   - data: null              # gives untrained models their tokenizer and sentences
+  - shared/decode           # last, so that a corpus's grid for training does not apply
 
 run: null                   # run folders, model folders or exports
 untrained: null             # model names, with optional encoder-decoder depths: [layerglat,at:12-1]

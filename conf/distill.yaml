@@ -1,10 +1,10 @@
 defaults:
   - shared/hydra
   - shared/data
-  - shared/decode
   - _self_
   - size: null
   - data: null              # by default, the corpus that the teacher was trained on
+  - shared/decode           # last, so that a corpus's grid for training does not apply
 
 teacher: ???                # a run or model folder, or a Hugging Face model's name or folder
 run_dir: ???

@@ -25,10 +25,8 @@ init_from: null             # a run or model folder to fine-tune
 
 decode:                     # the grid evaluated after training
   iterations: ${model.reported.iterations}
-  layers: ${evaluate.exit_layers}
 evaluate:
   splits: [valid, test]
-  exit_layers: null         # all: every layer that the model was trained to exit at
   ter: false
 published: null
 

@@ -29,10 +29,7 @@ def warn(message: str) -> None:
 
 
 def require_whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> None:
-    is_whole = isinstance(value, int) and not isinstance(value, bool)
-    if not (
-        is_whole and isinstance(value, int) and least <= value <= (value if most is None else most)
-    ):
+    if type(value) is not int or value < least or (most is not None and value > most):
         bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise UserError(f"{name} must be a whole number {bounds}, not {value!r}.")
 

@@ -191,21 +191,3 @@ def read_metrics(path: Path) -> dict[int, dict[str, float]]:
             f"{path}, line {reader.line_num}: expected comma-separated numbers under a header "
             "with a step column. Restore the file or delete it."
         ) from None
-
-
-def setting_label(row: dict[str, Any]) -> str:
-    """A results row's decoding, but for its exit layer: "T=4 m=3", or "beam=5"."""
-    short = {"iterations": "T", "length_beam": "m", "beam": "beam", "path": "path"}
-    usual: dict[str, object] = {
-        "length_candidates": "window",
-        "kept_scores": "recompute",
-        "remove_repeats": row["path"] is not None,
-        "blank_penalty": 0,
-        "length_penalty": 1.0,
-        "reranker": None,
-    }
-    words = [f"{letter}={row[key]}" for key, letter in short.items() if row[key] is not None]
-    words += [
-        f"{key}={row[key]}" for key, value in usual.items() if row.get(key) not in (None, value)
-    ]
-    return " ".join(words)

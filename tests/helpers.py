@@ -35,7 +35,7 @@ STEP = Step(0, 100, 7)
 QUICK = (
     *("trainer.max_steps=4", "trainer.validate_every=2", "trainer.closing_validations=0"),
     *("data.tokens_per_update=120", "size=tiny", "logger=csv", "callbacks=none"),
-    *("decode.iterations=null", "evaluate.splits=[test]", "evaluate.exit_layers=null"),
+    *("decode.iterations=null", "evaluate.splits=[test]", "decode.layers=null"),
 )
 
 

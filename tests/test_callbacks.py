@@ -23,7 +23,7 @@ def logged(trained, tmp_path_factory):
         "logger.log_model=true",
         "trainer.precision=fp32",
     )
-    grid = ("decode.iterations=[1,2]", "evaluate.exit_layers=all", "evaluate.splits=[valid,test]")
+    grid = ("decode.iterations=[1,2]", "decode.layers=all", "evaluate.splits=[valid,test]")
     assert "W&B failed" not in train(run, *frozen, *logging, *grid).ok().err
     return run
 

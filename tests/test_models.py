@@ -133,7 +133,7 @@ def test_pairs_that_no_alignment_fits_are_counted_and_reported(tmp_path):
 
 def test_ctc_with_dslp_exits_early_and_a_graph_has_three_searches(tmp_path):
     switches = "model=ctc", "model.layer_wise=true", "model.mixed_ratio=0.3"
-    assert "warning" not in train("dslp", *switches, "evaluate.exit_layers=all").ok().err
+    assert "warning" not in train("dslp", *switches, "decode.layers=all").ok().err
     assert [row["layers"] for row in results(tmp_path / "dslp")["results"]] == [1, 2, 3]
     train("dat", "model=dat", "decode.path=[greedy,lookahead,viterbi]", "model.upsample=2").ok()
     nat("report", ".", "--out", "report").ok()

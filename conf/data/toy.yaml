@@ -16,6 +16,7 @@ model:
   dropout: 0.0
 trainer:
   max_steps: 900
+decode:
+  layers: all
 evaluate:
   splits: [test]
-  exit_layers: all

@@ -2,7 +2,7 @@
 # null is the model's own default.
 iterations: null
 length_beam: null
-layers: null
+layers: null                # in a grid, all is every layer that the model was trained to exit at
 length_candidates: null
 kept_scores: null
 path: null

@@ -7,6 +7,6 @@ hydra:
       model.glance_ratio: 0,0.1,0.3,0.5,0.7
 decode:
   iterations: [1, 10]
+  layers: null
 evaluate:
   splits: [valid, test]
-  exit_layers: null

@@ -7,6 +7,6 @@ hydra:
       model.glance_layer: random,last
 decode:
   iterations: [1, 10]
+  layers: all
 evaluate:
   splits: [valid, test]
-  exit_layers: all

@@ -5,3 +5,5 @@ hydra:
   sweeper:
     params:
       model: cmlm,layerglat
+decode:
+  length_beam: ${model.reported.length_beam}

@@ -5,5 +5,4 @@ defaults:
 decode:
   iterations: [1, 10]
   length_beam: 3
-evaluate:
-  exit_layers: all
+  layers: all

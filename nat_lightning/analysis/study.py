@@ -145,9 +145,8 @@ class Study:
         unpruned = model.module
         if settings.method == "l0":
             fine_tune = subject.fine_tuning()
-            unpruned, _ = fine_tune(
-                model.module, {}, 0
-            )  # or training would pass for pruning's gain
+            # Or further training would pass for pruning's gain.
+            unpruned, _ = fine_tune(model.module, {}, 0)
             steps = by_learned_gates(model.module, fine_tune, settings)
         elif importance is None:
             raise UserError("Pruning by gradient needs validation pairs: see importance.sentences.")

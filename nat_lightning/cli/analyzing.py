@@ -10,12 +10,7 @@ from nat_lightning.analysis.settings import ImportanceSettings, PruningSettings
 from nat_lightning.analysis.study import Study, Subject
 from nat_lightning.analysis.wandb_log import log_analysis
 from nat_lightning.cli.building import built, is_built_in
-from nat_lightning.cli.sections import (
-    absolute,
-    listed,
-    require_known_keys,
-    section,
-)
+from nat_lightning.cli.sections import absolute, listed, require_known_keys, section
 from nat_lightning.cli.tables import print_table
 from nat_lightning.data.batching import UpdatePlan
 from nat_lightning.data.preparation import prepare

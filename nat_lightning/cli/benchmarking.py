@@ -12,8 +12,8 @@ from hydra.core.global_hydra import GlobalHydra
 
 from nat_lightning.cli.hydra_app import resolved
 from nat_lightning.cli.model_section import described_model
-from nat_lightning.cli.sections import listed, require_known_keys, section
-from nat_lightning.cli.tables import print_benchmark
+from nat_lightning.cli.sections import BROUGHT_BY_CORPUS, listed, require_known_keys, section
+from nat_lightning.cli.tables import print_table
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.settings import DataSettings
@@ -21,6 +21,7 @@ from nat_lightning.errors import UserError, require_choice
 from nat_lightning.evaluation.results import describe_machine, software_versions
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.model import Model, named_models, run_behind
+from nat_lightning.report.speed_table import speed_table
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.speed.protocol import Protocol, measure
 from nat_lightning.speed.sample import Sample
@@ -31,8 +32,8 @@ from nat_lightning.text.tokenizer import FORMS, Tokenizer
 
 _KEYS = (
     *("run", "untrained", "runtime", "run_dir", "source", "reference", "text", "protocol"),
-    *("device", "precision", "compile", "decode", "size", "data"),
-    *("model", "trainer", "evaluate"),  # which data=toy brings along
+    *("device", "precision", "compile", "decode", "data"),
+    *BROUGHT_BY_CORPUS,
 )
 
 
@@ -71,7 +72,7 @@ def benchmark(config: dict[str, Any]) -> None:
             run.write_config(config)
             run.write_benchmark(document)
             run.update_status(state="finished")
-    print_benchmark(run)
+    print_table(speed_table(document, "speed"))
     print(f"The results are in {run.benchmark}")
 
 

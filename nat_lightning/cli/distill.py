@@ -4,19 +4,19 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.cli.hydra_app import Invocation, run_app
-from nat_lightning.cli.sections import make_data_paths_absolute, require_known_keys, section
+from nat_lightning.cli.sections import (
+    BROUGHT_BY_CORPUS,
+    make_data_paths_absolute,
+    require_known_keys,
+    section,
+)
 from nat_lightning.errors import UserError, require_whole_number
 from nat_lightning.run_folder import run_of_model
 
 _KEYS = (
     *("teacher", "run_dir", "data", "decode", "shard", "shards", "chunk_lines", "device"),
     *("precision", "batch_tokens", "prefix", "language_codes"),
-    *(
-        "size",
-        "trainer",
-        "evaluate",
-        "published",
-    ),  # which a corpus's config brings along for training
+    *BROUGHT_BY_CORPUS,
 )
 
 

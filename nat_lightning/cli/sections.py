@@ -11,6 +11,9 @@ from nat_lightning.run_folder import flatten
 
 Section = TypeVar("Section")
 
+# What a corpus's config may set for training, and other commands pass over.
+BROUGHT_BY_CORPUS = ("size", "model", "trainer", "evaluate", "published")
+
 
 def section(kind: type[Section], config: dict[str, Any], name: str) -> Section:
     values = config[name]
@@ -34,9 +37,9 @@ def section(kind: type[Section], config: dict[str, Any], name: str) -> Section:
         raise UserError(f"{name}.{fault.full_key}: {str(fault).splitlines()[0]}.") from None
 
 
-def require_known_keys(values: dict[str, Any], known: tuple[str, ...], prefix: str = "") -> None:
+def require_known_keys(values: dict[str, Any], known: tuple[str, ...]) -> None:
     if unknown := [key for key in values if key not in known]:
-        raise UserError(f"{prefix}{unknown[0]} is not a setting.")
+        raise UserError(f"{unknown[0]} is not a setting.")
 
 
 def listed(value: Any) -> list[str]:

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 from nat_lightning.report import table_files
-from nat_lightning.report.speed_table import speed_table
-from nat_lightning.run_folder import RunFolder, setting_label
+from nat_lightning.report.labels import setting_label
+from nat_lightning.run_folder import RunFolder
 
 
 def print_samples(run: RunFolder, count: int = 3) -> None:
@@ -45,10 +45,6 @@ def print_results(run: RunFolder) -> None:
         )
         for setting, bleu in scores.items():
             console.print(f"  {setting}: {bleu}")
-
-
-def print_benchmark(run: RunFolder) -> None:
-    print_table(speed_table(run.read_benchmark(), "speed"))
 
 
 def print_table(content: table_files.Table) -> None:

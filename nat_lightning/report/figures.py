@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from nat_lightning.report.labels import decoding_label
 from nat_lightning.report.plotting import Chart, Panel, Point
 from nat_lightning.report.runs import Run
 from nat_lightning.report.scores import Cell, Column
-from nat_lightning.report.speed_table import decoding_label
 
 _RATIO, _GLANCE_LAYER = "model.glance_ratio", "model.glance_layer"
 _PROBE_KEY = re.compile(r"glance/layer_(\d+)/lambda1_([\d.]+)/(\w+)")

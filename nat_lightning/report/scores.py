@@ -9,8 +9,8 @@ from statistics import fmean, stdev
 from typing import Any
 
 from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.report.labels import setting_label
 from nat_lightning.report.runs import Run
-from nat_lightning.run_folder import setting_label
 from nat_lightning.text.lines import read_lines
 
 

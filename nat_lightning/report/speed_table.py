@@ -2,12 +2,8 @@
 
 from typing import Any
 
+from nat_lightning.report.labels import decoding_label
 from nat_lightning.report.table_files import Table
-from nat_lightning.run_folder import setting_label
-
-
-def decoding_label(row: dict[str, Any]) -> str:
-    return setting_label(row) + ("" if row["beam"] else f" L={row['layers']}")
 
 
 def _baseline(results: list[dict[str, Any]]) -> dict[str, Any]:

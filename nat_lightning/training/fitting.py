@@ -19,9 +19,7 @@ from nat_lightning.inference.model import Model
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.training.allocator import keep_freed_memory
-from nat_lightning.training.checkpoint_files import (
-    AtomicCheckpointIO,
-)
+from nat_lightning.training.checkpoint_files import AtomicCheckpointIO
 from nat_lightning.training.checkpointer import Checkpointer, RunState
 from nat_lightning.training.curves import Curves
 from nat_lightning.training.datamodule import TranslationData

@@ -20,10 +20,7 @@ from nat_lightning.inference.model import Model
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.training.checkpoint_files import (
-    average_weights,
-    newest_checkpoint,
-)
+from nat_lightning.training.checkpoint_files import average_weights, newest_checkpoint
 from nat_lightning.training.checkpointer import RunState, remove_unlisted
 from nat_lightning.training.cluster import is_first_process
 from nat_lightning.training.fitting import fit

@@ -78,7 +78,6 @@ class LoggerSettings:
 @dataclass
 class EvaluateSettings:
     splits: list[str]
-    exit_layers: Any
     ter: bool
 
     def __post_init__(self) -> None:
