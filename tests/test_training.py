@@ -16,8 +16,10 @@ from helpers import BIN, QUICK, config, network, results, snapshot, text_data, t
 from torch.testing import assert_close
 
 from nat_lightning.cli.sections import section
+from nat_lightning.data import learning
 from nat_lightning.objectives import masked
 from nat_lightning.run_folder import RunFolder, read_metrics
+from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.training.checkpoint_files import read_checkpoint
 from nat_lightning.training.module import TranslationModule
 from nat_lightning.training.optimiser import MuonAdamW, OptimiserSettings
@@ -111,6 +113,7 @@ def test_a_model_whose_checkpoints_were_deleted_is_never_replaced(run):
     assert "already finished" in train(run).ok().err
     train(run, "seed=2").refused("seed")
     train(run, LONGER).refused("init_from")
+    train(run, "data.dir=elsewhere").refused("init_from")
     assert snapshot(run) == before
 
 
@@ -126,6 +129,16 @@ def test_the_corpus_may_move_but_not_change(run, corpus):
     train(run, *text_data(moved), "trainer.max_steps=6").ok()
     (moved / "train.en").write_text((moved / "train.en").read_text().replace("dog", "cat"))
     train(run, *text_data(moved), LONGER).refused("data.dir", "changed")
+
+
+@pytest.mark.parametrize("tokenizer", ["sentencepiece", "bpe"])
+def test_a_run_resumes_where_other_subwords_would_be_learned(tokenizer, run, corpus, monkeypatch):
+    command = (*text_data(corpus), f"data.tokenizer={tokenizer}")
+    train(run, *command).ok()
+    before = Tokenizer.load(run / "model").files()
+    monkeypatch.setattr(learning, "SAMPLE_PAIRS", 50)
+    assert "Learning subwords" in train(run, *command, LONGER, "data.cache_dir=empty").ok().err
+    assert Tokenizer.load(run / "model").files() == before
 
 
 @pytest.mark.parametrize(

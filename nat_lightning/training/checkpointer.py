@@ -17,6 +17,7 @@ from nat_lightning.training.module import TranslationModule
 class RunState:
     config: dict[str, Any]
     data_fingerprint: str
+    tokenizer: dict[str, bytes]  # its files
     step: int = 0
     seconds: float = 0.0
     best: list[tuple[float, int]] = field(default_factory=list)  # (BLEU, step), best first

@@ -16,6 +16,8 @@ MAY_CHANGE = (
     # Places. What they hold is compared by its fingerprint.
     *("run_dir", "data.dir", "data.cache_dir", "data.mirror", "data.where_to_get"),
 )
+# Places too, but a run that had one cannot do without it.
+_MAY_MOVE = ("data.distilled", "data.codes")
 
 
 def require_same_run(folder: Path, stored: dict[str, Any], requested: dict[str, Any]) -> None:
@@ -24,6 +26,7 @@ def require_same_run(folder: Path, stored: dict[str, Any], requested: dict[str, 
         key
         for key in {**before, **now}
         if before.get(key) != now.get(key)
+        and not (key in _MAY_MOVE and before.get(key) and now.get(key))
         and not any(f"{key}.".startswith(f"{free}.") for free in MAY_CHANGE)
     ]
     if changed:

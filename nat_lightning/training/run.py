@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from nat_lightning.data.preparation import prepare
@@ -20,6 +21,7 @@ from nat_lightning.inference.model import Model
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.training.checkpoint_files import average_weights, newest_checkpoint
 from nat_lightning.training.checkpointer import RunState, remove_unlisted
 from nat_lightning.training.cluster import is_first_process
@@ -30,6 +32,8 @@ from nat_lightning.training.resuming import require_same_run
 from nat_lightning.training.unalignable import count_unalignable
 from nat_lightning.training.wandb_run import WandbRun
 
+_PLACES = ("dir", "distilled", "codes")
+
 
 def train(job: Job) -> None:
     """Called once for each device. The first process alone writes to the run folder."""
@@ -39,8 +43,8 @@ def train(job: Job) -> None:
         checkpoint, state = _resume(job, run)
         if checkpoint is None and run.model.exists():
             return _leave_finished_run(job, run)
-        data = prepare(job.data, job.parent.tokenizer if job.parent else None)
-        state = _require_same_data(job, state, data)
+        data = _prepare_as_before(job, state)
+        state = state or RunState(job.config, data.fingerprint, data.tokenizer.files())
         model = job.initial_model(data)
         grid = expand_grid(model, job.config["decode"])
         is_trained = state.step == job.trainer.max_steps or state.is_out_of_patience(
@@ -108,7 +112,10 @@ def _leave_finished_run(job: Job, run: RunFolder) -> None:
     """Its checkpoints have been deleted, so training could only replace its model."""
     stored = run.read_config()
     require_same_run(run.path, stored, job.config)
-    if stored["trainer"]["max_steps"] != job.trainer.max_steps or not _is_reported(job, run):
+    # The corpus is not read here, so one in another place may be another corpus.
+    has_moved = any(stored["data"][key] != job.config["data"][key] for key in _PLACES)
+    is_longer = stored["trainer"]["max_steps"] != job.trainer.max_steps
+    if has_moved or is_longer or not _is_reported(job, run):
         raise UserError(
             f"{run.path} has a model but no checkpoint to resume from. Use nat-evaluate to score "
             "it again, or init_from with a new run_dir to train it further."
@@ -116,13 +123,22 @@ def _leave_finished_run(job: Job, run: RunFolder) -> None:
     say(f"{run.path} is already finished.")
 
 
-def _require_same_data(job: Job, state: RunState | None, data: PreparedData) -> RunState:
-    if state is not None and state.data_fingerprint != data.fingerprint:
+def _prepare_as_before(job: Job, state: RunState | None) -> PreparedData:
+    data = prepare(job.data, job.parent.tokenizer if job.parent else None)
+    if state is None or state.data_fingerprint == data.fingerprint:
+        return data
+    # Another version of SentencePiece may learn other pieces from the same text.
+    with TemporaryDirectory() as folder:
+        for name, content in state.tokenizer.items():
+            Path(folder, Path(name).name).write_bytes(content)
+        data = prepare(job.data, Tokenizer.load(Path(folder)))
+    if state.data_fingerprint != data.fingerprint:
         raise UserError(
-            f"Cannot resume {job.folder}: the text of its corpus (data.dir={job.data.dir}) has "
-            "changed. Restore it, or train on the new text with init_from and a new run_dir."
+            f"Cannot resume {job.folder}: the text of its corpus has changed (data.dir, "
+            "data.distilled or data.codes). Restore it, or train on the new text with init_from "
+            "and a new run_dir."
         )
-    return state or RunState(job.config, data.fingerprint)
+    return data
 
 
 def _is_reported(job: Job, run: RunFolder) -> bool:
