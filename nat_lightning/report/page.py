@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from nat_lightning.errors import UserError
+from nat_lightning.errors import UserError, warn
 from nat_lightning.report import tables
 from nat_lightning.report.figures import charts, frontier
 from nat_lightning.report.head_figures import HeadMaps, attention_picture, pruning_chart
@@ -29,6 +29,9 @@ def write_report(paths: list[Path], out: Path, baseline: str | None) -> Path:
     if index.exists() and _SIGNATURE not in index.read_bytes():
         raise UserError(f"{index} exists and is not a report. Choose another --out.")
     runs = find_runs(paths)
+    for run in runs:
+        if run.state == "unreadable":
+            warn(f"{run.name} is left out. {run.error}")
     columns = gather(runs)
     baseline = tables.choose_baseline(columns, baseline)
     leading = [tables.summary_table(columns), tables.published_table(runs)]

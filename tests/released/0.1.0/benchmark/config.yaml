@@ -1,0 +1,65 @@
+data:
+  name: null
+  src: null
+  tgt: null
+  dir: null
+  train: null
+  valid: null
+  test: null
+  text: null
+  dataset: null
+  subset: null
+  fields: null
+  mirror: null
+  distilled: null
+  tokenizer: sentencepiece
+  vocab_size: 8000
+  character_coverage: 1.0
+  codes: null
+  lowercase: false
+  romanian: comma
+  max_length: 256
+  max_words: null
+  max_ratio: null
+  convention: null
+  tokens_per_update: 2048
+  micro_batch_tokens: 4096
+  cache_dir: null
+  layouts: []
+  where_to_get: null
+run: run
+untrained: null
+runtime: pytorch
+run_dir: benchmark
+source: null
+reference: null
+text: null
+device: auto
+precision: auto
+compile: false
+protocol:
+  sentences: 2
+  latency_sentences: 200
+  repeats: 1
+  threads: 1
+  batch_tokens:
+  - 512
+  - 2048
+  - 8192
+size:
+  width: 512
+  ffn_width: 1024
+  heads: 4
+  encoder_layers: 6
+  decoder_layers: 6
+decode:
+  iterations: null
+  length_beam: null
+  layers: null
+  length_candidates: null
+  kept_scores: null
+  path: null
+  blank_penalty: null
+  remove_repeats: null
+  beam: null
+  length_penalty: null

@@ -1,0 +1,160 @@
+"""What each release stored opens whole, and gives what it gave then."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import ROOT, nat, results, training_text
+
+from nat_lightning import Translator, UserError
+from nat_lightning.data.prepared import PreparedData
+from nat_lightning.evaluation.samples import COLUMNS
+from nat_lightning.report.head_figures import weights_of
+from nat_lightning.report.head_tables import head_tables
+from nat_lightning.report.runs import find_analyses, find_benchmarks, find_runs
+from nat_lightning.report.scores import gather
+from nat_lightning.report.speed_table import speed_table
+from nat_lightning.report.tables import detail_table
+from nat_lightning.run_folder import RunFolder, flatten
+from nat_lightning.text.lines import read_lines
+from nat_lightning.training.checkpoint_files import OURS, read_checkpoint
+
+RELEASES = sorted(ROOT.glob("tests/released/*.*.*"), key=lambda p: [*map(int, p.name.split("."))])
+SENTENCES = ["Der Hund sieht die Katze.", "Im Garten gibt die Frau dem Kind einen Apfel nicht."]
+
+
+def translations(model):
+    return [[each.text, each.score] for each in Translator.load(model).translate_scored(SENTENCES)]
+
+
+def tables(folder):
+    (column,) = gather(find_runs([folder / "run"]))
+    found = [
+        detail_table(column, 1, None),
+        speed_table(*find_benchmarks([folder / "benchmark"]), "speed"),
+        *head_tables([analysis for analysis, _ in find_analyses([folder / "analysis"])]),
+    ]
+    return {table.name: table.rows for table in found if table.rows}
+
+
+def resume(overrides):
+    """Three more updates, which need the optimiser's state as well as the weights."""
+    more = ("trainer.max_steps=103", "data.cache_dir=empty")
+    assert "Resuming from update 100" in nat("train", *overrides, *more).ok().err
+    state = torch.load("run/checkpoints/last.ckpt", weights_only=True)["state_dict"]
+    return {name: round(float(weight.sum()), 5) for name, weight in state.items()}
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def expected(request, tmp_path):
+    """The release's files are in the working folder."""
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+def test_every_format_has_a_stored_example():
+    source = "".join(path.read_text() for path in ROOT.glob("nat_lightning/**/*.py"))
+    written = {*re.findall(r'write_versioned\([^,]+, "([\w-]+)"', source), "model", "export"}
+    stored = "".join(path.read_text() for path in RELEASES[-1].rglob("*.json"))
+    # A comparison only lists analyses, and nothing reads it.
+    assert written - {*re.findall(r'"nat-lightning/([\w-]+)"', stored)} == {"comparison"}
+
+
+def test_models_and_exports_translate_as_they_did(expected):
+    assert len(expected["translations"]) >= 7
+    for name, stored in expected["translations"].items():
+        assert translations(name) == [[t, pytest.approx(s, abs=1e-4)] for t, s in stored], name
+    # Rounding to int8 can differ between CPUs, and change a token.
+    scores = [score for _, score in translations("int8")]
+    assert scores == pytest.approx([score for _, score in expected["int8"]], abs=0.1)
+
+
+def test_a_student_resumes_as_it_did_in_another_place(expected):
+    before = results(Path("run"))
+    assert resume(expected["overrides"]) == pytest.approx(expected["resumed"], abs=2e-3)
+    after = results(Path("run"))
+    for old, new in ((before, after), (before["results"][0], after["results"][0])):
+        assert flatten(old).keys() <= flatten(new).keys()  # scripts read them
+
+
+def layout(folder):
+    documents = {path: json.loads(path.read_text()) for path in folder.rglob("*.json")}
+    return {
+        path.name: (document["version"], sorted(document))
+        for path, document in documents.items()
+        if "format" in document
+    }
+
+
+def test_a_changed_format_has_been_stored_again(tmp_path):
+    newest = RELEASES[-1]
+    overrides = json.loads((newest / "expected.json").read_text())["overrides"]
+    shutil.copytree(newest / "corpus", "corpus")
+    nat("distill", f"teacher={newest}/models/at", *overrides[:4], "run_dir=distilled").ok()
+    nat("train", *overrides, "trainer.max_steps=1").ok()
+    written = layout(Path("run")) | layout(Path("cache")) | layout(Path("distilled"))
+    assert written == layout(newest / "run") | layout(newest / "prepared") | layout(
+        newest / "distilled"
+    )
+    fresh, stored = (
+        read_checkpoint(each / "run/checkpoints/last.ckpt")[OURS] for each in (tmp_path, newest)
+    )
+    assert (fresh["version"], fresh.keys()) == (stored["version"], stored.keys())
+
+
+def test_prepared_data_holds_the_sources_and_the_teachers_targets(expected):
+    data = PreparedData.load(Path("prepared"))
+    sides = (read_lines(Path(name)) for name in ("corpus/train.de", "distilled/train.en"))
+    assert training_text(data) == list(zip(*sides, strict=True))
+    assert data.held_out["test"].targets == list(read_lines(Path("corpus/test.en")))
+
+
+def test_results_give_the_tables_that_they_gave(expected):
+    assert tables(Path.cwd()) == expected["tables"]
+    sentence = RunFolder(Path("analysis")).read_analysis()[1][0]
+    assert weights_of(sentence["maps"][0]).sum(-1) == pytest.approx(1, abs=0.02)
+    assert tuple(RunFolder(Path("run")).read_samples()[0]) == COLUMNS
+    nat("evaluate", "run=run", "run_dir=again", "ter=false").ok()
+    old, new = (results(Path(name))["results"][0] for name in ("run", "again"))
+    assert new["chrf"] == pytest.approx(old["chrf"]) != 0
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("run/model/model.json", ("translate", "run")),
+        ("export/export.json", ("translate", "export")),
+        ("run/checkpoints/last.ckpt", ("train",)),
+        ("run/status.json", ("train",)),
+        ("distilled/distillation.json", ("train",)),
+        ("run/held_out/test.json", ("evaluate", "run=run")),
+        ("benchmark/benchmark.json", ("report", "benchmark", "--out", "page")),
+        ("analysis/results.json", ("report", "analysis", "--out", "page")),
+    ],
+)
+def test_a_command_refuses_a_newer_format(name, command, expected):
+    overrides = expected["overrides"] if command == ("train",) else []
+    before = from_the_future(Path(name))
+    nat(*command, *overrides).refused(name, "version 99", "upgrade")
+    assert Path(name).read_bytes() == before
+
+
+def test_newer_prepared_data_and_results_are_refused(expected):
+    for name in ("prepared/prepared.json", "run/results.json"):
+        from_the_future(Path(name))
+    with pytest.raises(UserError, match="upgrade"):
+        PreparedData.load(Path("prepared"))
+    with pytest.raises(UserError, match="upgrade"):
+        RunFolder(Path("run")).read_results()
+    assert "upgrade" in nat("report", "run", "--out", "page").err
+
+
+def from_the_future(path):
+    if path.suffix == ".ckpt":
+        torch.save({"nat_lightning": {"version": 99}}, path)
+    else:
+        path.write_text(json.dumps({**json.loads(path.read_text()), "version": 99}))
+    return path.read_bytes()
