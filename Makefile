@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint
+.PHONY: demo install test lint results
 
 demo: install
 	$(BIN)/nat-train data=toy run_dir=runs/demo
@@ -16,6 +16,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+results: install
+	$(BIN)/python study/pages.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

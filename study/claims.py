@@ -1,0 +1,78 @@
+"""The paper's claims about quality, each as a difference in BLEU."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from kept import Setting
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    published: str  # on IWSLT14, where the paper has it
+    plus: list[Setting]
+    minus: list[Setting]
+    above: float = 0.0  # what the difference must exceed
+
+    def verdict(self, value: float, radius: float) -> str:
+        if value - radius > self.above:
+            return "holds"
+        return "does not hold" if value + radius < self.above else "cannot be told"
+
+
+def _beats(text: str, published: str, better: Setting, worse: Setting) -> Claim:
+    return Claim(text, published, [better], [worse])
+
+
+def _matches(text: str, published: str, ours: Setting, theirs: Setting) -> Claim:
+    """Is less than one BLEU behind."""
+    return Claim(text, published, [ours], [theirs], above=-1.0)
+
+
+ours, raw = partial(Setting, "layerglat_kd"), partial(Setting, "layerglat")
+valid = partial(Setting, split="valid")
+cmlm, disco = partial(Setting, "cmlm_kd", lengths=5), partial(Setting, "disco_kd", lengths=5)
+raw_cmlm, shallow = partial(Setting, "cmlm", lengths=5), Setting("at_1_layer_kd")
+
+CLAIMS = [
+    _beats("One pass beats vanilla NAT", "+4.7", ours(), Setting("nat_kd")),
+    _beats("One pass beats GLAT", "+0.8", ours(), Setting("glat_kd")),
+    _beats("One pass beats GLAT+DSLP", "+0.6", ours(), Setting("glat_dslp_kd")),
+    _beats("One pass beats CMLM's one (m=5)", "+3.6", ours(), cmlm()),
+    _beats("One pass beats DisCo's one (m=5)", "+5.9", ours(), disco()),
+    _matches("One pass with m=3 matches CMLM's ten", "-0.5", ours(1, 3), cmlm(10)),
+    _matches("One pass with m=3 matches DisCo's ten", "+0.2", ours(1, 3), disco(10)),
+    _beats("Ten passes beat one", "+1.8", ours(10), ours()),
+    _matches("Three lengths match a second pass", "-0.1", ours(1, 3), ours(2)),
+    _beats("Ten passes with m=3 beat CMLM's ten", "+0.7", ours(10, 3), cmlm(10)),
+    _matches("Ten passes with m=3 match the teacher", "-0.3", ours(10, 3), Setting("at")),
+    _beats("Raw data: one pass beats CMLM's one", "+10.1 (WMT14)", raw(), raw_cmlm()),
+    Claim(
+        "Raw data: cutting ten passes to one costs less than it costs CMLM",
+        "+10.0 (WMT14)",
+        [raw(), raw_cmlm(10)],
+        [raw(10), raw_cmlm()],
+    ),
+    _beats("One pass is better from the last layer than the first", "", ours(1, 3), ours(1, 3, 1)),
+    _beats("A one-layer teacher beats one pass from layer 1", "", shallow, ours(1, 3, 1)),
+    _beats("Ten passes from layer 1 beat a one-layer teacher", "", ours(10, 3, 1), shallow),
+    _beats(
+        "With λ1 = 0, ten passes are worse than one",
+        "+20.6",
+        valid("ratio_0_kd"),
+        valid("ratio_0_kd", 10),
+    ),
+    _beats("λ1 = 0.1 beats 0 in one pass", "", valid("ratio_0.1_kd"), valid("ratio_0_kd")),
+    _beats("λ1 = 0.1 beats 0 in ten", "", valid("ratio_0.1_kd", 10), valid("ratio_0_kd", 10)),
+    _beats("λ1 = 0.3 beats 0.7 in one pass", "", valid("ratio_0.3_kd"), valid("ratio_0.7_kd")),
+    *(
+        _beats(
+            f"A random glancing layer beats the last: {passes}, from {exit_}",
+            "",
+            valid("layerglat_kd", count, 1, layers),
+            valid("last_layer_kd", count, 1, layers),
+        )
+        for count, passes in ((1, "one pass"), (10, "ten passes"))
+        for layers, exit_ in ((1, "layer 1"), (None, "the last layer"))
+    ),
+]

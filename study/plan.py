@@ -1,0 +1,89 @@
+"""Every run of the study. $DATA holds the corpora, and $RUNS gets the runs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Step:
+    command: str  # writes $RUNS/<its name>
+    needs: tuple[str, ...] = ()
+
+
+_QUIET = "logger=csv callbacks=none"
+_CORPORA = {
+    "multi30k": "data.dir=$DATA/multi30k",
+    "iwslt14-part": "data=iwslt14 data.dir=$DATA/iwslt14-part",
+    "slides": "data.dir=$DATA/multi30k data.src=en data.tgt=de",
+}
+_GUM = "'treebank=[$DATA/treebanks/en_gum-ud-dev.conllu,$DATA/treebanks/en_gum-ud-test.conllu]'"
+_PROTOCOL = "runtime=pytorch protocol.sentences=200 protocol.latency_sentences=50"
+_PASSES = "'decode.iterations=[1,2,4,10]'"
+STEPS: dict[str, Step] = {}
+
+
+def _train(name: str, overrides: str, distilled: bool = True) -> None:
+    corpus = name.partition("/")[0]
+    words = ["nat-train experiment=multi30k", _CORPORA[corpus], _QUIET, overrides]
+    words += [f"data.distilled=$RUNS/{corpus}/distilled"] * distilled
+    words.append(f"{'hydra.sweep.dir' if 'sweep=' in overrides else 'run_dir'}=$RUNS/{name}")
+    STEPS[name] = Step(" ".join(words), (f"{corpus}/distilled",) * distilled)
+
+
+def _time(name: str, models: str, grid: str = "", needs: tuple[str, ...] = ()) -> None:
+    corpus = f"data=multi30k {_CORPORA['multi30k']} size=small" * (not needs)
+    words = "nat-benchmark", f"'{models}'", corpus, grid, _PROTOCOL, f"run_dir=$RUNS/speed/{name}"
+    STEPS[f"speed/{name}"] = Step(" ".join(filter(None, words)), needs)
+
+
+for _corpus in _CORPORA:
+    _length = " trainer.max_steps=1000" * (_corpus == "slides")
+    _train(f"{_corpus}/at", f"model=at{_length}", distilled=False)
+    STEPS[f"{_corpus}/distilled"] = Step(
+        f"nat-distill teacher=$RUNS/{_corpus}/at run_dir=$RUNS/{_corpus}/distilled",
+        (f"{_corpus}/at",),
+    )
+
+# Table 1. LayerGLAT's first seed is also the full decoder of Figures 2 to 4.
+_train("multi30k/layerglat_kd", "sweep=table1 model=layerglat decode.layers=all")
+for _model in ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco"):
+    _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model}")
+for _model in ("layerglat", "glat_dslp", "cmlm"):
+    for _seed in (2, 3):
+        _train(f"multi30k/{_model}_kd_seed{_seed}", f"sweep=table1 model={_model} seed={_seed}")
+for _model in ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat"):
+    _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model}")
+# Table 2.
+for _model in ("layerglat", "cmlm", "dat"):
+    _train(f"multi30k/{_model}", f"sweep=table2 model={_model}", distilled=False)
+# Figures 2 to 4.
+for _system in ("at_1_layer", "at_2_layers"):
+    _train(f"multi30k/{_system}_kd", f"sweep=figure2 system={_system}")
+for _ratio in (0, 0.1, 0.3, 0.7):
+    _train(f"multi30k/ratio_{_ratio}_kd", f"sweep=figure3 model.glance_ratio={_ratio}")
+_train("multi30k/last_layer_kd", "sweep=figure4 model.glance_layer=last")
+# The paper's own kind of text.
+for _model in ("layerglat", "cmlm", "dat"):
+    _train(f"iwslt14-part/{_model}_kd", f"model={_model}")
+
+# Speed depends on a model's shape and its passes, which only DisCo's weights decide.
+_time("one_pass", "untrained=[at,nat,glat,dslp,glat_dslp,at:3-1,at:3-2]")
+_time("cmlm", "untrained=[at,cmlm]", f"{_PASSES} 'decode.length_beam=[1,5]'")
+_time("layerglat", "untrained=[at,layerglat,cmlmc]", f"{_PASSES} 'decode.length_beam=[1,3]'")
+_time(
+    "exits",
+    "untrained=[at,layerglat]",
+    "'decode.iterations=[1,10]' decode.length_beam=3 'decode.layers=[1,2]'",
+)
+_time(
+    "disco",
+    "run=[$RUNS/multi30k/at,$RUNS/multi30k/disco_kd]",
+    f"{_PASSES} 'decode.length_beam=[1,5]'",
+    ("multi30k/at", "multi30k/disco_kd"),
+)
+
+_train("slides/models", "sweep=slides depth=3-3,6-1 trainer.max_steps=600")
+STEPS["slides/heads"] = Step(
+    f"nat-analyze run=$RUNS/slides/models {_GUM} decoder_sentences=0 logger=csv "
+    "run_dir=$RUNS/slides/heads",
+    ("slides/models",),
+)

@@ -1,0 +1,77 @@
+"""Runs steps of the study, and keeps their results: DATA=DIR RUNS=DIR python study/run.py NAME...
+
+With no name, it lists the steps that have no result yet. Any number of these can run side by side,
+but the speed/ steps need the machine to themselves. Rerunning one resumes it.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from kept import RESULTS
+from plan import STEPS
+
+from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.text.lines import read_lines
+
+_RESAMPLES = 200
+
+
+def run(name: str) -> Path:
+    step, folder = STEPS[name], Path(os.environ["RUNS"], name)
+    for other in step.needs:
+        run(other)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        program, *arguments = map(os.path.expandvars, shlex.split(step.command))
+        subprocess.run([Path(sys.executable).with_name(program), *arguments], check=True)
+    return folder
+
+
+def keep(folder: Path, destination: Path, command: str) -> None:
+    for path in [*folder.rglob("results.json"), *folder.glob("benchmark.json")]:
+        document = json.loads(path.read_text(encoding="utf-8"))
+        if document["format"] == "nat-lightning/results":
+            for row in document["results"]:
+                row["bleu_resampled"] = _resampled(path.parent, document, row)
+        kept = destination / path.relative_to(folder)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(compact({"command": command, **document}), encoding="utf-8")
+
+
+def _resampled(folder: Path, document: dict[str, Any], row: dict[str, Any]) -> str:
+    """Bootstrap scores, in hundredths above the row's own. Every run draws the same sentences,
+    so two runs can be compared in pairs without their text."""
+    outputs, references = ([*read_lines(folder / row[key])] for key in ("hypotheses", "references"))
+    about = row["convention"], document["target_language"], document["lowercase"]
+    scores = Bleu(outputs, references, *about).resampled[:_RESAMPLES]
+    return " ".join(str(round(100 * (score - row["bleu"]))) for score in scores)
+
+
+def compact(document: dict[str, Any]) -> str:
+    """JSON with a line for each key, and for each row of a list of them."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            return "[\n  " + ",\n  ".join(map(text, value)) + "\n ]"
+        return json.dumps(value, ensure_ascii=False)
+
+    return "{\n" + ",\n".join(f' "{key}": {text(each)}' for key, each in document.items()) + "\n}\n"
+
+
+if __name__ == "__main__":
+    names = sys.argv[1:]
+    if unknown := [name for name in names if name not in STEPS]:
+        sys.exit(f"error: there is no step {unknown[0]}. They are in study/plan.py.")
+    if names and not {"DATA", "RUNS"} <= os.environ.keys():
+        sys.exit("error: set DATA to the corpora's folder, and RUNS to one for the runs.")
+    for name in names:
+        keep(run(name), RESULTS / name, STEPS[name].command)
+    for name in [] if names else STEPS:
+        if not (name.endswith("/distilled") or (RESULTS / name).exists()):
+            print(name)

@@ -1,0 +1,106 @@
+"""The study's tables and figures, from the kept results. A missing run leaves a gap."""
+
+from collections.abc import Iterator
+from statistics import stdev
+
+from claims import CLAIMS
+from kept import Kept, Setting
+
+from nat_lightning.report.head_tables import head_tables
+from nat_lightning.report.plotting import Chart, Panel, Point
+from nat_lightning.report.runs import find_analyses
+from nat_lightning.report.table_files import Table
+
+NOT_RUN = "not run"
+_PASSES = (1, 2, 4, 10)
+_LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3), "cmlmc": (1, 3)}
+_RATIOS = {0: "ratio_0", 0.1: "ratio_0.1", 0.3: "ratio_0.3", 0.5: "layerglat", 0.7: "ratio_0.7"}
+
+
+def tables(kept: Kept) -> Iterator[Table]:
+    papers = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
+    others = ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat")
+    yield _claims(kept)
+    yield _scores(kept, "table1", ["at", *(f"{name}_kd" for name in (*papers, *others))], True)
+    yield _scores(kept, "table2", ["cmlm", "layerglat", "dat"])
+    students = ["layerglat_kd", "cmlm_kd", "dat_kd"]
+    yield _scores(kept, "iwslt", ["at", *students], corpus="iwslt14-part")
+    if (heads := kept.folder / "slides" / "heads").exists():
+        yield from head_tables([analysis for analysis, _ in find_analyses([heads])])
+
+
+def _claims(kept: Kept) -> Table:
+    rows = []
+    for claim in CLAIMS:
+        ours = [NOT_RUN, ""]
+        if found := kept.difference(claim.plus, claim.minus):
+            ours = ["{:+.1f} ± {:.1f}".format(*found), claim.verdict(*found)]
+        rows.append([claim.text, claim.published, *ours])
+    return Table("claims", "", ["Claim", "Published", "Ours", "Verdict"], rows, text_columns=4)
+
+
+def _scores(
+    kept: Kept, name: str, runs: list[str], timed: bool = False, corpus: str = "multi30k"
+) -> Table:
+    rows = []
+    for run in runs:
+        model = run.removesuffix("_kd")
+        label = model + " + KD" * (run == "at_kd")
+        documents = kept.documents(Setting(run, corpus=corpus))
+        if not documents:
+            rows.append([label, "", "", NOT_RUN, "", "", ""])
+        for lengths in _LENGTHS.get(model, (1,)):
+            grid = [Setting(run, passes, lengths, corpus=corpus) for passes in _PASSES]
+            if any(cells := [_cell(kept, each, timed) for each in grid]):
+                updates = f"{documents[0]['training']['updates']:,}"
+                rows.append([label, updates, str(lengths) * (model in _LENGTHS), *cells])
+    headers = ["Model", "Updates", "m", *(f"T={passes}" for passes in _PASSES)]
+    return Table(name, "", headers, rows, text_columns=1)
+
+
+def _cell(kept: Kept, setting: Setting, timed: bool) -> str:
+    scores = [row["bleu"] for row in kept.rows(setting)]
+    if not scores:
+        return ""
+    cell = f"{kept.bleu(setting):.1f}" + (f" ± {stdev(scores):.1f}" if len(scores) > 1 else "")
+    model = setting.run if setting.run == "disco_kd" else setting.run.removesuffix("_kd")
+    speed = kept.speed_up(model, setting) if timed else None
+    return f"{cell} ({speed:.1f}×)" if speed else cell
+
+
+def charts(kept: Kept) -> Iterator[Chart]:
+    yield Chart("figure2", "Exit layers, on test with m=3", _exits(kept))
+    ratios = Panel("λ1", "validation BLEU")
+    layers = [Panel("exit layer", "validation BLEU", title=f"T={count}") for count in (1, 10)]
+    for passes, panel in zip((1, 10), layers, strict=True):
+        for ratio, run in _RATIOS.items():
+            _add(
+                ratios, f"T={passes}", ratio, kept.bleu(Setting(f"{run}_kd", passes, split="valid"))
+            )
+        for line, run in (("random layer", "layerglat_kd"), ("last layer", "last_layer_kd")):
+            for depth in (1, 2, 3):
+                _add(panel, line, depth, kept.bleu(Setting(run, passes, 1, depth, "valid")))
+    yield Chart("figure3", "Glancing ratio", [ratios])
+    yield Chart("figure4", "Glancing layer", layers)
+
+
+def _exits(kept: Kept) -> list[Panel]:
+    panels = [Panel("decoder layers", name) for name in ("BLEU", "speed-up", "weights (millions)")]
+    teachers = [("at_1_layer_kd", "at:3-1"), ("at_2_layers_kd", "at:3-2"), ("at_kd", "at")]
+    for depth, (run, shape) in enumerate(teachers, 1):
+        systems = {f"LayerGLAT, T={n}": Setting("layerglat_kd", n, 3, depth) for n in (1, 10)}
+        systems["Autoregressive"] = Setting(run, layers=depth)
+        for (line, setting), timed in zip(
+            systems.items(), ["layerglat"] * 2 + [shape], strict=True
+        ):
+            if documents := kept.documents(setting):
+                weights = documents[0]["parameters_by_layer"][depth - 1] / 1e6
+                values = kept.bleu(setting), kept.speed_up(timed, setting), weights
+                for panel, value in zip(panels, values, strict=True):
+                    _add(panel, line, depth, value)
+    return panels
+
+
+def _add(panel: Panel, line: str, x: float, y: float | None) -> None:
+    if y is not None:
+        panel.add(line, Point(x, y))

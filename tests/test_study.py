@@ -1,0 +1,85 @@
+"""The study's steps, its statistics, and the tables that the manual takes from it."""
+
+import json
+import shlex
+
+import numpy as np
+import pages
+import pytest
+import run as study
+from claims import Claim
+from helpers import config, results
+from kept import Kept, Setting
+from plan import STEPS
+from tables import charts, tables
+
+from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.text.lines import read_lines
+
+
+def test_the_manuals_tables_are_those_of_the_kept_results():
+    for path in pages.PAGES:
+        assert pages.rebuilt(path.read_text(), Kept()) == path.read_text(), "Run `make results`."
+
+
+def test_kept_results_name_their_command_and_no_local_path():
+    paths = list(Kept().folder.rglob("*.json"))
+    assert paths
+    for path in paths:
+        assert json.loads(path.read_text())["command"].startswith("nat-")
+        assert not [start for start in ('"/', "=/", "[/", ",/") if start in path.read_text()], path
+
+
+@pytest.mark.parametrize("corpus", ["multi30k", "iwslt14-part"])
+def test_a_step_composes_with_its_models_own_budget(corpus):
+    overrides = shlex.split(STEPS[f"{corpus}/cmlm_kd"].command.replace("$", ""))[1:]
+    assert config(*overrides)["trainer"] == config("experiment=multi30k", "model=cmlm")["trainer"]
+
+
+def test_kept_scores_give_the_paired_interval_of_their_text(trained, tmp_path):
+    samples = []
+    for model in ("layerglat", "at"):
+        study.keep(trained(model), tmp_path / "multi30k" / model, "nat-train")
+        (row,) = results(trained(model))["results"]
+        texts = ([*read_lines(trained(model) / row[key])] for key in ("hypotheses", "references"))
+        samples.append(Bleu(*texts))
+    value, radius = Kept(tmp_path).difference([Setting("layerglat")], [Setting("at")])
+    assert value == pytest.approx(samples[0].score - samples[1].score)
+    assert radius == pytest.approx(1.96 * np.std(samples[0].resampled - samples[1].resampled), 0.15)
+    assert Kept(tmp_path).difference([Setting("at")], [Setting("at")]) == (0, 0)
+    assert Kept(tmp_path).difference([Setting("at")], [Setting("absent")]) is None
+
+
+def planted(folder, name, by_passes):
+    rows = [
+        {"split": split, "iterations": passes, "length_beam": 1, "layers": 3, "bleu": bleu}
+        | {"bleu_resampled": "0 0"}
+        for passes, bleu in by_passes.items()
+        for split in ("valid", "test")
+    ]
+    document = {"format": "nat-lightning/results", "version": 1, "decoder_layers": 3}
+    document |= {"training": {"updates": 5}, "parameters_by_layer": [1, 2, 3], "results": rows}
+    (folder / "multi30k" / name).mkdir(parents=True)
+    (folder / "multi30k" / name / "results.json").write_text(study.compact(document))
+
+
+def test_seeds_widen_a_difference_between_models_but_not_within_one(tmp_path):
+    for suffix, bleu in (("", 29), ("_seed2", 30), ("_seed3", 31)):
+        planted(tmp_path, f"layerglat_kd{suffix}", {1: bleu, 10: bleu + 2})
+    planted(tmp_path, "nat_kd", {1: 27})
+    kept, ours = Kept(tmp_path), Setting("layerglat_kd")
+    assert kept.difference([ours], [Setting("nat_kd")]) == pytest.approx((3, 1.96 * (4 / 3) ** 0.5))
+    assert kept.difference([Setting("layerglat_kd", 10)], [ours]) == (2, 0)
+    claims, table1, *_ = tables(kept)
+    assert claims.rows[0][2:] == ["+3.0 ± 2.3", "holds"]
+    assert ["layerglat", "5", "1", "30.0 ± 1.0", "", "", "32.0 ± 1.0"] in table1.rows
+    (ratios,) = next(chart for chart in charts(kept) if chart.name == "figure3").panels
+    assert [(point.x, point.y) for point in ratios.lines["T=10"]] == [(0.5, 32)]
+
+
+@pytest.mark.parametrize(
+    ("value", "above", "verdict"),
+    [(1.1, 0, "holds"), (0.9, 0, "cannot be told"), (-1.1, 0, "does not hold"), (0.1, -1, "holds")],
+)
+def test_verdicts(value, above, verdict):
+    assert Claim("", "", [], [], above).verdict(value, radius=1) == verdict
