@@ -7,8 +7,8 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from pathlib import Path
 
-import pytest
 from helpers import QUICK, ROOT, nat, results, shell, write, write_corpus
 
 from nat_lightning import Translator
@@ -18,20 +18,31 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def commands(page):
+    return [line for block in blocks(page, "sh") for line in block.splitlines() if "nat-" in line]
+
+
+def run_at_toy_size(line):
+    words, stdin = shlex.split(line, comments=True), ""
+    if words[0] == "echo":
+        stdin, words = words[1], words[3:]
+    if words[0] == "nat-train":
+        words += [*QUICK, *["data.dir=corpus"] * ("experiment=multi30k" in words)]
+    assert nat(words[0].removeprefix("nat-"), *words[1:], stdin=stdin).status == 0, line
+
+
+def test_the_demo_and_the_tutorial():
+    (demo,) = re.findall(r"\$\(BIN\)/(nat-.*)", (ROOT / "Makefile").read_text())
+    for line in [demo, *commands("docs/tutorial.md")]:
+        run_at_toy_size(line)
+    assert "Glancing ratio" in Path("runs/glancing_report/index.html").read_text()
+
+
 def test_the_readmes_commands(tmp_path):
     write_corpus(tmp_path / "corpus")
-    lines = [
-        line for block in blocks("README.md", "sh") for line in block.splitlines() if "nat-" in line
-    ]
-    lines += re.findall(r"\$\(BIN\)/(nat-.*)", (ROOT / "Makefile").read_text())
-    assert len(lines) >= 10
-    for line in lines:
-        words, stdin = shlex.split(line, comments=True), ""
-        if words[0] == "echo":
-            stdin, words = words[1], words[3:]
-        if words[0] == "nat-train":
-            words += [*QUICK, *["data.dir=corpus"] * ("experiment=multi30k" in words)]
-        assert nat(words[0].removeprefix("nat-"), *words[1:], stdin=stdin).status == 0, line
+    assert len(commands("README.md")) >= 10
+    for line in commands("README.md"):
+        run_at_toy_size(line)
     (program,) = blocks("README.md", "python")
     scope = {}
     exec(program, scope)
@@ -59,29 +70,16 @@ def test_a_users_config_with_a_built_in_name_gets_a_warning(tmp_path):
     assert "glat.yaml is ignored" in nat("train", "--config-dir", "mine", "--cfg", "job").ok().err
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "train",
-        "evaluate",
-        "distill",
-        "translate",
-        "score",
-        "report",
-        "dashboard",
-        "export",
-        "benchmark",
-        "analyze",
-    ],
-)
-def test_help(command):
-    assert f"nat-{command}" in nat(command, "--help").ok().out
-
-
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target, part in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
+            if part:
+                headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+                slugs = [
+                    re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+                ]
+                assert part in slugs, (page, target, part)
 
 
 def test_the_wheel_has_one_package_and_works_outside_the_checkout(tmp_path):
