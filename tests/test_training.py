@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import kill_and_resume
 import pytest
@@ -15,6 +16,7 @@ from filelock import FileLock
 from helpers import BIN, QUICK, config, network, results, snapshot, text_data, train, weights, write
 from torch.testing import assert_close
 
+from nat_lightning import UserError
 from nat_lightning.cli.sections import section
 from nat_lightning.data import learning
 from nat_lightning.objectives import masked
@@ -23,6 +25,7 @@ from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.training.checkpoint_files import read_checkpoint
 from nat_lightning.training.module import TranslationModule
 from nat_lightning.training.optimiser import MuonAdamW, OptimiserSettings
+from nat_lightning.training.resuming import require_same_run
 
 LONGER = "trainer.max_steps=8"
 
@@ -115,6 +118,17 @@ def test_a_model_whose_checkpoints_were_deleted_is_never_replaced(run):
     train(run, LONGER).refused("init_from")
     train(run, "data.dir=elsewhere").refused("init_from")
     assert snapshot(run) == before
+
+
+def test_a_later_releases_keys_and_links_do_not_make_it_another_run():
+    stored, later = (
+        config("experiment=multi30k"),
+        config("experiment=multi30k", "+trainer.new=null"),
+    )
+    later["data"]["layouts"][0]["downloads"][0]["url"] += "?moved"
+    require_same_run(Path("run"), stored, later)
+    with pytest.raises(UserError, match="new was None and is now 1"):
+        require_same_run(Path("run"), stored, config("experiment=multi30k", "+trainer.new=1"))
 
 
 def test_a_launcher_must_start_as_many_processes_as_there_are_devices(run, monkeypatch):

@@ -15,18 +15,24 @@ MAY_CHANGE = (
     *("trainer.compile", "trainer.max_steps"),
     # Places. What they hold is compared by its fingerprint.
     *("run_dir", "data.dir", "data.cache_dir", "data.mirror", "data.where_to_get"),
+    "data.layouts",
 )
 # Places too, but a run that had one cannot do without it.
 _MAY_MOVE = ("data.distilled", "data.codes")
+
+
+def differing_keys(stored: dict[str, Any], requested: dict[str, Any]) -> list[str]:
+    """An absent key counts as null, which is how a key that a later release adds must default."""
+    before, now = flatten(stored), flatten(requested)
+    return [key for key in {**before, **now} if before.get(key) != now.get(key)]
 
 
 def require_same_run(folder: Path, stored: dict[str, Any], requested: dict[str, Any]) -> None:
     before, now = flatten(stored), flatten(requested)
     changed = [
         key
-        for key in {**before, **now}
-        if before.get(key) != now.get(key)
-        and not (key in _MAY_MOVE and before.get(key) and now.get(key))
+        for key in differing_keys(stored, requested)
+        if not (key in _MAY_MOVE and before.get(key) and now.get(key))
         and not any(f"{key}.".startswith(f"{free}.") for free in MAY_CHANGE)
     ]
     if changed:

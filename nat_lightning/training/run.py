@@ -28,11 +28,9 @@ from nat_lightning.training.cluster import is_first_process
 from nat_lightning.training.fitting import fit
 from nat_lightning.training.job import Job
 from nat_lightning.training.metrics_file import MetricsFile
-from nat_lightning.training.resuming import require_same_run
+from nat_lightning.training.resuming import differing_keys, require_same_run
 from nat_lightning.training.unalignable import count_unalignable
 from nat_lightning.training.wandb_run import WandbRun
-
-_PLACES = ("dir", "distilled", "codes")
 
 
 def train(job: Job) -> None:
@@ -113,9 +111,8 @@ def _leave_finished_run(job: Job, run: RunFolder) -> None:
     stored = run.read_config()
     require_same_run(run.path, stored, job.config)
     # The corpus is not read here, so one in another place may be another corpus.
-    has_moved = any(stored["data"][key] != job.config["data"][key] for key in _PLACES)
-    is_longer = stored["trainer"]["max_steps"] != job.trainer.max_steps
-    if has_moved or is_longer or not _is_reported(job, run):
+    fixed = {"trainer.max_steps", "data.dir", "data.distilled", "data.codes"}
+    if fixed & {*differing_keys(stored, job.config)} or not _is_reported(job, run):
         raise UserError(
             f"{run.path} has a model but no checkpoint to resume from. Use nat-evaluate to score "
             "it again, or init_from with a new run_dir to train it further."
@@ -146,8 +143,8 @@ def _is_reported(job: Job, run: RunFolder) -> bool:
         return False
     if not all(path.exists() for path in (run.results, run.config, run.model)):
         return False
-    stored = run.read_config()
-    return all(stored[key] == job.config[key] for key in ("decode", "evaluate"))
+    changed = differing_keys(run.read_config(), job.config)
+    return not any(key.startswith(("decode.", "evaluate.")) for key in changed)
 
 
 def _finish(
