@@ -42,20 +42,26 @@ CLAIMS = [
     _beats("One pass beats DisCo's one (m=5)", "+5.9", ours(), disco()),
     _matches("One pass with m=3 matches CMLM's ten", "-0.5", ours(1, 3), cmlm(10)),
     _matches("One pass with m=3 matches DisCo's ten", "+0.2", ours(1, 3), disco(10)),
-    _beats("Ten passes beat one", "+1.8", ours(10), ours()),
+    _beats("CMLM needs its passes: ten beat one", "+4.9", cmlm(10), cmlm()),
+    _beats("So does DisCo", "+6.5", disco(10), disco()),
+    _beats("LayerGLAT's ten passes beat its one", "+1.8", ours(10), ours()),
     _matches("Three lengths match a second pass", "-0.1", ours(1, 3), ours(2)),
     _beats("Ten passes with m=3 beat CMLM's ten", "+0.7", ours(10, 3), cmlm(10)),
     _matches("Ten passes with m=3 match the teacher", "-0.3", ours(10, 3), Setting("at")),
     _beats("Raw data: one pass beats CMLM's one", "+10.1 (WMT14)", raw(), raw_cmlm()),
     Claim(
         "Raw data: cutting ten passes to one costs less than it costs CMLM",
-        "+10.0 (WMT14)",
+        "+10.0 (WMT14, by its Table 2)",
         [raw(), raw_cmlm(10)],
         [raw(10), raw_cmlm()],
     ),
     _beats("One pass is better from the last layer than the first", "", ours(1, 3), ours(1, 3, 1)),
-    _beats("A one-layer teacher beats one pass from layer 1", "", shallow, ours(1, 3, 1)),
-    _beats("Ten passes from layer 1 beat a one-layer teacher", "", ours(10, 3, 1), shallow),
+    _beats("So are ten passes", "", ours(10, 3), ours(10, 3, 1)),
+    _matches("Ten passes from layer 1 match one from the last", "", ours(10, 3, 1), ours(1, 3)),
+    _beats(
+        "A one-layer autoregressive decoder beats one pass from layer 1", "", shallow, ours(1, 3, 1)
+    ),
+    _beats("Ten passes from layer 1 beat that decoder", "", ours(10, 3, 1), shallow),
     _beats(
         "With λ1 = 0, ten passes are worse than one",
         "+20.6",
@@ -64,7 +70,13 @@ CLAIMS = [
     ),
     _beats("λ1 = 0.1 beats 0 in one pass", "", valid("ratio_0.1_kd"), valid("ratio_0_kd")),
     _beats("λ1 = 0.1 beats 0 in ten", "", valid("ratio_0.1_kd", 10), valid("ratio_0_kd", 10)),
-    _beats("λ1 = 0.3 beats 0.7 in one pass", "", valid("ratio_0.3_kd"), valid("ratio_0.7_kd")),
+    _beats(
+        "Too much harms one pass: 0.3 beats 0.7", "", valid("ratio_0.3_kd"), valid("ratio_0.7_kd")
+    ),
+    _beats(
+        "In ten passes, 0.5 beats 0.1", "", valid("layerglat_kd", 10), valid("ratio_0.1_kd", 10)
+    ),
+    _matches("In ten, 0.7 matches 0.5", "", valid("ratio_0.7_kd", 10), valid("layerglat_kd", 10)),
     *(
         _beats(
             f"A random glancing layer beats the last: {passes}, from {exit_}",

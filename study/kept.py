@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean, variance
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from nat_lightning.run_folder import RunFolder
 RESULTS = Path(__file__).resolve().parent.parent / "docs" / "results"
 
 Row = dict[str, Any]
+
+_SEEDED = ("layerglat_kd", "glat_dslp_kd", "cmlm_kd")  # three seeds each; two of them iterate
+_T_LEVEL, _T_GAIN = 2.45, 2.78  # Student's t for 95%, with 6 and 4 degrees of freedom
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,18 @@ class Kept:
         rows = self.rows(setting)
         return fmean(row["bleu"] for row in rows) if rows else None
 
-    def seed_variance(self) -> float:
-        """Of one-pass test BLEU between seeds, pooled over the systems that have several."""
-        names = (path.name.removesuffix("_seed2") for path in self.folder.glob("multi30k/*_seed2"))
-        groups = [[row["bleu"] for row in self.rows(Setting(name))] for name in names]
-        return fmean([variance(group) for group in groups if len(group) > 1] or [0])
+    def seed_variances(self) -> tuple[float, float] | None:
+        """Of one pass's BLEU, and of what ten passes add to it, pooled over the seeded systems."""
+        scores = {
+            (run, passes): np.array([row["bleu"] for row in self.rows(Setting(run, passes))])
+            for run in _SEEDED
+            for passes in (1, 10)
+        }
+        if any(len(scores[run, 1]) < 3 for run in _SEEDED):
+            return None
+        gains = [scores[run, 10] - scores[run, 1] for run in _SEEDED if len(scores[run, 10])]
+        levels = [scores[run, 1] for run in _SEEDED]
+        return float(np.var(levels, 1, ddof=1).mean()), float(np.var(gains, 1, ddof=1).mean())
 
     def difference(self, plus: list[Setting], minus: list[Setting]) -> tuple[float, float] | None:
         """Its value and the half-width of its 95% interval, or None until every run is there."""
@@ -71,16 +81,19 @@ class Kept:
             samples = np.array([row["bleu_resampled"].split() for row in rows], dtype=float)
             resampled = resampled + sign * samples.mean(0) / 100
             by_run[setting.run, len(rows)] += sign
-        # Two decodings of the same weights share their seed's luck, which cancels.
-        seeds = self.seed_variance() * sum(net**2 / count for (_, count), net in by_run.items())
-        return total, 1.96 * float(np.sqrt(resampled.var(ddof=1) + seeds))
+        if (variances := self.seed_variances()) is None:
+            return None
+        # Between two decodings of the same weights, a seed's level cancels and its gain remains.
+        level, gain = _T_LEVEL**2 * variances[0], _T_GAIN**2 * variances[1]
+        seeds = sum((level if net else gain) / count for (_, count), net in by_run.items())
+        return total, float(np.sqrt(1.96**2 * resampled.var(ddof=1) + seeds))
 
-    def speed_up(self, system: str, setting: Setting, depth: int = 3) -> float | None:
+    def speed_up(self, setting: Setting) -> float | None:
         """At batch 1, over the teacher's beam search in the same benchmark."""
-        for path in sorted(self.folder.glob("speed/*")):
-            rows = RunFolder(path).read_benchmark()["results"]
-            teacher = next(row for row in rows if row["system"] == "at")
-            for row in rows:
-                if row["system"] == system and setting.matches(row, depth):
-                    return float(teacher["latency"]["median_ms"] / row["latency"]["median_ms"])
-        return None
+        folder = RunFolder(self.folder / "speed" / setting.run)
+        if setting.corpus != "multi30k" or not folder.benchmark.exists():
+            return None
+        teacher, *rows = folder.read_benchmark()["results"]
+        depth = max(row["layers"] for row in rows)
+        found = (row["latency"]["median_ms"] for row in rows if setting.matches(row, depth))
+        return next((teacher["latency"]["median_ms"] / each for each in found), None)

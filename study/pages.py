@@ -26,5 +26,5 @@ if __name__ == "__main__":
     for path in PAGES:
         path.write_text(rebuilt(path.read_text(encoding="utf-8"), Kept()), encoding="utf-8")
     for chart in charts(Kept()):
-        if any(panel.lines for panel in chart.panels):
+        if len(chart.panels[0].lines) > 1:
             (RESULTS / f"{chart.name}.png").write_bytes(chart.render()["png"])

@@ -29,10 +29,12 @@ def _train(name: str, overrides: str, distilled: bool = True) -> None:
     STEPS[name] = Step(" ".join(words), (f"{corpus}/distilled",) * distilled)
 
 
-def _time(name: str, models: str, grid: str = "", needs: tuple[str, ...] = ()) -> None:
-    corpus = f"data=multi30k {_CORPORA['multi30k']} size=small" * (not needs)
-    words = "nat-benchmark", f"'{models}'", corpus, grid, _PROTOCOL, f"run_dir=$RUNS/speed/{name}"
-    STEPS[f"speed/{name}"] = Step(" ".join(filter(None, words)), needs)
+def _time(run: str, grid: str = "") -> None:
+    """Beside the teacher, so that the ratio is of one machine."""
+    needs = "multi30k/at", f"multi30k/{run}"
+    models = "'run=[$RUNS/{},$RUNS/{}]'".format(*needs)
+    words = "nat-benchmark", models, grid, _PROTOCOL, f"run_dir=$RUNS/speed/{run}"
+    STEPS[f"speed/{run}"] = Step(" ".join(filter(None, words)), needs)
 
 
 for _corpus in _CORPORA:
@@ -65,21 +67,11 @@ _train("multi30k/last_layer_kd", "sweep=figure4 model.glance_layer=last")
 for _model in ("layerglat", "cmlm", "dat"):
     _train(f"iwslt14-part/{_model}_kd", f"model={_model}")
 
-# Speed depends on a model's shape and its passes, which only DisCo's weights decide.
-_time("one_pass", "untrained=[at,nat,glat,dslp,glat_dslp,at:3-1,at:3-2]")
-_time("cmlm", "untrained=[at,cmlm]", f"{_PASSES} 'decode.length_beam=[1,5]'")
-_time("layerglat", "untrained=[at,layerglat,cmlmc]", f"{_PASSES} 'decode.length_beam=[1,3]'")
-_time(
-    "exits",
-    "untrained=[at,layerglat]",
-    "'decode.iterations=[1,10]' decode.length_beam=3 'decode.layers=[1,2]'",
-)
-_time(
-    "disco",
-    "run=[$RUNS/multi30k/at,$RUNS/multi30k/disco_kd]",
-    f"{_PASSES} 'decode.length_beam=[1,5]'",
-    ("multi30k/at", "multi30k/disco_kd"),
-)
+for _model in ("nat", "glat", "dslp", "glat_dslp", "at_1_layer", "at_2_layers"):
+    _time(f"{_model}_kd")
+for _model in ("cmlm", "disco"):
+    _time(f"{_model}_kd", f"{_PASSES} 'decode.length_beam=[1,5]'")
+_time("layerglat_kd", f"{_PASSES} 'decode.length_beam=[1,3]' decode.layers=all")
 
 _train("slides/models", "sweep=slides depth=3-3,6-1 trainer.max_steps=600")
 STEPS["slides/heads"] = Step(

@@ -22,7 +22,7 @@ from nat_lightning.text.lines import read_lines
 _RESAMPLES = 200
 
 
-def run(name: str) -> Path:
+def run(name: str, is_named: bool = False) -> None:
     step, folder = STEPS[name], Path(os.environ["RUNS"], name)
     for other in step.needs:
         run(other)
@@ -30,7 +30,16 @@ def run(name: str) -> Path:
     with FileLock(f"{folder}.lock"):
         program, *arguments = map(os.path.expandvars, shlex.split(step.command))
         subprocess.run([Path(sys.executable).with_name(program), *arguments], check=True)
-    return folder
+        if is_named or not is_kept(name):
+            keep(folder, RESULTS / name, step.command)
+
+
+def is_kept(name: str) -> bool:
+    """A teacher is compared with its students, for which it needs its bootstrap scores."""
+    texts = [path.read_text(encoding="utf-8") for path in (RESULTS / name).rglob("*.json")]
+    if name.endswith("/at"):
+        return any("bleu_resampled" in text for text in texts)
+    return bool(texts) or name.endswith("/distilled")
 
 
 def keep(folder: Path, destination: Path, command: str) -> None:
@@ -71,7 +80,7 @@ if __name__ == "__main__":
     if names and not {"DATA", "RUNS"} <= os.environ.keys():
         sys.exit("error: set DATA to the corpora's folder, and RUNS to one for the runs.")
     for name in names:
-        keep(run(name), RESULTS / name, STEPS[name].command)
+        run(name, is_named=True)
     for name in [] if names else STEPS:
-        if not (name.endswith("/distilled") or (RESULTS / name).exists()):
+        if not is_kept(name):
             print(name)

@@ -21,7 +21,7 @@ def tables(kept: Kept) -> Iterator[Table]:
     papers = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
     others = ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat")
     yield _claims(kept)
-    yield _scores(kept, "table1", ["at", *(f"{name}_kd" for name in (*papers, *others))], True)
+    yield _scores(kept, "table1", ["at", *(f"{name}_kd" for name in (*papers, *others))])
     yield _scores(kept, "table2", ["cmlm", "layerglat", "dat"])
     students = ["layerglat_kd", "cmlm_kd", "dat_kd"]
     yield _scores(kept, "iwslt", ["at", *students], corpus="iwslt14-part")
@@ -39,9 +39,7 @@ def _claims(kept: Kept) -> Table:
     return Table("claims", "", ["Claim", "Published", "Ours", "Verdict"], rows, text_columns=4)
 
 
-def _scores(
-    kept: Kept, name: str, runs: list[str], timed: bool = False, corpus: str = "multi30k"
-) -> Table:
+def _scores(kept: Kept, name: str, runs: list[str], corpus: str = "multi30k") -> Table:
     rows = []
     for run in runs:
         model = run.removesuffix("_kd")
@@ -51,20 +49,19 @@ def _scores(
             rows.append([label, "", "", NOT_RUN, "", "", ""])
         for lengths in _LENGTHS.get(model, (1,)):
             grid = [Setting(run, passes, lengths, corpus=corpus) for passes in _PASSES]
-            if any(cells := [_cell(kept, each, timed) for each in grid]):
+            if any(cells := [_cell(kept, each) for each in grid]):
                 updates = f"{documents[0]['training']['updates']:,}"
                 rows.append([label, updates, str(lengths) * (model in _LENGTHS), *cells])
     headers = ["Model", "Updates", "m", *(f"T={passes}" for passes in _PASSES)]
     return Table(name, "", headers, rows, text_columns=1)
 
 
-def _cell(kept: Kept, setting: Setting, timed: bool) -> str:
+def _cell(kept: Kept, setting: Setting) -> str:
     scores = [row["bleu"] for row in kept.rows(setting)]
     if not scores:
         return ""
     cell = f"{kept.bleu(setting):.1f}" + (f" ± {stdev(scores):.1f}" if len(scores) > 1 else "")
-    model = setting.run if setting.run == "disco_kd" else setting.run.removesuffix("_kd")
-    speed = kept.speed_up(model, setting) if timed else None
+    speed = kept.speed_up(setting)
     return f"{cell} ({speed:.1f}×)" if speed else cell
 
 
@@ -86,17 +83,13 @@ def charts(kept: Kept) -> Iterator[Chart]:
 
 def _exits(kept: Kept) -> list[Panel]:
     panels = [Panel("decoder layers", name) for name in ("BLEU", "speed-up", "weights (millions)")]
-    teachers = [("at_1_layer_kd", "at:3-1"), ("at_2_layers_kd", "at:3-2"), ("at_kd", "at")]
-    for depth, (run, shape) in enumerate(teachers, 1):
+    for depth, run in enumerate(("at_1_layer_kd", "at_2_layers_kd", "at"), 1):
         systems = {f"LayerGLAT, T={n}": Setting("layerglat_kd", n, 3, depth) for n in (1, 10)}
-        systems["Autoregressive"] = Setting(run, layers=depth)
-        for (line, setting), timed in zip(
-            systems.items(), ["layerglat"] * 2 + [shape], strict=True
-        ):
+        for line, setting in {**systems, "Autoregressive": Setting(run)}.items():
             if documents := kept.documents(setting):
                 weights = documents[0]["parameters_by_layer"][depth - 1] / 1e6
-                values = kept.bleu(setting), kept.speed_up(timed, setting), weights
-                for panel, value in zip(panels, values, strict=True):
+                speed = 1 if setting.run == "at" else kept.speed_up(setting)
+                for panel, value in zip(panels, (kept.bleu(setting), speed, weights), strict=True):
                     _add(panel, line, depth, value)
     return panels
 

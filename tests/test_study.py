@@ -14,6 +14,7 @@ from plan import STEPS
 from tables import charts, tables
 
 from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.run_folder import RunFolder
 from nat_lightning.text.lines import read_lines
 
 
@@ -43,11 +44,20 @@ def test_kept_scores_give_the_paired_interval_of_their_text(trained, tmp_path):
         (row,) = results(trained(model))["results"]
         texts = ([*read_lines(trained(model) / row[key])] for key in ("hypotheses", "references"))
         samples.append(Bleu(*texts))
-    value, radius = Kept(tmp_path).difference([Setting("layerglat")], [Setting("at")])
+    sides = [Setting("layerglat")], [Setting("at")]
+    assert Kept(tmp_path).difference(*sides) is None
+    plant_seeds(tmp_path, spread=0)
+    value, radius = Kept(tmp_path).difference(*sides)
     assert value == pytest.approx(samples[0].score - samples[1].score)
     assert radius == pytest.approx(1.96 * np.std(samples[0].resampled - samples[1].resampled), 0.15)
-    assert Kept(tmp_path).difference([Setting("at")], [Setting("at")]) == (0, 0)
-    assert Kept(tmp_path).difference([Setting("at")], [Setting("absent")]) is None
+
+
+def plant_seeds(folder, spread):
+    """One pass's BLEU has that standard deviation, and the gain from ten a tenth of it."""
+    for suffix, luck in (("", -spread), ("_seed2", 0), ("_seed3", spread)):
+        planted(folder, f"glat_dslp_kd{suffix}", {1: 30 + luck})
+        for model in ("layerglat", "cmlm"):
+            planted(folder, f"{model}_kd{suffix}", {1: 30 + luck, 10: 32 + 1.1 * luck})
 
 
 def planted(folder, name, by_passes):
@@ -63,16 +73,21 @@ def planted(folder, name, by_passes):
     (folder / "multi30k" / name / "results.json").write_text(study.compact(document))
 
 
-def test_seeds_widen_a_difference_between_models_but_not_within_one(tmp_path):
-    for suffix, bleu in (("", 29), ("_seed2", 30), ("_seed3", 31)):
-        planted(tmp_path, f"layerglat_kd{suffix}", {1: bleu, 10: bleu + 2})
+def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
+    plant_seeds(tmp_path, spread=1)
     planted(tmp_path, "nat_kd", {1: 27})
+    timings = [
+        {"iterations": passes, "length_beam": None, "layers": 3, "latency": {"median_ms": ms}}
+        for passes, ms in ((None, 60), (1, 6), (10, 40))
+    ]
+    RunFolder(tmp_path / "speed/layerglat_kd").write_benchmark({"results": timings})
     kept, ours = Kept(tmp_path), Setting("layerglat_kd")
-    assert kept.difference([ours], [Setting("nat_kd")]) == pytest.approx((3, 1.96 * (4 / 3) ** 0.5))
-    assert kept.difference([Setting("layerglat_kd", 10)], [ours]) == (2, 0)
+    assert kept.difference([ours], [Setting("nat_kd")]) == pytest.approx((3, 2.45 * (4 / 3) ** 0.5))
+    gain = kept.difference([Setting("layerglat_kd", 10)], [ours])
+    assert gain == pytest.approx((2, 2.78 * 0.1 / 3**0.5))
     claims, table1, *_ = tables(kept)
-    assert claims.rows[0][2:] == ["+3.0 ± 2.3", "holds"]
-    assert ["layerglat", "5", "1", "30.0 ± 1.0", "", "", "32.0 ± 1.0"] in table1.rows
+    assert [row[2:] for row in claims.rows[:2]] == [["+3.0 ± 2.8", "holds"], ["not run", ""]]
+    assert ["layerglat", "5", "1", "30.0 ± 1.0 (10.0×)", "", "", "32.0 ± 1.1 (1.5×)"] in table1.rows
     (ratios,) = next(chart for chart in charts(kept) if chart.name == "figure3").panels
     assert [(point.x, point.y) for point in ratios.lines["T=10"]] == [(0.5, 32)]
 
