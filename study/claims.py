@@ -1,4 +1,4 @@
-"""The paper's claims about quality, each as a difference in BLEU."""
+"""The paper's claims: of quality, as a difference in BLEU, and of speed, as a ratio."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +14,20 @@ class Claim:
     minus: list[Setting]
     above: float = 0.0  # what the difference must exceed
 
-    def verdict(self, value: float, radius: float) -> str:
-        if value - radius > self.above:
-            return "holds"
-        return "does not hold" if value + radius < self.above else "cannot be told"
+
+@dataclass(frozen=True)
+class SpeedClaim:
+    text: str
+    published: str  # on a GPU
+    fast: Setting
+    slow: Setting | None = None  # the teacher
+    above: float = 1.0  # what the ratio must exceed
+
+
+def verdict(low: float, high: float, above: float) -> str:
+    if low > above:
+        return "holds"
+    return "does not hold" if high < above else "cannot be told"
 
 
 def _beats(text: str, published: str, better: Setting, worse: Setting) -> Claim:
@@ -87,4 +97,12 @@ CLAIMS = [
         for count, passes in ((1, "one pass"), (10, "ten passes"))
         for layers, exit_ in ((1, "layer 1"), (None, "the last layer"))
     ),
+]
+
+SPEED_CLAIMS = [
+    SpeedClaim("One pass is ten times as fast as the teacher", "13.1×", ours(), above=10),
+    SpeedClaim("Ten passes are still faster than it", "2.0×", ours(10)),
+    SpeedClaim("So are ten with m=3 from layer 1", "6× (WMT14)", ours(10, 3, 1)),
+    SpeedClaim("Three lengths are faster than a second pass", "1.6×", ours(1, 3), ours(2)),
+    SpeedClaim("One pass is faster from layer 1 than from the last", "", ours(1, 3, 1), ours(1, 3)),
 ]

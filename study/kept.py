@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -88,12 +88,21 @@ class Kept:
         seeds = sum((level if net else gain) / count for (_, count), net in by_run.items())
         return total, float(np.sqrt(1.96**2 * resampled.var(ddof=1) + seeds))
 
-    def speed_up(self, setting: Setting) -> float | None:
-        """At batch 1, over the teacher's beam search in the same benchmark."""
+    def speed_ups(self, setting: Setting, over: Setting | None = None) -> list[float]:
+        """At batch 1, in each repeat of one benchmark: over the same run's other decoding, or else
+        over the teacher's beam search."""
         folder = RunFolder(self.folder / "speed" / setting.run)
         if setting.corpus != "multi30k" or not folder.benchmark.exists():
-            return None
+            return []
         teacher, *rows = folder.read_benchmark()["results"]
         depth = max(row["layers"] for row in rows)
-        found = (row["latency"]["median_ms"] for row in rows if setting.matches(row, depth))
-        return next((teacher["latency"]["median_ms"] / each for each in found), None)
+        slow = next(row for row in rows if over.matches(row, depth)) if over else teacher
+        times = [
+            row["latency"]["median_ms_by_repeat"]
+            for row in (slow, *(row for row in rows if setting.matches(row, depth)))
+        ]
+        return np.divide(*times).tolist() if len(times) == 2 else []
+
+    def speed_up(self, setting: Setting) -> float | None:
+        ratios = self.speed_ups(setting)
+        return median(ratios) if ratios else None

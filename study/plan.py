@@ -37,6 +37,12 @@ def _time(run: str, grid: str = "") -> None:
     STEPS[f"speed/{run}"] = Step(" ".join(filter(None, words)), needs)
 
 
+def _analyse(name: str, run: str, overrides: str) -> None:
+    command = f"nat-analyze run=$RUNS/slides/{run} {overrides} decoder_sentences=0 logger=csv"
+    needs = (f"slides/{run.partition('/')[0]}",)
+    STEPS[f"slides/{name}"] = Step(f"{command} run_dir=$RUNS/slides/{name}", needs)
+
+
 for _corpus in _CORPORA:
     _length = " trainer.max_steps=1000" * (_corpus == "slides")
     _train(f"{_corpus}/at", f"model=at{_length}", distilled=False)
@@ -73,9 +79,11 @@ for _model in ("cmlm", "disco"):
     _time(f"{_model}_kd", f"{_PASSES} 'decode.length_beam=[1,5]'")
 _time("layerglat_kd", f"{_PASSES} 'decode.length_beam=[1,3]' decode.layers=all")
 
-_train("slides/models", "sweep=slides depth=3-3,6-1 trainer.max_steps=600")
-STEPS["slides/heads"] = Step(
-    f"nat-analyze run=$RUNS/slides/models {_GUM} decoder_sentences=0 logger=csv "
-    "run_dir=$RUNS/slides/heads",
-    ("slides/models",),
+_train("slides/models", "sweep=slides depth=3-3,6-1 trainer.max_steps=600 launcher=parallel")
+_analyse("heads", "models", _GUM)
+_analyse("gradient", "models/depth-3-3_model-layerglat", "pruning.method=gradient")
+_analyse(
+    "l0",
+    "at",
+    "pruning.method=l0 'pruning.penalties=[0.1,0.3,1]' pruning.random_orders=1 pruning.split=valid",
 )

@@ -1,17 +1,16 @@
-"""The study's tables and figures, from the kept results. A missing run leaves a gap."""
+"""The LayerGLAT study's tables and figures, from the kept results. A missing run leaves a gap."""
 
 from collections.abc import Iterator
-from statistics import stdev
+from statistics import median, stdev
 
-from claims import CLAIMS
+from claims import CLAIMS, SPEED_CLAIMS, verdict
 from kept import Kept, Setting
 
-from nat_lightning.report.head_tables import head_tables
 from nat_lightning.report.plotting import Chart, Panel, Point
-from nat_lightning.report.runs import find_analyses
 from nat_lightning.report.table_files import Table
 
 NOT_RUN = "not run"
+_CLAIM_HEADERS = ["Claim", "Published", "Ours", "Verdict"]
 _PASSES = (1, 2, 4, 10)
 _LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3), "cmlmc": (1, 3)}
 _RATIOS = {0: "ratio_0", 0.1: "ratio_0.1", 0.3: "ratio_0.3", 0.5: "layerglat", 0.7: "ratio_0.7"}
@@ -21,12 +20,11 @@ def tables(kept: Kept) -> Iterator[Table]:
     papers = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
     others = ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat")
     yield _claims(kept)
+    yield _speed_claims(kept)
     yield _scores(kept, "table1", ["at", *(f"{name}_kd" for name in (*papers, *others))])
     yield _scores(kept, "table2", ["cmlm", "layerglat", "dat"])
     students = ["layerglat_kd", "cmlm_kd", "dat_kd"]
     yield _scores(kept, "iwslt", ["at", *students], corpus="iwslt14-part")
-    if (heads := kept.folder / "slides" / "heads").exists():
-        yield from head_tables([analysis for analysis, _ in find_analyses([heads])])
 
 
 def _claims(kept: Kept) -> Table:
@@ -34,9 +32,25 @@ def _claims(kept: Kept) -> Table:
     for claim in CLAIMS:
         ours = [NOT_RUN, ""]
         if found := kept.difference(claim.plus, claim.minus):
-            ours = ["{:+.1f} ± {:.1f}".format(*found), claim.verdict(*found)]
+            value, radius = found
+            judged = verdict(value - radius, value + radius, claim.above)
+            ours = [f"{value:+.1f} ± {radius:.1f}", judged]
         rows.append([claim.text, claim.published, *ours])
-    return Table("claims", "", ["Claim", "Published", "Ours", "Verdict"], rows, text_columns=4)
+    return Table("claims", "", _CLAIM_HEADERS, rows, text_columns=4)
+
+
+def _speed_claims(kept: Kept) -> Table:
+    rows = []
+    for claim in SPEED_CLAIMS:
+        ours = [NOT_RUN, ""]
+        if ratios := kept.speed_ups(claim.fast, claim.slow):
+            low, high = min(ratios), max(ratios)
+            ours = [
+                f"{median(ratios):.1f}× ({low:.1f}-{high:.1f})",
+                verdict(low, high, claim.above),
+            ]
+        rows.append([claim.text, claim.published, *ours])
+    return Table("speed_claims", "", _CLAIM_HEADERS, rows, text_columns=4)
 
 
 def _scores(kept: Kept, name: str, runs: list[str], corpus: str = "multi30k") -> Table:

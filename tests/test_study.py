@@ -7,7 +7,7 @@ import numpy as np
 import pages
 import pytest
 import run as study
-from claims import Claim
+from claims import verdict
 from helpers import config, results
 from kept import Kept, Setting
 from plan import STEPS
@@ -77,15 +77,22 @@ def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
     plant_seeds(tmp_path, spread=1)
     planted(tmp_path, "nat_kd", {1: 27})
     timings = [
-        {"iterations": passes, "length_beam": None, "layers": 3, "latency": {"median_ms": ms}}
-        for passes, ms in ((None, 60), (1, 6), (10, 40))
+        {"iterations": passes, "length_beam": lengths, "layers": 3}
+        | {"latency": {"median_ms_by_repeat": [ms, ms, ms + 2]}}
+        for passes, lengths, ms in ((None, None, 60), (1, 1, 6), (10, 1, 40), (1, 3, 8), (2, 1, 12))
     ]
     RunFolder(tmp_path / "speed/layerglat_kd").write_benchmark({"results": timings})
     kept, ours = Kept(tmp_path), Setting("layerglat_kd")
     assert kept.difference([ours], [Setting("nat_kd")]) == pytest.approx((3, 2.45 * (4 / 3) ** 0.5))
     gain = kept.difference([Setting("layerglat_kd", 10)], [ours])
     assert gain == pytest.approx((2, 2.78 * 0.1 / 3**0.5))
-    claims, table1, *_ = tables(kept)
+    claims, speed, table1, *_ = tables(kept)
+    assert [row[2:] for row in speed.rows[:4]] == [
+        ["10.0× (7.8-10.0)", "cannot be told"],
+        ["1.5× (1.5-1.5)", "holds"],
+        ["not run", ""],
+        ["1.5× (1.4-1.5)", "holds"],
+    ]
     assert [row[2:] for row in claims.rows[:2]] == [["+3.0 ± 2.8", "holds"], ["not run", ""]]
     assert ["layerglat", "5", "1", "30.0 ± 1.0 (10.0×)", "", "", "32.0 ± 1.1 (1.5×)"] in table1.rows
     (ratios,) = next(chart for chart in charts(kept) if chart.name == "figure3").panels
@@ -93,8 +100,8 @@ def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "above", "verdict"),
+    ("value", "above", "expected"),
     [(1.1, 0, "holds"), (0.9, 0, "cannot be told"), (-1.1, 0, "does not hold"), (0.1, -1, "holds")],
 )
-def test_verdicts(value, above, verdict):
-    assert Claim("", "", [], [], above).verdict(value, radius=1) == verdict
+def test_verdicts(value, above, expected):
+    assert verdict(value - 1, value + 1, above) == expected

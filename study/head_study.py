@@ -1,0 +1,47 @@
+"""The head study's tables, from the kept results."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from nat_lightning.report.head_tables import Analysis, head_tables, system
+from nat_lightning.report.runs import find_analyses
+from nat_lightning.report.table_files import Table
+from nat_lightning.run_folder import RunFolder
+
+_RELATIONS = ("nsubj", "obj", "amod", "advmod")
+
+
+def head_study(folder: Path) -> Iterator[Table]:
+    if probed := _analyses(folder / "heads"):
+        yield _dependencies(probed, folder / "models")
+    for table in head_tables(probed):
+        if table.name.startswith("slides_"):
+            rows = [row[1:] for row in table.rows]  # a run's name repeats its model
+            yield replace(table, headers=table.headers[1:], rows=rows, text_columns=1)
+    for method in ("gradient", "l0"):
+        for table in head_tables(_analyses(folder / method)):
+            if table.name.startswith("pruning_"):
+                # Speeds are from nat-benchmark, on a quiet machine.
+                rows = [row[:-1] for row in table.rows]
+                yield replace(table, name=method, headers=table.headers[:-1], rows=rows)
+
+
+def _analyses(folder: Path) -> list[Analysis]:
+    return [analysis for analysis, _ in find_analyses([folder])]
+
+
+def _dependencies(analyses: list[Analysis], models: Path) -> Table:
+    rows = []
+    for analysis in analyses:
+        scores = RunFolder(models / analysis["name"]).read_results()["results"]
+        bleu = max(scores, key=lambda row: (row["split"] == "test", row["iterations"] or 0))["bleu"]
+        found = [analysis["relations"][name]["held_out"] for name in _RELATIONS]
+        cells = [
+            f"{each['best']['accuracy']:.2f} ({each['untrained']['accuracy']:.2f})"
+            for each in found
+        ]
+        rows.append([system(analysis), f"{bleu:.1f}", *cells])
+    offsets = ["{accuracy:.2f} at {offset:+}".format(**each["baseline"]) for each in found]
+    rows.append(["fixed offset", "", *offsets])
+    return Table("dependencies", "", ["Model", "BLEU", *_RELATIONS], rows, text_columns=1)
