@@ -79,7 +79,7 @@ for _model in ("cmlm", "disco"):
     _time(f"{_model}_kd", f"{_PASSES} 'decode.length_beam=[1,5]'")
 _time("layerglat_kd", f"{_PASSES} 'decode.length_beam=[1,3]' decode.layers=all")
 
-_train("slides/models", "sweep=slides depth=3-3,6-1 trainer.max_steps=600 launcher=parallel")
+_train("slides/models", "sweep=slides depth=3-3,6-1 trainer.max_steps=1000 launcher=parallel")
 _analyse("heads", "models", _GUM)
 _analyse("gradient", "models/depth-3-3_model-layerglat", "pruning.method=gradient")
 _analyse(
