@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from nat_lightning.report.head_tables import Analysis, head_tables, system
 from nat_lightning.report.runs import find_analyses
@@ -41,7 +42,8 @@ def _dependencies(analyses: list[Analysis], models: Path) -> Table:
             f"{each['best']['accuracy']:.2f} ({each['untrained']['accuracy']:.2f})"
             for each in found
         ]
-        rows.append([system(analysis), f"{bleu:.1f}", *cells])
+        near = fmean(head["diagonal_share"] for head in analysis["heads"])
+        rows.append([system(analysis), f"{bleu:.1f}", f"{near:.2f}", *cells])
     offsets = ["{accuracy:.2f} at {offset:+}".format(**each["baseline"]) for each in found]
-    rows.append(["fixed offset", "", *offsets])
-    return Table("dependencies", "", ["Model", "BLEU", *_RELATIONS], rows, text_columns=1)
+    rows.append(["fixed offset", "", "", *offsets])
+    return Table("dependencies", "", ["Model", "BLEU", "Near", *_RELATIONS], rows, text_columns=1)
