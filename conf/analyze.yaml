@@ -27,7 +27,7 @@ pruning:
   split: test
   random_orders: 3
   step: 0.1                 # gradient: the share removed in each round
-  penalties: [0.1]          # l0: one fine-tuning for each
+  penalties: [0.3]          # l0: one fine-tuning for each
   updates: 200
   rate_factor: 0.1          # of the run's peak learning rates
   gate_lr: 0.1

@@ -17,7 +17,7 @@ from nat_lightning.analysis.importance import Importance
 from nat_lightning.analysis.learned_gates import chance_of_open, sampled_gate
 from nat_lightning.analysis.patterns import Patterns
 from nat_lightning.analysis.probes import Probe, RareWords, interval, looked_at
-from nat_lightning.analysis.pruning import by_importance, closed_count
+from nat_lightning.analysis.pruning import by_importance, closed, closed_count
 from nat_lightning.analysis.settings import PruningSettings
 from nat_lightning.objectives.correction import CorrectingObjective
 from nat_lightning.objectives.ctc import CtcObjective
@@ -126,7 +126,17 @@ def test_removing_a_head_equals_masking_it(shape, objective):
     torch.testing.assert_close(loss(smaller, objective), masked)
     assert abs(masked - loss(net, objective)) > 1e-3
     saved = net.parameter_count(3) - smaller.parameter_count(3)
-    assert saved == closed_count(gates) * (4 * 16 * 8 + 3 * 8) > 0
+    whole_blocks = sum(not row.any() for row in gates.values())  # each keeps a head of zeros
+    assert saved == (closed_count(gates) - whole_blocks) * (4 * 16 * 8 + 3 * 8) > 0
+
+
+def test_a_control_closes_as_many_heads_as_asked_and_whole_blocks_last():
+    heads = open_gates(network())
+    order = each_head(heads)
+    for count in range(len(order) + 1):
+        gates = closed(heads, order, count)
+        assert sum(row.tolist().count(0) for row in gates.values()) == closed_count(gates) == count
+        assert sum(not row.any() for row in gates.values()) == max(0, count - len(heads))
 
 
 @FAMILIES

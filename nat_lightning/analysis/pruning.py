@@ -27,17 +27,17 @@ class Pruned:
 
 
 def closed(gates: ByHead, order: list[tuple[Block, int]], count: int) -> ByHead:
-    """`gates` with heads closed in that order, until `count` are. Each block keeps one open."""
+    """`gates` with heads closed in that order, until `count` are. A block's last one goes last."""
     gates = {block: row.clone() for block, row in gates.items()}
-    for block, head in order:
-        if closed_count(gates) < count and gates[block].count_nonzero() > 1:
-            gates[block][head] = 0
+    for spared in (1, 0):
+        for block, head in order:
+            if closed_count(gates) < count and gates[block].count_nonzero() > spared:
+                gates[block][head] = 0
     return gates
 
 
 def closed_count(gates: ByHead) -> int:
-    """Of heads that can go: a block that is closed whole keeps one, which adds nothing."""
-    return sum(len(row) - max(1, int(row.count_nonzero())) for row in gates.values())
+    return sum(int((row == 0).sum()) for row in gates.values())
 
 
 def _at_random(network: Network, heads: ByHead, count: int, seeds: range) -> list[Network]:
