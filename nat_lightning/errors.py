@@ -44,6 +44,13 @@ def require_choice(name: str, value: object, choices: tuple[object, ...]) -> Non
         raise UserError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}.")
 
 
+def checked_flag(name: str, value: object) -> bool:
+    """Hydra reads `no` and `off` as text, which Python would take for true."""
+    if value not in (True, False):
+        raise UserError(f"{name} must be true or false, not {value!r}.")
+    return bool(value)
+
+
 def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)

@@ -367,3 +367,15 @@ def test_the_optimiser_equals_torchs_muon_and_adamw():
             optimiser.step()
     for (mine, other), initial in zip(twin.items(), start.parameters(), strict=True):
         assert (mine - other).norm() < 0.05 * (other - initial).norm()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "model.trim_output",
+        "model.network.rotary",
+        "+model.network.causal_attention",
+    ],
+)
+def test_a_flag_set_to_no_is_not_taken_for_true(key, tmp_path):
+    train(tmp_path / "run", f"{key}=no").refused(f"{key.lstrip('+')} must be true or false")

@@ -15,7 +15,7 @@ from nat_lightning.cli.tables import print_table
 from nat_lightning.data.batching import UpdatePlan
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.errors import UserError, require_whole_number, warn
+from nat_lightning.errors import UserError, checked_flag, require_whole_number, warn
 from nat_lightning.inference.devices import choose_device, explaining_memory
 from nat_lightning.inference.model import Model, named_models, run_behind
 from nat_lightning.inference.settings import checked_decoding
@@ -107,6 +107,7 @@ def _study(config: dict[str, Any]) -> Study:
 
 
 def _subject(name: str, folder: Path, study: Study, config: dict[str, Any]) -> Subject:
+    is_trusted = checked_flag("trust_config", config["trust_config"])
     model = Model.load(folder)
     run, objective, lack = run_behind(folder, model), None, None
     model.module  # noqa: B018 - refuses an export
@@ -116,7 +117,7 @@ def _subject(name: str, folder: Path, study: Study, config: dict[str, Any]) -> S
             raise UserError(f"{lack}. Add treebank=FILE.")
     else:
         description = run.read_config().get("model", {}).get("objective", {})
-        if description and (is_built_in(description) or config["trust_config"]):
+        if description and (is_built_in(description) or is_trusted):
             objective = built(description, "model.objective")
         else:
             lack = f"{name}'s objective is not built in, and trust_config=true would import it"

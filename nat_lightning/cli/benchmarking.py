@@ -17,7 +17,7 @@ from nat_lightning.cli.tables import print_table
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.errors import UserError, require_choice
+from nat_lightning.errors import UserError, checked_flag, require_choice
 from nat_lightning.evaluation.results import describe_machine, software_versions
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.model import Model, named_models, run_behind
@@ -44,7 +44,7 @@ def benchmark(config: dict[str, Any]) -> None:
         require_choice("runtime", runtime, RUNTIMES)
     device = choose_device(config["device"])
     precision = choose_precision(config["precision"], device)
-    hardware = Hardware(str(device), precision, bool(config["compile"]))
+    hardware = Hardware(str(device), precision, checked_flag("compile", config["compile"]))
     if config["protocol"]["threads"] is None:
         most = torch.get_num_threads()
         config["protocol"]["threads"] = sorted({1, max(1, most // 2), most})

@@ -25,7 +25,7 @@ from omegaconf.errors import OmegaConfBaseException
 from nat_lightning.cli.console import describe, reporting_errors
 from nat_lightning.cli.overrides import job_name, overrides_in, quoted, sweep_name
 from nat_lightning.cli.processes import stop_workers
-from nat_lightning.errors import Interrupted, UserError, require_choice
+from nat_lightning.errors import Interrupted, UserError, checked_flag
 from nat_lightning.progress import say
 from nat_lightning.run_folder import flatten
 
@@ -33,8 +33,7 @@ CONFIGS = "nat_lightning.conf"
 
 
 def _choose(switch: object, if_true: object, if_false: object) -> object:
-    require_choice("A switch", switch, (True, False))
-    return if_true if switch else if_false
+    return if_true if checked_flag("A switch", switch) else if_false
 
 
 OmegaConf.register_new_resolver("nat.if", _choose, replace=True)

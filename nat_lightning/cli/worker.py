@@ -16,7 +16,13 @@ from nat_lightning.cli.model_section import described_model
 from nat_lightning.cli.sections import require_known_keys, section
 from nat_lightning.cli.tables import print_results, print_samples
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.errors import Interrupted, UserError, require_number, require_whole_number
+from nat_lightning.errors import (
+    Interrupted,
+    UserError,
+    checked_flag,
+    require_number,
+    require_whole_number,
+)
 from nat_lightning.inference.model import Model
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.training.cluster import is_first_process
@@ -64,7 +70,7 @@ def build_job(config: dict[str, Any]) -> Job:
         seed=config["seed"],
         card=card,
         architecture=architecture,
-        trim_output=bool(model["trim_output"]),
+        trim_output=checked_flag("model.trim_output", model["trim_output"]),
         parent=parent,
         objective=built(model["objective"], "model.objective"),
         data=data,

@@ -5,7 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from nat_lightning.errors import UserError, require_choice, require_number, require_whole_number
+from nat_lightning.errors import (
+    UserError,
+    checked_flag,
+    require_choice,
+    require_number,
+    require_whole_number,
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Architecture:
     def __post_init__(self) -> None:
         for name in ("encoder_heads", "decoder_heads", "cross_heads", "causal_heads"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+        for name in ("pre_norm", "rotary", "soft_copy", "fused_positions"):
+            checked_flag(f"model.network.{name}", getattr(self, name))
         require_number("model.dropout", self.dropout, 0, 0.99)
         require_choice("model.network.feedback", self.feedback, ("none", "predictions", "held"))
         require_whole_number("model.network.max_positions", self.max_positions, least=512)
@@ -57,6 +65,7 @@ class Architecture:
         require_whole_number("size.heads", heads)
         require_whole_number("size.encoder_layers", encoder_layers)
         require_whole_number("size.decoder_layers", decoder_layers)
+        checked_flag("model.network.causal_attention", causal_attention)
         if width % (2 * heads):
             raise UserError(f"size.width={width} must be a multiple of twice size.heads={heads}.")
         return cls(

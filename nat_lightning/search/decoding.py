@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from nat_lightning.errors import require_choice, require_number, require_whole_number
+from nat_lightning.errors import checked_flag, require_choice, require_number, require_whole_number
 
 MAX_CANDIDATES = 256
 MAX_ITERATIONS = 1000
@@ -34,7 +34,7 @@ class Decoding:
         require_choice("length_candidates", self.length_candidates, ("window", "top"))
         require_choice("kept_scores", self.kept_scores, ("recompute", "keep", "rewrite"))
         require_choice("path", self.path, ("greedy", "lookahead", "viterbi"))
-        require_choice("remove_repeats", self.remove_repeats, (False, True))
+        checked_flag("remove_repeats", self.remove_repeats)
         require_number("blank_penalty", self.blank_penalty, -100, 100)
         require_number("length_penalty", self.length_penalty, 0, 10)
 
