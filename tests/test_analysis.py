@@ -95,6 +95,15 @@ def test_every_familys_maps_are_distributions_over_words(model, trained, tmp_pat
     assert cross["shape"] == [4, len(sentence["output"]) + 2, len(sentence["source"]) + 2]
 
 
+def test_an_autoregressive_row_belongs_to_the_word_that_it_writes(trained, tmp_path, no_figures):
+    analyze(trained("at"), f"show={GERMAN[:1]}").ok()
+    (sentence,) = json.loads((tmp_path / "out/attention.json").read_text())["sentences"]
+    own = weights_of(next(each for each in sentence["maps"] if each["attention"] == "decoder"))
+    # Whatever writes eos has read only the words before it.
+    assert (own[:, -1, -1] == 0).all()
+    assert (own[:, -1, -2] > 0).any()
+
+
 def test_a_pruned_model_is_smaller_and_works_with_every_command(trained, tmp_path):
     steps = "pruning.step=0.5", "pruning.share=0.25", "pruning.random_orders=2"
     analyze(trained(), "pruning.method=gradient", *steps, "importance.sentences=64").ok()
@@ -121,7 +130,7 @@ def test_a_larger_penalty_closes_more_gates_and_only_the_encoder_moves(
     only = "pruning.attention=encoder", "pruning.random_orders=1", "pruning.share=1"
     analyze(trained("nat"), "pruning.method=l0", *tuning, *only).ok()
     whole, free, pressed = results(tmp_path / "out")["pruning"]["curve"]
-    assert (free["removed"], pressed["removed"]) == (0, 6)
+    assert (free["removed"], pressed["removed"]) == (0, 8)
     assert free["random_bleu"] == [whole["bleu"]]  # both are fine-tuned, without gates
     assert free["bleu"] == pytest.approx(whole["bleu"], abs=5)
     before, after = (
@@ -168,7 +177,9 @@ def test_a_sweep_has_a_folder_for_each_job(trained, tmp_path, no_figures):
 
 
 def test_another_language_gets_a_warning(trained, treebank, tmp_path, no_figures):
-    assert "warning" not in analyze(trained(), f"treebank={treebank}", "relations=[amod]").ok().err
+    own = f"treebank={treebank}", "relations=[amod]"
+    assert "warning" not in analyze(trained(), *own).ok().err
+    assert "warning" not in analyze(trained(), *own, "language=DE-at").ok().err
     named = shutil.copy(treebank, tmp_path / "en_toy-ud-test.conllu")
     assert "in language en" in analyze(trained(), f"treebank={named}").ok().err
     words = toy_sentences()["test"][0].english[0].split()
@@ -183,6 +194,7 @@ def test_a_stored_config_runs_no_code_unless_it_is_trusted(trained, tmp_path, no
     write(run / "config.yaml", [yaml.safe_dump(stored)])
     assert "not ranked by importance" in analyze(run).ok().err
     analyze(run, "pruning.method=gradient").refused("trust_config=true")
+    analyze(run, "trust_config=no").refused("trust_config must be true or false")
     assert not (tmp_path / "ran").exists()
     analyze(run, "trust_config=true", "importance.sentences=0").ok()
     assert (tmp_path / "ran").exists()

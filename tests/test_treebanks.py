@@ -68,8 +68,14 @@ def test_a_treebank_gives_its_examples_and_counts_what_it_skips(tmp_path):
     }
 
 
+def test_a_reversed_relation_can_be_asked_for_by_its_own_name(tmp_path):
+    path = write(tmp_path / "t.conllu", TREES)
+    assert read(path, ["nsubj_reversed", "amod", "amod_reversed"]) == read(path)
+
+
 def test_how_a_treebank_was_saved_changes_nothing(tmp_path):
     saved = "\ufeff" + "\r\n".join(["", *TREES]).replace("\r\n\r\n", "\r\n \r\n\r\n")
+    saved = saved.replace("\tamod\t", "\tamod \t")
     (tmp_path / "t.conllu.gz").write_bytes(gzip.compress(saved.encode()))
     assert read(tmp_path / "t.conllu.gz") == read(write(tmp_path / "t.conllu", TREES))
 
@@ -81,10 +87,12 @@ def test_how_a_treebank_was_saved_changes_nothing(tmp_path):
         (4, row("x", "alte"), "the id 'x'"),
         (4, row(3, "alte"), "expected word 2"),
         (4, row(2, "alte", "-1"), "the head '-1'"),
+        (4, row(2, "alte", "_", "amod"), "the head '_'"),
         (4, row(2, "alte", 20), "no word 20"),
         (4, row(2, "alte", 2), "cycle"),
         (4, row(2, " ", 3), "blank"),
         (4, row(2, "alte", 3, misc="Entity=7)"), "never opened"),
+        (4, row(2, "alte", 3, misc="Entity=(7-age"), "never closes"),
         (8, row("6-5", "im"), "backwards"),
         (13, row(1, "Er"), "A blank line"),
     ],
@@ -100,7 +108,15 @@ GOOD = {"words": ["Er", "sieht", "sich"], "relation": "own", "from": 2, "to": [0
 
 @pytest.mark.parametrize(
     "change",
-    [{"from": 3}, {"to": []}, {"to": [True]}, {"words": "Er"}, {"text": "Sie"}, {"relation": 1}],
+    [
+        {"from": 3},
+        {"to": []},
+        {"to": [True]},
+        {"words": "Er"},
+        {"text": "Sie"},
+        {"relation": 1},
+        {"to": 2},
+    ],
 )
 def test_a_faulty_example_gets_its_file_and_line(change, tmp_path):
     path = write(tmp_path / "own.jsonl", [json.dumps(GOOD), "", json.dumps(GOOD | change)])

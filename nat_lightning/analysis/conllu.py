@@ -66,10 +66,10 @@ def read_trees(path: Path) -> Iterator[Tree]:
 def _add(tree: Tree, columns: list[str], line: int) -> None:
     if len(columns) != 10:
         raise ValueError(f"CoNLL-U has 10 tab-separated columns, and this has {len(columns)}")
-    name, form, *_, head, relation, _, notes = columns
+    name, form, *_, head, relation, _, notes = (column.strip() for column in columns)
     if not (parts := _ID.fullmatch(name)):
         raise ValueError(f"the id {name!r} is not like 3, 3-4 or 3.1")
-    misc = {key: value for key, _, value in (n.partition("=") for n in notes.strip().split("|"))}
+    misc = {key: value for key, _, value in (n.partition("=") for n in notes.split("|"))}
     first, kind = int(parts[1]), parts[2]
     if kind == ".":
         return tree.nodes.append(Node(line, None, None, relation, misc))
@@ -79,15 +79,16 @@ def _add(tree: Tree, columns: list[str], line: int) -> None:
     if kind == "-" and not tree.covered < first < int(parts[3]):
         raise ValueError(f"the range {name} runs backwards or overlaps another")
     if first > tree.covered:
-        if not form.strip():
+        if not form:
             raise ValueError("the word is blank")
         tree.tokens.append(form)
         tree.text += form if misc.get("SpaceAfter") == "No" else f"{form} "
         tree.covered = int(parts[3] or first)
     if kind is None:
-        if head != "_" and not (head.isascii() and head.isdecimal()):
+        is_unparsed = head == relation == "_"
+        if not is_unparsed and not (head.isascii() and head.isdecimal()):
             raise ValueError(f"the head {head!r} is not a word's id")
-        parent = None if head == "_" or int(head) == 0 else int(head) - 1
+        parent = None if is_unparsed or int(head) == 0 else int(head) - 1
         tree.words.append(Node(line, len(tree.tokens) - 1, parent, relation, misc))
         tree.nodes.append(tree.words[-1])
 

@@ -25,8 +25,8 @@ class Mentions:
     def __init__(self, path: Path, skipped: Counter[str]) -> None:
         self._path, self._skipped, self._id_field = path, skipped, 0
         self._earlier: set[str] = set()
-        # Where each entity's open mentions start. None is in an earlier sentence.
-        self._open: dict[str, list[int | None]] = defaultdict(list)
+        # The line and word where each entity's open mentions start.
+        self._open: dict[str, list[tuple[int, int]]] = defaultdict(list)
 
     def examples(self, tree: Tree) -> Iterator[Example]:
         """From a mention's head word to any word of an earlier mention of its entity."""
@@ -42,9 +42,17 @@ class Mentions:
                 self._skipped["mentions whose antecedent is in another sentence"] += 1
         self._earlier |= {mention.entity for mention in mentions}
 
+    def end_document(self) -> None:
+        for entity, starts in self._open.items():
+            if starts:
+                raise UserError(
+                    f"{self._path}, line {starts[0][0]}: entity {entity} opens but never closes."
+                )
+        self._earlier, self._open = set(), defaultdict(list)
+
     def _mentions(self, tree: Tree) -> Iterator[_Mention]:
         if any(key.startswith("newdoc") for key in tree.comments):
-            self._earlier, self._open = set(), defaultdict(list)
+            self.end_document()
         for index, name in enumerate(tree.comments.get("global.Entity", "").split("-")):
             if name in ("GRP", "eid"):
                 self._id_field = index
@@ -55,14 +63,15 @@ class Mentions:
                 fields = label.split("-")
                 entity = fields[self._id_field if len(fields) > self._id_field else 0]
                 if opens:
-                    self._open[entity].append(start)
+                    self._open[entity].append((node.line, start))
                 if not closes:
                     continue
                 if not self._open[entity]:
                     raise UserError(
                         f"{self._path}, line {node.line}: entity {entity} closes but never opened."
                     )
-                if (first := self._open[entity].pop()) is None:
+                line, first = self._open[entity].pop()
+                if line < tree.nodes[0].line:
                     self._skipped["mentions that cross a sentence's end"] += 1
                 elif first == passed:
                     self._skipped["mentions of an empty node"] += 1
@@ -70,7 +79,4 @@ class Mentions:
                     self._skipped["parts of discontinuous mentions"] += 1
                 else:
                     yield _Mention(entity, range(first, passed))
-        still_open = {
-            entity: [None] * len(starts) for entity, starts in self._open.items() if starts
-        }
-        self._open = defaultdict(list, still_open)  # type: ignore[arg-type]
+        self._open = defaultdict(list, {name: each for name, each in self._open.items() if each})

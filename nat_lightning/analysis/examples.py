@@ -53,4 +53,6 @@ def _sentence(record: Any) -> Sentence:
     for index in [record["from"], *(targets or [None])]:
         if type(index) is not int or not 0 <= index < len(words):
             raise ValueError(f"from and to count words from 0 to {len(words) - 1}, not {index!r}")
+    if set(targets) == {record["from"]}:
+        raise ValueError("from and to must be different words")
     return Sentence(text, words, [Example(relation, record["from"], frozenset(targets))])

@@ -46,6 +46,12 @@ def translation_maps(model: Model, source: Source, decoding: Decoding) -> tuple[
             row, unused = _vertices(network, ids, decoding)
         else:
             row = search(network, ids, decoding).tokens[0]
+    if isinstance(network, AutoregressiveNetwork):
+        # As in a parallel decoder, a row belongs to the token that it writes, not the one it reads.
+        writers = (torch.arange(row.shape[1]) - 1).clamp(min=0)
+        seen |= {
+            b: [runs[0][:, :, writers]] for b, runs in seen.items() if b.attention != "encoder"
+        }
     output = replace(output_words(row[0].tolist(), model.tokenizer), unused=tuple(unused))
     sides = {"encoder": (source.words, source.words), "cross": (output, source.words)}
     return output, {

@@ -17,6 +17,8 @@ from nat_lightning.networks.base import Network
 from nat_lightning.progress import say
 from nat_lightning.search.decoding import Decoding
 
+_WARM_UP_SENTENCES = 32
+
 
 @dataclass(frozen=True)
 class Pruned:
@@ -84,6 +86,7 @@ def pruning_curve(
 
     def scored(network: Network) -> dict[str, Any]:
         running = judge.reading(replace(engine, model=replace(engine.model, network=network)))
+        list(running.translate(judge.held_out.sources[:_WARM_UP_SENTENCES], decoding))
         started = time.perf_counter()
         outputs = [each.text for each in running.translate(judge.held_out.sources, decoding)]
         seconds, bleu = time.perf_counter() - started, judge.bleu(outputs)

@@ -93,7 +93,7 @@ class Study:
                 raise UserError(f"{path} has no sentence that {subject.name} can read.")
             share = (survey.unseen_pieces - unseen) / (survey.pieces - pieces)
             stated = self.language or treebank_language(path)
-            if stated not in (None, language):
+            if stated and _base_language(stated) != _base_language(language):
                 warn(f"{path} is in language {stated}, but {subject.name} reads {language}.")
             elif stated is None and share > _FOREIGN_SHARE:
                 warn(
@@ -165,6 +165,10 @@ class Study:
         for split in ("valid", "test"):
             write_bytes(pruned.held_out(split), run.held_out(split).read_bytes())
         return curve
+
+
+def _base_language(tag: str) -> str:
+    return tag.lower().replace("_", "-").partition("-")[0]
 
 
 def _as_text(weights: torch.Tensor) -> str:

@@ -29,6 +29,7 @@ def read_treebank(
         if len(tree.tokens) <= MAX_WORDS:
             examples = [*_dependencies(tree, relations), *_triples(tree), *examples]
         yield Sentence(tree.text.strip(), tree.tokens, examples)
+    mentions.end_document()
 
 
 def _dependents(tree: Tree, relation: str) -> dict[int, list[int]]:
@@ -45,7 +46,7 @@ def _example(tree: Tree, relation: str, query: int, targets: list[int]) -> Examp
 
 
 def _dependencies(tree: Tree, relations: Sequence[str]) -> Iterator[Example]:
-    for relation in relations:
+    for relation in dict.fromkeys(name.removesuffix("_reversed") for name in relations):
         for head, dependents in _dependents(tree, relation).items():
             yield from (_example(tree, relation, each, [head]) for each in dependents)
             yield _example(tree, f"{relation}_reversed", head, dependents)

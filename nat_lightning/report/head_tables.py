@@ -138,7 +138,10 @@ def _pruning(analysis: Analysis, number: int) -> Table:
         for point in pruning["curve"]
     ]
     headers = ["Heads removed", "BLEU", "At random", "Weights", "Sentences/s"]
-    note = "Of {heads} heads, by {method}, on {split}: {signature}. pruned/ lacks {saved}."
+    note = (
+        "Of {heads} heads, by {method}, on {split}: {signature}. pruned/ lacks {saved}. "
+        "Each speed is from one run: compare speeds with nat-benchmark."
+    )
     title = f"Pruning: {analysis['name']}"
     return Table(
         f"pruning_{number}", title, headers, rows, (rows and note.format(**pruning)) or "", 0
