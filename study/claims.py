@@ -46,6 +46,7 @@ raw_cmlm, shallow = partial(Setting, "cmlm", lengths=5), Setting("at_1_layer_kd"
 
 CLAIMS = [
     _beats("One pass beats vanilla NAT", "+4.7", ours(), Setting("nat_kd")),
+    _beats("The same, at equal updates", "+4.7", Setting("layerglat_longer_kd"), Setting("nat_kd")),
     _beats("One pass beats GLAT", "+0.8", ours(), Setting("glat_kd")),
     _beats("One pass beats GLAT+DSLP", "+0.6", ours(), Setting("glat_dslp_kd")),
     _beats("One pass beats CMLM's one (m=5)", "+3.6", ours(), cmlm()),
@@ -77,6 +78,12 @@ CLAIMS = [
         "+20.6",
         valid("ratio_0_kd"),
         valid("ratio_0_kd", 10),
+    ),
+    _beats(
+        "The same, with the paper's network",
+        "+20.6",
+        valid("ratio_0_paper_kd"),
+        valid("ratio_0_paper_kd", 10),
     ),
     _beats("λ1 = 0.1 beats 0 in one pass", "", valid("ratio_0.1_kd"), valid("ratio_0_kd")),
     _beats("λ1 = 0.1 beats 0 in ten", "", valid("ratio_0.1_kd", 10), valid("ratio_0_kd", 10)),
