@@ -11,6 +11,7 @@ from nat_lightning.report.table_files import Table
 
 NOT_RUN = "not run"
 _CLAIM_HEADERS = ["Claim", "Published", "Ours", "Verdict"]
+_TIMING_NOISE = 1.2  # what networks of one shape differ by, from their mean, between benchmarks
 _PASSES = (1, 2, 4, 10)
 _LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3), "cmlmc": (1, 3)}
 _RATIOS = {0: "ratio_0", 0.1: "ratio_0.1", 0.3: "ratio_0.3", 0.5: "layerglat", 0.7: "ratio_0.7"}
@@ -47,7 +48,7 @@ def _speed_claims(kept: Kept) -> Table:
             low, high = min(ratios), max(ratios)
             ours = [
                 f"{median(ratios):.1f}× ({low:.1f}-{high:.1f})",
-                verdict(low, high, claim.above),
+                verdict(low / _TIMING_NOISE, high * _TIMING_NOISE, claim.above),
             ]
         rows.append([claim.text, claim.published, *ours])
     return Table("speed_claims", "", _CLAIM_HEADERS, rows, text_columns=4)

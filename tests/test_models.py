@@ -105,7 +105,7 @@ def test_a_setting_that_cannot_be_honoured_is_refused(model, setting, reason, tr
     ("model", "setting"), [("nat", {"iterations": 10}), ("cmlm", {"layers": 1})]
 )
 def test_a_ruinous_setting_gets_a_warning(model, setting, trained):
-    with pytest.warns(TranslationWarning, match="worse"):
+    with pytest.warns(TranslationWarning, match="was trained"):
         Translator.load(trained(model)).translate(GERMAN[:1], **setting)
 
 

@@ -9,7 +9,7 @@ network:
 objective:
   supervise: all
 trained_for:
-  iterations: ${model.glance_ratio}   # true unless 0: without glancing, passes do harm
+  iterations: ${model.glance_ratio}   # true unless 0: without glancing, passes do not help
   early_exit: true
 reported:
   iterations: [1, 2, 4, 10]

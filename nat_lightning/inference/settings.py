@@ -42,7 +42,7 @@ def checked_decoding(model: Model, reranker: Model | None, requested: dict[str, 
     if decoding.iterations > 1 and not card.iterative:
         warn(
             f"This {card.name} model was trained for one pass. "
-            f"iterations={decoding.iterations} is likely to make its translations worse."
+            f"iterations={decoding.iterations} is unlikely to help, and may do harm."
         )
     if decoding.layers != model.network.depth and not card.early_exit:
         warn(
