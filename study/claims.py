@@ -39,6 +39,11 @@ def _matches(text: str, published: str, ours: Setting, theirs: Setting) -> Claim
     return Claim(text, published, [ours], [theirs], above=-1.0)
 
 
+def _collapses(text: str, run: str) -> Claim:
+    """Loses more than five BLEU, a quarter of the published fall, from one pass to ten."""
+    return Claim(text, "+20.6", [valid(run)], [valid(run, 10)], above=5.0)
+
+
 ours, raw = partial(Setting, "layerglat_kd"), partial(Setting, "layerglat")
 valid = partial(Setting, split="valid")
 cmlm, disco = partial(Setting, "cmlm_kd", lengths=5), partial(Setting, "disco_kd", lengths=5)
@@ -46,7 +51,7 @@ raw_cmlm, shallow = partial(Setting, "cmlm", lengths=5), Setting("at_1_layer_kd"
 
 CLAIMS = [
     _beats("One pass beats vanilla NAT", "+4.7", ours(), Setting("nat_kd")),
-    _beats("The same, at equal updates", "+4.7", Setting("layerglat_longer_kd"), Setting("nat_kd")),
+    _beats("The same, at equal updates", "+4.7", ours(), Setting("nat_shorter_kd")),
     _beats("One pass beats GLAT", "+0.8", ours(), Setting("glat_kd")),
     _beats("One pass beats GLAT+DSLP", "+0.6", ours(), Setting("glat_dslp_kd")),
     _beats("One pass beats CMLM's one (m=5)", "+3.6", ours(), cmlm()),
@@ -73,18 +78,8 @@ CLAIMS = [
         "A one-layer autoregressive decoder beats one pass from layer 1", "", shallow, ours(1, 3, 1)
     ),
     _beats("Ten passes from layer 1 beat that decoder", "", ours(10, 3, 1), shallow),
-    _beats(
-        "With λ1 = 0, ten passes are worse than one",
-        "+20.6",
-        valid("ratio_0_kd"),
-        valid("ratio_0_kd", 10),
-    ),
-    _beats(
-        "The same, with the paper's network",
-        "+20.6",
-        valid("ratio_0_paper_kd"),
-        valid("ratio_0_paper_kd", 10),
-    ),
+    _collapses("With λ1 = 0, ten passes collapse: one is far better", "ratio_0_kd"),
+    _collapses("The same, with the paper's network", "ratio_0_paper_kd"),
     _beats("λ1 = 0.1 beats 0 in one pass", "", valid("ratio_0.1_kd"), valid("ratio_0_kd")),
     _beats("λ1 = 0.1 beats 0 in ten", "", valid("ratio_0.1_kd", 10), valid("ratio_0_kd", 10)),
     _beats(
