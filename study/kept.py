@@ -27,7 +27,7 @@ class Setting:
     run: str
     passes: int = 1
     lengths: int = 1
-    layers: int | None = None  # the last
+    layers: int | None = None  # the last; a number means the first seed, which alone has them all
     split: str = "test"
     corpus: str = "multi30k"
 
@@ -43,7 +43,7 @@ class Kept:
     def documents(self, setting: Setting) -> list[dict[str, Any]]:
         place = self.folder / setting.corpus
         seeds = [*place.glob(setting.run), *sorted(place.glob(f"{setting.run}_seed*"))]
-        return [RunFolder(each).read_results() for each in seeds]
+        return [RunFolder(each).read_results() for each in seeds[: 1 if setting.layers else None]]
 
     def rows(self, setting: Setting) -> list[Row]:
         return [

@@ -69,10 +69,11 @@ for _system in ("at_1_layer", "at_2_layers"):
 for _ratio in (0, 0.1, 0.3, 0.7):
     _train(f"multi30k/ratio_{_ratio}_kd", f"sweep=figure3 model.glance_ratio={_ratio}")
 _train("multi30k/last_layer_kd", "sweep=figure4 model.glance_layer=last")
-# Controls for claims that fail: NAT with LayerGLAT's updates, and the network of recipe=paper.
-_train("multi30k/nat_shorter_kd", "sweep=table1 model=nat trainer.max_steps=1400")
+# Controls for claims that fail: the network of recipe=paper, and NAT with LayerGLAT's updates.
 _PAPERS = " ".join(f"model.network.{key}=false" for key in ("pre_norm", "rotary", "soft_copy"))
 _train("multi30k/ratio_0_paper_kd", f"sweep=figure3 model.glance_ratio=0 {_PAPERS}")
+_train("multi30k/layerglat_paper_kd", f"sweep=figure3 model.glance_ratio=0.5 {_PAPERS}")
+_train("multi30k/nat_paper_kd", f"sweep=table1 model=nat trainer.max_steps=1400 {_PAPERS}")
 # The paper's own kind of text.
 for _model in ("layerglat", "cmlm", "dat"):
     _train(f"iwslt14-part/{_model}_kd", f"model={_model}")

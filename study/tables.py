@@ -11,7 +11,8 @@ from nat_lightning.report.table_files import Table
 
 NOT_RUN = "not run"
 _CLAIM_HEADERS = ["Claim", "Published", "Ours", "Verdict"]
-_TIMING_NOISE = 1.2  # what networks of one shape differ by, from their mean, between benchmarks
+_TIMING_NOISE = 1.3  # what networks of one shape differ by, from their mean, between benchmarks
+_NARROW = 0.1  # an end of the interval moves about this much with other resamples
 _PASSES = (1, 2, 4, 10)
 _LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3), "cmlmc": (1, 3)}
 _RATIOS = {0: "ratio_0", 0.1: "ratio_0.1", 0.3: "ratio_0.3", 0.5: "layerglat", 0.7: "ratio_0.7"}
@@ -35,6 +36,7 @@ def _claims(kept: Kept) -> Table:
         if found := kept.difference(claim.plus, claim.minus):
             value, radius = found
             judged = verdict(value - radius, value + radius, claim.above)
+            judged += " (borderline)" * (abs(abs(value - claim.above) - radius) < _NARROW)
             ours = [f"{value:+.1f} ± {radius:.1f}", judged]
         rows.append([claim.text, claim.published, *ours])
     return Table("claims", "", _CLAIM_HEADERS, rows, text_columns=4)
@@ -104,6 +106,7 @@ def _exits(kept: Kept) -> list[Panel]:
             if documents := kept.documents(setting):
                 weights = documents[0]["parameters_by_layer"][depth - 1] / 1e6
                 speed = 1 if setting.run == "at" else kept.speed_up(setting)
+                weights = None if setting.passes > 1 else weights  # the same as in one pass
                 for panel, value in zip(panels, (kept.bleu(setting), speed, weights), strict=True):
                     _add(panel, line, depth, value)
     return panels

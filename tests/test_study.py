@@ -86,6 +86,7 @@ def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
     assert kept.difference([ours], [Setting("nat_kd")]) == pytest.approx((3, 2.45 * (4 / 3) ** 0.5))
     gain = kept.difference([Setting("layerglat_kd", 10)], [ours])
     assert gain == pytest.approx((2, 2.78 * 0.1 / 3**0.5))
+    assert kept.bleu(Setting("layerglat_kd", layers=3)) == 29  # the first seed's
     claims, speed, table1, *_ = tables(kept)
     assert [row[2:] for row in speed.rows[:4]] == [
         ["10.0× (7.8-10.0)", "cannot be told"],

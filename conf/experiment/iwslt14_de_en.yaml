@@ -23,5 +23,5 @@ published:
     layerglat: {"distilled, T=1 m=1": 32.3, "distilled, T=10 m=1": 34.1, "distilled, T=1 m=3": 33.1, "distilled, T=10 m=3": 34.3}
     glat: {"distilled, T=1": 31.5}
     glat_dslp: {"distilled, T=1": 31.7}
-    cmlm: {"distilled, T=1": 28.7, "distilled, T=10": 33.6}
-    disco: {"distilled": 32.9}
+    cmlm: {"distilled, T=1 m=5": 28.7, "distilled, T=10 m=5": 33.6}
+    disco: {"distilled, adaptive m=5": 32.9}

@@ -16,7 +16,7 @@ def main() -> None:
     add(
         "runs", nargs="+", type=Path, metavar="RUN_OR_SWEEP", help="searched for runs, at any depth"
     )
-    add("--out", required=True, type=Path, metavar="DIR")
+    add("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
     add("--baseline", metavar="SYSTEM", help="to test the others against (at, or else the first)")
     options = parser.parse_args()
     with reporting_errors():

@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("hypotheses", metavar="HYP", type=Path)
+    add("hypotheses", metavar="HYP", type=Path, help="translations, one for each line of REF")
     add("references", metavar="REF", type=Path, help="text, gzipped text, IWSLT XML or WMT SGML")
     add(
         "--convention",
