@@ -39,5 +39,5 @@ hydra:
         nat-train data=text data.dir=DIR data.src=de data.tgt=en      # {train,valid,test}.{de,en}[.gz]
         nat-train experiment=multi30k model=cmlm run_dir=DIR
 
-      Groups, chosen with group=option:
+      Groups, chosen with group=option (shared, trainer and tuned are applied for you):
       $APP_CONFIG_GROUPS

@@ -55,7 +55,11 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise UserError(
-            f"That needs the {module.partition('.')[0]} package, from the `{extra}` extra. "
-            f"In a checkout, run: pip install '.[{extra}]'"
-        ) from None
+        raise UserError(missing_extra(f"the {module.partition('.')[0]} package", extra)) from None
+
+
+def missing_extra(what: str, extra: str) -> str:
+    return (
+        f"That needs {what}, from the `{extra}` extra. Install nat-lightning again with it: "
+        f"in a checkout, pip install '.[{extra}]'"
+    )

@@ -84,6 +84,14 @@ def test_an_interrupted_run_resumes_exactly(run, tmp_path, monkeypatch):
     assert weights(run) == weights(tmp_path / "whole")
 
 
+def test_a_stop_is_named_by_its_first_signal(run, monkeypatch):
+    signals = signal.SIGINT, signal.SIGTERM
+    before_update(monkeypatch, 1, lambda _: [*map(signal.raise_signal, signals)])
+    stopped = train(run, LONGER)
+    assert stopped.status == 130
+    assert "Stopped by SIGINT and saved at update 1" in stopped.err
+
+
 def test_sigkill_loses_nothing(tmp_path):
     identical, _ = kill_and_resume.compare(tmp_path, kills=2)
     assert identical
@@ -246,6 +254,9 @@ def test_a_folder_of_the_users_own_is_not_overwritten(run):
         ("data.vocab_size=20", "data.vocab_size"),
         ("init_from=nowhere", "nowhere"),
         ("seed=1,2", "--multirun"),
+        ("--max-update", "--max-update is not understood. This command takes key=value"),
+        ("--seed=2", "--seed=2 is not understood"),
+        ("corpus", "corpus is not understood"),
     ],
 )
 def test_a_wrong_setting_is_named_before_anything_is_saved(override, words, run):

@@ -13,6 +13,7 @@ hydra:
   help:
     template: |
       ${hydra.help.header}
-      Set any key below with key=value, and sweep it with -m key=a,b. --hydra-help lists Hydra's flags.
+      Set any key below with key=value, and sweep it with -m key=a,b. The manual's docs/config.md
+      explains each one, and --hydra-help lists Hydra's flags.
 
       $CONFIG

@@ -1,6 +1,5 @@
 """Runs a task as a Hydra application: one job, or a sweep with a folder for each job."""
 
-import argparse
 import difflib
 import os
 import re
@@ -15,6 +14,7 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
@@ -25,7 +25,7 @@ from omegaconf.errors import OmegaConfBaseException
 from nat_lightning.cli.console import describe, reporting_errors
 from nat_lightning.cli.overrides import job_name, overrides_in, quoted, sweep_name
 from nat_lightning.cli.processes import stop_workers
-from nat_lightning.errors import Interrupted, UserError, checked_flag
+from nat_lightning.errors import Interrupted, UserError, checked_flag, missing_extra
 from nat_lightning.progress import say
 from nat_lightning.run_folder import flatten
 
@@ -70,7 +70,10 @@ def run_app(config_name: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _interrupt)
     with reporting_errors():
-        _warn_of_shadowed_configs(arguments)
+        parsed, unknown = get_args_parser().parse_known_args()
+        _refuse_strays([*unknown, *parsed.overrides[len(ours) + len(assignments) :]])
+        if parsed.config_dir:
+            _warn_of_shadowed_configs(Path(parsed.config_dir))
         try:
             hydra.main(f"pkg://{CONFIGS}", config_name, "1.3")(_as_hydra_task(task))()
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as fault:
@@ -141,7 +144,7 @@ def _explain(fault: Exception, config_name: str) -> str:
     if isinstance(fault, MissingConfigException) and fault.options:
         group, _, name = str(fault.missing_cfg_file).rpartition("/")
         if group == "hydra/launcher":
-            return f"The {name} launcher is in the `launchers` extra: pip install '.[launchers]'"
+            return missing_extra(f"the {name} launcher", "launchers")
         return f"There is no {group}={name}. Choose from: {', '.join(fault.options)}."
     if unknown := re.match(r"Could not override '(.+?)'\.", text):
         with hydra.initialize_config_module(CONFIGS, version_base="1.3"):
@@ -157,10 +160,15 @@ def _explain(fault: Exception, config_name: str) -> str:
     return " ".join(text.partition("Config search path")[0].split())
 
 
-def _warn_of_shadowed_configs(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-dir", "-cd", type=Path)
-    folder = parser.parse_known_args(arguments)[0].config_dir
-    for path in folder.rglob("*.yaml") if folder else []:
+def _refuse_strays(strays: list[str]) -> None:
+    if strays:
+        raise UserError(
+            f"{strays[0]} is not understood. This command takes key=value, with no dashes or "
+            "spaces. See --help for examples and the keys."
+        )
+
+
+def _warn_of_shadowed_configs(folder: Path) -> None:
+    for path in folder.rglob("*.yaml"):
         if (files(CONFIGS) / str(path.relative_to(folder))).is_file():
             say(f"warning: {path} is ignored, because a built-in config has its name. Rename it.")

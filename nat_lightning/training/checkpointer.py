@@ -62,7 +62,7 @@ class Checkpointer(pl.Callback):
         self.stopped_by = self.stopped_by or self._signal_seen or None  # during the last save
 
     def _note_signal(self, number: int, _: object) -> None:
-        self._signal_seen = number
+        self._signal_seen = self._signal_seen or number  # after Ctrl-C, a sweep sends SIGTERM too
         if number == signal.SIGINT:  # a second Ctrl-C stops at once
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
