@@ -1,6 +1,6 @@
 """The paper's claims: of quality, as a difference in BLEU, and of speed, as a ratio."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kept import Setting
@@ -13,6 +13,11 @@ class Claim:
     plus: list[Setting]
     minus: list[Setting]
     above: float = 0.0  # what the difference must exceed
+
+    def on(self, corpus: str) -> "Claim":
+        plus = [replace(setting, corpus=corpus) for setting in self.plus]
+        minus = [replace(setting, corpus=corpus) for setting in self.minus]
+        return replace(self, plus=plus, minus=minus)
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,16 @@ CLAIMS = [
         for count, passes in ((1, "one pass"), (10, "ten passes"))
         for layers in (1, 3)
     ),
+]
+
+# Every claim that the runs on the part of IWSLT14 can test: they decode from the last layer only.
+IWSLT_CLAIMS = [
+    claim.on("iwslt14-part")
+    for claim in CLAIMS
+    if all(
+        setting.run in ("at", "layerglat_kd", "cmlm_kd") and not setting.layers
+        for setting in (*claim.plus, *claim.minus)
+    )
 ]
 
 SPEED_CLAIMS = [

@@ -74,9 +74,9 @@ _PAPERS = " ".join(f"model.network.{key}=false" for key in ("pre_norm", "rotary"
 _train("multi30k/ratio_0_paper_kd", f"sweep=figure3 model.glance_ratio=0 {_PAPERS}")
 _train("multi30k/layerglat_paper_kd", f"sweep=figure3 model.glance_ratio=0.5 {_PAPERS}")
 _train("multi30k/nat_paper_kd", f"sweep=table1 model=nat trainer.max_steps=1400 {_PAPERS}")
-# The paper's own kind of text.
+# The paper's own kind of text. Nothing is chosen on it, and its grid costs as much as the training.
 for _model in ("layerglat", "cmlm", "dat"):
-    _train(f"iwslt14-part/{_model}_kd", f"model={_model}")
+    _train(f"iwslt14-part/{_model}_kd", f"sweep=table1 model={_model} 'evaluate.splits=[test]'")
 
 for _model in ("nat", "glat", "dslp", "glat_dslp", "at_1_layer", "at_2_layers"):
     _time(f"{_model}_kd")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import median, stdev
 
-from claims import CLAIMS, SPEED_CLAIMS, verdict
+from claims import CLAIMS, IWSLT_CLAIMS, SPEED_CLAIMS, Claim, verdict
 from kept import Kept, Setting
 
 from nat_lightning.report.plotting import Chart, Panel, Point
@@ -21,17 +21,18 @@ _RATIOS = {0: "ratio_0", 0.1: "ratio_0.1", 0.3: "ratio_0.3", 0.5: "layerglat", 0
 def tables(kept: Kept) -> Iterator[Table]:
     papers = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
     others = ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat")
-    yield _claims(kept)
+    yield _claims(kept, "claims", CLAIMS)
     yield _speed_claims(kept)
     yield _scores(kept, "table1", ["at", *(f"{name}_kd" for name in (*papers, *others))])
     yield _scores(kept, "table2", ["cmlm", "layerglat", "dat"])
     students = ["layerglat_kd", "cmlm_kd", "dat_kd"]
     yield _scores(kept, "iwslt", ["at", *students], corpus="iwslt14-part")
+    yield _claims(kept, "iwslt_claims", IWSLT_CLAIMS)
 
 
-def _claims(kept: Kept) -> Table:
+def _claims(kept: Kept, name: str, claims: list[Claim]) -> Table:
     rows = []
-    for claim in CLAIMS:
+    for claim in claims:
         ours = [NOT_RUN, ""]
         if found := kept.difference(claim.plus, claim.minus):
             value, radius = found
@@ -39,7 +40,7 @@ def _claims(kept: Kept) -> Table:
             judged += " (borderline)" * (abs(abs(value - claim.above) - radius) < _NARROW)
             ours = [f"{value:+.1f} ± {radius:.1f}", judged]
         rows.append([claim.text, claim.published, *ours])
-    return Table("claims", "", _CLAIM_HEADERS, rows, text_columns=4)
+    return Table(name, "", _CLAIM_HEADERS, rows, text_columns=4)
 
 
 def _speed_claims(kept: Kept) -> Table:

@@ -60,7 +60,7 @@ def plant_seeds(folder, spread):
             planted(folder, f"{model}_kd{suffix}", {1: 30 + luck, 10: 32 + 1.1 * luck})
 
 
-def planted(folder, name, by_passes):
+def planted(folder, name, by_passes, corpus="multi30k"):
     rows = [
         {"split": split, "iterations": passes, "length_beam": 1, "layers": 3, "bleu": bleu}
         | {"bleu_resampled": "0 0"}
@@ -69,8 +69,8 @@ def planted(folder, name, by_passes):
     ]
     document = {"format": "nat-lightning/results", "version": 1, "decoder_layers": 3}
     document |= {"training": {"updates": 5}, "parameters_by_layer": [1, 2, 3], "results": rows}
-    (folder / "multi30k" / name).mkdir(parents=True)
-    (folder / "multi30k" / name / "results.json").write_text(study.compact(document))
+    (folder / corpus / name).mkdir(parents=True)
+    (folder / corpus / name / "results.json").write_text(study.compact(document))
 
 
 def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
@@ -98,6 +98,15 @@ def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
     assert ["layerglat", "5", "1", "30.0 ± 1.0 (10.0×)", "", "", "32.0 ± 1.1 (1.5×)"] in table1.rows
     (ratios,) = next(chart for chart in charts(kept) if chart.name == "figure3").panels
     assert [(point.x, point.y) for point in ratios.lines["T=10"]] == [(0.5, 32)]
+
+
+def test_iwslt_claims_take_their_own_scores_and_multi30ks_seeds(tmp_path):
+    plant_seeds(tmp_path, spread=1)
+    planted(tmp_path, "layerglat_kd", {1: 15, 10: 14}, corpus="iwslt14-part")
+    table = next(table for table in tables(Kept(tmp_path)) if table.name == "iwslt_claims")
+    assert [row for row in table.rows if row[2] != "not run"] == [
+        ["LayerGLAT's ten passes beat its one", "+1.8", "-1.0 ± 0.3", "does not hold"]
+    ]
 
 
 @pytest.mark.parametrize(
