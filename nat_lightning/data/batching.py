@@ -1,7 +1,7 @@
 """Which sentences make each update, and how an update is cut into micro-batches.
 
-An update's sentences depend only on the seed, the step and the tokens per update. So a run can
-resume at any step, with any micro-batch size, on any number of devices.
+An update's sentences depend only on the seed, the step and the sizes of updates and buckets. So a
+run can resume at any step, with any micro-batch size, on any number of devices.
 """
 
 import random
@@ -22,9 +22,6 @@ Indices = NDArray[Any]
 # The lengths of sources and targets, with bos and eos -> how many tokens each pair counts as.
 TokenCosts = Callable[[Tensor, Tensor], Tensor]
 
-# A larger update is made of several buckets, so that it sees sentences of several lengths.
-_BUCKET_TOKENS = 4096
-
 
 @dataclass(frozen=True)
 class Update:
@@ -42,7 +39,7 @@ class Update:
 
 
 class UpdatePlan:
-    """Makes the update of any step: pairs of similar length, shuffled anew in each epoch."""
+    """Makes the update of any step from buckets of pairs of similar length, drawn in each epoch."""
 
     def __init__(
         self,
@@ -51,6 +48,7 @@ class UpdatePlan:
         tokens_per_update: int,
         seed: int,
         augmenter: Augmenter | None = None,
+        bucket_tokens: int = 4096,
     ) -> None:
         self._augmenter = augmenter
         self._span_sizes = np.zeros(len(targets.lengths), np.int8)  # in the current epoch
@@ -58,7 +56,7 @@ class UpdatePlan:
         self._widths = np.maximum(sources.lengths, targets.lengths) + 2
         pairs, tokens = len(targets.lengths), int(targets.lengths.sum(dtype=np.int64))
         self.updates_per_epoch = min(pairs, -(-tokens // tokens_per_update))
-        wanted = -(-tokens_per_update // _BUCKET_TOKENS)
+        wanted = -(-tokens_per_update // bucket_tokens)
         self._buckets_per_update = max(1, min(wanted, pairs // self.updates_per_epoch))
         self._epoch: tuple[int, list[Indices]] | None = None
 

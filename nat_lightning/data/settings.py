@@ -112,6 +112,9 @@ class DataSettings:
         None, "How the headline BLEU is computed; by default as suits the text's form."
     )
     tokens_per_update: int = setting(2048, "Target tokens in an update, over all devices.", ge=1)
+    bucket_tokens: int = setting(
+        4096, "Target tokens of one length in an update. Fewer make it mix more lengths.", ge=1
+    )
     micro_batch_tokens: int = setting(
         4096, "Padded tokens, frames or vertices in one pass. Lower it to save memory.", ge=1
     )

@@ -76,8 +76,8 @@ class TranslationDataModule(pl.LightningDataModule):
     def plan(self) -> UpdatePlan:
         """Which sentences make each update."""
         data, tokens = self.prepared, self.settings.tokens_per_update
-        augmenter = Augmenter.of(data, self.settings)
-        return UpdatePlan(data.sources, data.targets, tokens, self._seed, augmenter)
+        augmenter, bucket = Augmenter.of(data, self.settings), self.settings.bucket_tokens
+        return UpdatePlan(data.sources, data.targets, tokens, self._seed, augmenter, bucket)
 
     @cached_property
     def scorers(self) -> dict[str, BleuScorer]:
