@@ -1,21 +1,19 @@
 """nat-serve: models behind LibreTranslate's HTTP API."""
 
 import argparse
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nat_lightning.cli.parser import add_setting, command_parser
 from nat_lightning.console import reporting_errors
-from nat_lightning.errors import UserError, import_extra
+from nat_lightning.errors import import_extra
 from nat_lightning.plugins import use_config_dir
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.server.keys import KEY_VARIABLE, read_key
 from nat_lightning.server.limits import Limits
 from nat_lightning.settings import checked_argument, settings_of
-from nat_lightning.text.lines import read_lines
 
-_KEY_VARIABLE = "NAT_API_KEY"
 _PACKAGES = "fastapi", "uvicorn", "httptools", "python_multipart", "py3langid"
 
 
@@ -28,9 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--host", default="127.0.0.1", help="the address to listen on (127.0.0.1)")
     add("--port", type=int, default=5000, help="0 takes any free port (5000)")
     key = parser.add_mutually_exclusive_group().add_argument
-    key(
-        "--api-key-file", metavar="FILE", type=Path, help=f"require its key; or set {_KEY_VARIABLE}"
-    )
+    key("--api-key-file", metavar="FILE", type=Path, help=f"require its key; or set {KEY_VARIABLE}")
     key("--api-key", metavar="KEY", help="require this key, which other users can see with ps")
     add("--workers", type=int, metavar="N", help="batches of exports that run side by side")
     add("--config-dir", metavar="DIR", help="a folder whose plugins/ holds the models' own code")
@@ -52,27 +48,12 @@ def _given(options: argparse.Namespace, kind: type) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _api_key(options: argparse.Namespace) -> str | None:
-    """The key that requests must give. An empty one is refused, lest the server be left open."""
-    if (path := options.api_key_file) is not None:
-        origin, lines = str(path), list(read_lines(path))
-    elif options.api_key is not None:
-        origin, lines = "--api-key", [options.api_key]
-    elif _KEY_VARIABLE in os.environ:
-        origin, lines = _KEY_VARIABLE, [os.environ[_KEY_VARIABLE]]
-    else:
-        return None
-    keys = [line.strip() for line in lines if line.strip()]
-    if len(keys) != 1:
-        raise UserError(f"{origin} must hold one API key, and it holds {len(keys) or 'none'}.")
-    return keys[0]
-
-
 def main() -> None:
     """Runs the command."""
     with reporting_errors():
         options = _parser().parse_args()
-        limits, key = Limits(**_given(options, Limits)), _api_key(options)
+        limits = Limits(**_given(options, Limits))
+        key = read_key(options.api_key_file, options.api_key)
         checked_argument("--port", options.port, int, ge=0, le=65535)
         checked_argument("--workers", options.workers, int | None, ge=1, le=256)
         if options.config_dir is not None:
@@ -80,7 +61,7 @@ def main() -> None:
         for package in _PACKAGES:
             import_extra(package, "serve")
 
-        from nat_lightning.inference.loading import open_engine
+        from nat_lightning.inference.loading import open_engine, trace_with
         from nat_lightning.server.serving import listen, load_directions, serve
 
         load = partial(
@@ -91,4 +72,4 @@ def main() -> None:
         )
         with listen(options.host, options.port) as listener:
             directions = load_directions(options.models, load, _given(options, Decoding))
-            serve(listener, directions, limits, key, options.workers)
+            serve(listener, directions, limits, key, options.workers, trace_with)

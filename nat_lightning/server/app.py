@@ -1,4 +1,4 @@
-"""The routes of LibreTranslate's API, and the page."""
+"""The routes of LibreTranslate's API, the trace, and the page."""
 
 from __future__ import annotations
 
@@ -23,16 +23,24 @@ from nat_lightning.errors import UserError
 from nat_lightning.server.batching import Batcher
 from nat_lightning.server.bodies import EarlyReply, Reply, read_fields
 from nat_lightning.server.direction import Direction, Job, Versions
-from nat_lightning.server.fields import TranslationRequest, ceiling, checked_texts, require_key
+from nat_lightning.server.fields import TranslationRequest, ceiling, checked_texts
+from nat_lightning.server.keys import require_key
 from nat_lightning.server.limits import Limits, Refusal
 from nat_lightning.server.routing import Router
+from nat_lightning.server.traces import TraceLine, Traces
 
 _TYPING_PAUSE_MS = 100  # after which a page sends what has been typed
 
 
-def make_app(router: Router, batcher: Batcher, limits: Limits, key: str | None = None) -> FastAPI:
-    """The application. With a `key`, /translate and /detect refuse a request that lacks it."""
-    api = _Api(router, batcher, limits, key)
+def make_app(
+    router: Router,
+    batcher: Batcher,
+    limits: Limits,
+    key: str | None = None,
+    trace_line: TraceLine | None = None,
+) -> FastAPI:
+    """The application. With a `key`, the routes that take text refuse a request that lacks it."""
+    api = _Api(router, batcher, limits, key, Traces(router, batcher, limits, trace_line))
     # FastAPI's own documentation pages load scripts from other hosts.
     app = FastAPI(openapi_url=None)
     app.add_middleware(
@@ -41,6 +49,7 @@ def make_app(router: Router, batcher: Batcher, limits: Limits, key: str | None =
     # The handlers read their own bodies, which may be JSON or a form, and must be bounded.
     app.add_route("/translate", api.translate, ["POST"])
     app.add_route("/detect", api.detect, ["POST"])
+    app.add_route("/trace", api.trace, ["POST"])
     app.add_route("/languages", api.languages, ["GET", "POST"])
     app.add_route("/health", _health, ["GET"])
     app.add_route("/frontend/settings", api.frontend_settings, ["GET"])
@@ -53,8 +62,11 @@ def make_app(router: Router, batcher: Batcher, limits: Limits, key: str | None =
 
 
 class _Api:
-    def __init__(self, router: Router, batcher: Batcher, limits: Limits, key: str | None) -> None:
+    def __init__(
+        self, router: Router, batcher: Batcher, limits: Limits, key: str | None, traces: Traces
+    ) -> None:
         self._router, self._batcher, self._limits, self._key = router, batcher, limits, key
+        self._traces = traces
         self._admitted = 0
 
     async def translate(self, request: Request) -> Response:
@@ -98,6 +110,10 @@ class _Api:
         async with self._admission(request) as fields:
             text = " ".join(checked_texts(fields, self._limits))
             return Reply([asdict(await asyncio.to_thread(self._router.detect, text))])
+
+    async def trace(self, request: Request) -> Response:
+        async with self._admission(request) as fields:
+            return Reply(await self._traces.reply(fields))
 
     @asynccontextmanager
     async def _admission(self, request: Request) -> AsyncIterator[dict[str, Any]]:
@@ -151,7 +167,11 @@ class _Api:
             name: {"default": default, "max": ceiling(name, self._limits) or model.network.depth}
             for name, default in direction.controls.items()
         }
-        return self._pair(direction) | {"name": model.card.name, "settings": controls}
+        return self._pair(direction) | {
+            "name": model.card.name,
+            "settings": controls,
+            "whyNoTrace": self._traces.refusal(direction),
+        }
 
 
 async def _health(request: Request) -> Response:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 from nat_lightning.errors import UserError
 from nat_lightning.runtime.documents import require_document
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.server.limits import Limits, Refusal
+from nat_lightning.server.limits import Limits
 from nat_lightning.settings import Setting, settings_of
 
 _LONGEST_VALUE = 64  # characters of any field but the text and the key
@@ -36,12 +34,12 @@ class TranslationRequest:
         """Raises `UserError` for a field that is missing, wrong or beyond the `limits`."""
         texts = checked_texts(fields, limits)
         source, target = _language(fields, "source"), _language(fields, "target")
-        if (form := str(_value(fields, "format") or "text").lower()) not in ("text", "html"):
+        if (form := str(short_value(fields, "format") or "text").lower()) not in ("text", "html"):
             raise UserError(f"format must be text or html, not {form!r}.")
         given = {
             name: each.checked(value)
             for name, each in (_DECODING | {"alternatives": _ALTERNATIVES}).items()
-            if (value := _value(fields, name)) is not None
+            if (value := short_value(fields, name)) is not None
         }
         for name, value in given.items():
             if (most := ceiling(name, limits)) is not None and value > most:
@@ -76,16 +74,7 @@ def checked_texts(fields: Mapping[str, Any], limits: Limits) -> list[str]:
     return texts
 
 
-def require_key(given: object, key: str) -> None:
-    """Refuses a wrong API key, in a time that tells nothing about the right one."""
-    if given is None or given == "":
-        raise Refusal(403, "This server needs an API key. Send it in the field api_key.")
-    digests = (hashlib.sha256(str(x).encode(errors="surrogatepass")).digest() for x in (given, key))
-    if not hmac.compare_digest(*digests):
-        raise Refusal(403, "Invalid API key.")
-
-
-def _value(fields: Mapping[str, Any], name: str) -> Any:
+def short_value(fields: Mapping[str, Any], name: str) -> Any:
     """A short field's value, or None if it is missing or empty."""
     if (value := fields.get(name)) is None or value == "":
         return None
@@ -95,6 +84,6 @@ def _value(fields: Mapping[str, Any], name: str) -> Any:
 
 
 def _language(fields: Mapping[str, Any], name: str) -> str:
-    if not isinstance(code := _value(fields, name), str):
+    if not isinstance(code := short_value(fields, name), str):
         raise UserError(f"The field {name} must be a language code. /languages lists them.")
     return code.strip().lower()

@@ -20,6 +20,7 @@ from nat_lightning.server.direction import Direction, Job
 from nat_lightning.server.limits import Limits
 from nat_lightning.server.protocol import HttpProtocol
 from nat_lightning.server.routing import Router
+from nat_lightning.server.traces import TraceLine
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -73,6 +74,7 @@ def serve(
     limits: Limits,
     key: str | None = None,
     workers: int | None = None,
+    trace_line: TraceLine | None = None,
 ) -> None:
     """Serves until SIGTERM or SIGINT, then finishes the requests that have begun and returns."""
     router = Router(directions)
@@ -82,7 +84,7 @@ def serve(
     # The warning about a long sentence would write clients' text to the log, without bound.
     warnings.simplefilter("ignore", TranslationWarning)
     with Batcher(workers or default_workers(directions)) as batcher:
-        server = http_server(make_app(router, batcher, limits, key))
+        server = http_server(make_app(router, batcher, limits, key, trace_line))
         # uvicorn passes a signal on once it has stopped. With these handlers, the exit status is 0.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))

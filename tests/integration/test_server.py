@@ -18,7 +18,7 @@ from libretranslatepy import LibreTranslateAPI
 from support.serving import RELEASED, Client, fake, running, shout
 
 from nat_lightning import Translator
-from nat_lightning.inference.loading import open_engine
+from nat_lightning.inference.loading import open_engine, trace_with
 from nat_lightning.server.direction import Direction, Job
 
 GERMAN, ENGLISH = "Der Hund schläft im Garten.", "The children are playing with their friends."
@@ -272,6 +272,56 @@ def test_real_models_translate_as_the_translator_does(name, controls, has_altern
     assert (len(found[0]) > 1) == has_alternatives
 
 
+def test_a_trace_is_the_translators_for_the_sentence_at_the_cursor():
+    direction = Direction(open_engine(RELEASED / "run", "cpu", "fp32"), {"iterations": 2})
+    text = f"- {GERMAN} Die Frau malt."
+    with running(direction, trace=trace_with) as client:
+        for cursor, sentence in [(None, GERMAN), (29, GERMAN), (30, "Die Frau malt.")]:
+            trace = Translator(direction.engine).trace(sentence, iterations=2, layers=1)
+            reply = client.trace(text, cursor=cursor, layers=1)
+            assert reply == (200, {"sentence": sentence, "trace": trace}) and len(trace) == 2
+        assert client.trace(" \n") == (200, {"sentence": "", "trace": []})
+        status, reply = client.trace("Hund " * 390)
+        assert status == 400 and "one sentence of at most" in reply["error"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "named"),
+    [
+        ({"source": "de"}, 400, "is an export"),
+        ({"source": "pt"}, 400, "one language"),
+        ({"source": "auto"}, 400, "not supported"),
+        ({"q": ["dog"]}, 400, "plain text"),
+        ({"format": "html"}, 400, "plain text"),
+        ({"cursor": -1}, 400, "cursor"),
+        ({"cursor": "end"}, 400, "cursor"),
+        ({"iterations": 17}, 400, "limit of 16"),
+        ({"q": "a" * 501}, 400, "limit is 500"),
+        ({"q": "a" * 30_000}, 413, "larger than"),
+    ],
+)
+def test_a_wrong_trace_request_is_refused(client, fields, status, named):
+    target = "en" if fields.get("source") == "de" else "pt"
+    found, reply = client.trace(**{"q": "dog", "source": "en", "target": target} | fields)
+    assert found == status and named in reply["error"]
+
+
+@pytest.mark.parametrize("is_trace_first", [True, False])
+def test_a_trace_needs_the_key_and_takes_its_turn_with_batches(is_trace_first):
+    model = fake(write=(held := Held()), layers=2)
+    with running(model, key="k", workers=2, max_queue=2) as client, ThreadPoolExecutor(2) as pool:
+        assert client.trace("Hund")[0] == client.trace("Hund", api_key="x")[0] == 403
+        calls = (client.trace, client.ask) if is_trace_first else (client.ask, client.trace)
+        first = pool.submit(calls[0], "Warte", api_key="k")
+        assert held.entered.acquire(timeout=30)
+        second = pool.submit(calls[1], "Warte", api_key="k")
+        wait_until(lambda: client.batcher._waiting)
+        assert client.trace("Hund", api_key="k")[0] == 429
+        assert not held.entered.acquire(timeout=0.05)
+        held.released.set()
+        assert first.result()[0] == second.result()[0] == 200
+
+
 def test_the_command_refuses_in_one_message(tmp_path, monkeypatch):
     export = RELEASED / "int8"
 
@@ -310,6 +360,7 @@ def test_the_command_serves_an_export_without_torch_and_finishes_on_sigterm(tmp_
                 headers = {"Content-Length": len(body), "Authorization": "Bearer secret"}
                 begun.request("POST", "/translate", body[:5], headers)
                 assert client.ask(GERMAN)[0] == 403
+                assert "export" in client.trace(GERMAN, api_key="secret")[1]["error"]
                 process.send_signal(signal.SIGTERM)
 
                 def has_stopped_listening():

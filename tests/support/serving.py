@@ -60,6 +60,17 @@ def fake(source="de", target="en", write=shout, layers=None):
     return Direction(FakeEngine(model, write=write))
 
 
+def fake_trace(engine, line, decoding):
+    """A fake model's words in one layer of each pass. Only the first pass has masks."""
+    text = engine.write(line)
+    words = text.split()
+    stage = {"layer": 1, "text": text, "tokens": words, "probabilities": [0.5] * len(words)}
+    return [
+        {"pass": done + 1, "masked": [not done] * len(words), **stage}
+        for done in range(decoding.iterations if words else 0)
+    ]
+
+
 @dataclass
 class Client:
     port: int
@@ -87,6 +98,9 @@ class Client:
     def ask(self, q, **fields):
         return self.send("/translate", {"q": q, "source": "de", "target": "en", **fields})
 
+    def trace(self, q, **fields):
+        return self.send("/trace", {"q": q, "source": "de", "target": "en", **fields})
+
     def translated(self, q, **fields):
         status, reply = self.ask(q, **fields)
         assert status == 200, reply
@@ -94,9 +108,9 @@ class Client:
 
 
 @contextmanager
-def running(*directions, key=None, workers=1, **limits):
+def running(*directions, key=None, workers=1, trace=fake_trace, **limits):
     with listen("127.0.0.1", 0) as listener, Batcher(workers) as batcher:
-        server = http_server(make_app(Router(directions), batcher, Limits(**limits), key))
+        server = http_server(make_app(Router(directions), batcher, Limits(**limits), key, trace))
         client = Client(listener.getsockname()[1], batcher)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
