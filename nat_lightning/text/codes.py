@@ -14,6 +14,7 @@ from nat_lightning.errors import UserError, import_extra
 from nat_lightning.text.lines import read_lines
 
 _MERGES_FILE, _MODEL_FILE = "bpe.codes", "segmenter.model"
+_VERSIONS = (["0.1"], ["0.2"], ["0.1.0"], ["0.2.0"])  # of subword-nmt's format
 
 
 class Merges:
@@ -32,6 +33,8 @@ class Merges:
             # fastBPE adds a count to each merge, and joins "</w>" to the last letter as 0.2 does.
             if len(fields) == 3 and fields[2].isdecimal():
                 lines += ["#version: 0.2"] * (not lines) + [" ".join(fields[:2])]
+            elif not lines and fields[0] == "#version:" and fields[1:] not in _VERSIONS:
+                raise UserError(f"{path}, line {number}: the version must be 0.1 or 0.2.")
             elif len(fields) == 2:
                 lines.append(" ".join(fields))
             elif line.strip():
@@ -68,6 +71,7 @@ class Segmenter:
         try:
             self._serialized = path.read_bytes()
             self._model = sentencepiece.SentencePieceProcessor(model_proto=self._serialized)
+            self.split("a")  # an empty file fails only when it is used
         except (OSError, RuntimeError):
             raise UserError(f"{path} is not a readable SentencePiece model.") from None
 

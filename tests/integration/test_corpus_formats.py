@@ -12,6 +12,8 @@ from helpers import (
 from support.corpus_formats import LANGUAGES, SPLITS, assert_is_the_corpus, loaded, write_data_bin
 
 from nat_lightning import UserError
+from nat_lightning.data.formats.reading import Reading
+from nat_lightning.data.formats.records import read_parquet
 from nat_lightning.data.formats.by_name import read_any
 from nat_lightning.text.lines import read_lines
 
@@ -51,6 +53,24 @@ def test_parquet_files_and_hugging_face_datasets(hub_folder):
     next(hub_folder.rglob("test-00001*")).write_bytes(b"PAR1")
     with pytest.raises(UserError, match=r"test-00001.* is not a whole Parquet file"):
         loaded("parquet", hub_folder)
+
+
+def parquet_pairs(folder, **columns):
+    pyarrow.parquet.write_table(pyarrow.table(columns), folder / "train.parquet")
+    return list(read_parquet(folder / "train.parquet", Reading(("de", "en"))))
+
+
+def test_a_null_translation_is_a_blank_pair(tmp_path):
+    rows = [None, {"de": "Ja", "en": "Yes"}]
+    assert parquet_pairs(tmp_path, translation=rows) == [("", ""), ("Ja", "Yes")]
+
+
+def test_a_parquet_value_that_cannot_be_read_is_refused(tmp_path):
+    latin_1 = pyarrow.array([b"F\xfcr"]).view(pyarrow.string())
+    far_future = pyarrow.array([10**15], pyarrow.timestamp("ms"))
+    for columns in ({"de": latin_1}, {"de": ["Für"], "date": far_future}):
+        with pytest.raises(UserError, match=r"train\.parquet holds a value that cannot be read"):
+            parquet_pairs(tmp_path, en=["For"], **columns)
 
 
 @pytest.mark.parametrize("preset", [("experiment=wmt", *LANGUAGES), ("experiment=wmt16_en_de",)])

@@ -11,7 +11,7 @@ from nat_lightning import TranslationWarning, UserError
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.preparation import prepare
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.text.codes import Merges
+from nat_lightning.text.codes import read_codes
 from nat_lightning.text.moses import Moses
 from nat_lightning.text.words import WordRules
 
@@ -103,9 +103,17 @@ def test_segmented_text_with_its_codes_takes_raw_text(corpus, tmp_path):
     assert training_text(data)[0][1] == small_splits()["train"][0][1].lower()
 
 
-def test_faulty_codes_get_their_line(tmp_path):
-    with pytest.raises(UserError, match="codes, line 2"):
-        Merges.read(write(tmp_path / "codes", ["a b", "abc"]))
+@pytest.mark.parametrize(
+    ("name", "lines", "words"),
+    [
+        ("codes", ["a b", "abc"], "codes, line 2"),
+        ("codes", ["#version: 0.3", "a b"], "codes, line 1: the version"),
+        ("empty.model", [], "not a readable SentencePiece model"),
+    ],
+)
+def test_faulty_codes_are_refused(name, lines, words, tmp_path):
+    with pytest.raises(UserError, match=words):
+        read_codes(write(tmp_path / name, lines))
 
 
 def test_a_missing_extra_is_named(monkeypatch):

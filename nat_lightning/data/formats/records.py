@@ -37,6 +37,8 @@ def read_parquet(path: Path, reading: Reading) -> Iterator[Pair]:
             yield pair_in(record, reading, f"{path}, row {number}")
     except (arrow.ArrowException, OSError) as fault:
         raise UserError(f"{path} is not a whole Parquet file: {fault}") from None
+    except (UnicodeDecodeError, OverflowError) as fault:  # Parquet does not check text or dates
+        raise UserError(f"{path} holds a value that cannot be read: {fault}.") from None
 
 
 def pair_in(record: Any, reading: Reading, where: str) -> Pair:
@@ -51,6 +53,8 @@ def pair_in(record: Any, reading: Reading, where: str) -> Pair:
     if fields[0] not in record or fields[1] not in record:
         keys = tuple(record)
         if (found := _columns(keys, reading)) is None:
+            if record.get("translation", {}) is None:  # a row without either text
+                return "", ""
             missing = next(field for field in fields if field not in record)
             raise UserError(
                 f"{where}: no field {missing!r} among {', '.join(keys)}. "
