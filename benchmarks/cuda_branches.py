@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from nat_lightning.config.composition import compose_config
-from nat_lightning.config.instantiate import built
-from nat_lightning.config.model_section import described_model
+from nat_lightning.config.instantiate import instantiate
 from nat_lightning.models.families import build_network
+from nat_lightning.training.model_section import describe_model
 
 # CUDA's autocast runs these in fp32, and the CPU's leaves them in half precision.
 _IN_FP32 = {
@@ -34,11 +34,11 @@ _SYNCS = {
 def preset(*overrides, vocab_size):
     """An untrained network, its objective and its decoding, as `nat-train` would make them."""
     config = compose_config("train", overrides)
-    architecture, card = described_model(config, config["data"]["max_length"])
+    architecture, card = describe_model(config, config["data"]["max_length"])
     torch.manual_seed(0)
     network = build_network(replace(architecture, vocab_size=vocab_size))
     network.initialise()
-    return network, built(config["model"]["objective"], "model.objective"), card.decoding
+    return network, instantiate(config["model"]["objective"], "model.objective"), card.decoding
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from nat_lightning.analysis.learned_gates import FineTuning
 from nat_lightning.analysis.run import analysed, model_folders, plan_analysis
 from nat_lightning.analysis.settings import AnalysisSettings, ImportanceSettings, PruningSettings
 from nat_lightning.analysis.wandb_log import log_analysis
-from nat_lightning.config.instantiate import built, is_built_in
+from nat_lightning.config.instantiate import instantiate, is_built_in
 from nat_lightning.config.schema import absolute, section, top_level
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.errors import UserError, warn
@@ -61,7 +61,7 @@ def _analyzed_model(
     else:
         description = run.read_config().get("model", {}).get("objective", {})
         if description and (is_built_in(description) or is_trusted):
-            objective = built(description, "model.objective")
+            objective = instantiate(description, "model.objective")
         else:
             lack = f"{name}'s objective is not built in, and trust_config=true would import it"
     if lack and analysis.pruning.method:

@@ -8,7 +8,6 @@ from nat_lightning.benchmark.run import run_benchmark
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
 from nat_lightning.benchmark.untrained import untrained_model
 from nat_lightning.config.composition import compose_config
-from nat_lightning.config.model_section import described_model
 from nat_lightning.config.schema import section, top_level
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.prepared import PreparedData
@@ -17,6 +16,7 @@ from nat_lightning.errors import UserError
 from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.inference.model import Model
 from nat_lightning.run_folder import RunFolder
+from nat_lightning.training.model_section import describe_model
 
 
 def benchmark(config: dict[str, Any]) -> RunFolder:
@@ -43,7 +43,7 @@ def _untrained(shape: str, config: dict[str, Any], data: PreparedData) -> Model:
     training["size"] = dict(config["size"])
     if match[2]:
         training["size"] |= {"encoder_layers": int(match[2]), "decoder_layers": int(match[3])}
-    architecture, card = described_model(training, config["data"]["max_length"])
+    architecture, card = describe_model(training, config["data"]["max_length"])
     # As in training, the output layer has only the target side's pieces.
     return untrained_model(
         replace(architecture, output_size=data.output_size), data.tokenizer, card

@@ -11,11 +11,11 @@ from typing import Any
 from hydra._internal.utils import _locate
 
 from nat_lightning.config.hints import not_a_setting, value_hint
-from nat_lightning.config.schema import COMMANDS, DECODE_KEYS
+from nat_lightning.config.schema import COMMANDS, DECODE_KEYS, MODEL_ALIASES
 from nat_lightning.errors import UserError
 from nat_lightning.plugins import import_local_plugins
 from nat_lightning.run_folder import flatten
-from nat_lightning.settings import Setting
+from nat_lightning.settings import Setting, settings_of
 
 _INTERPOLATION = re.compile(r"""\$\{\s*(?:oc\.[a-z.]+:\s*['"]?)?(\.*)([\w.-]+)""")
 _HYDRA_ARGUMENTS = ("_target_", "_partial_", "_recursive_", "_convert_", "_args_")
@@ -24,14 +24,14 @@ _HYDRA_ARGUMENTS = ("_target_", "_partial_", "_recursive_", "_convert_", "_args_
 def check_config(
     command: str,
     config: dict[str, Any],
+    unresolved: dict[str, Any],
     overrides: list[str],
-    read: set[str],
     read_in_files: Callable[[], set[str]],
 ) -> None:
     """Raise `UserError` for the first unknown key or wrong value. Text for a flag becomes a bool.
 
-    `read` are the keys that the config's interpolations read. `read_in_files` also gives those
-    whose reader was overridden, and is called only if it is needed.
+    `unresolved` is the same config with its interpolations. `read_in_files` gives the keys that
+    any of its files interpolates, even where that was overridden. It is slow, so it is called last.
     """
     keys, passed_over = COMMANDS[command].keys, COMMANDS[command].passed_over
     typed = [each.partition("=")[0] for each in overrides]
@@ -39,7 +39,11 @@ def check_config(
         if key.startswith("+") and key.lstrip("+").partition(".")[0] in passed_over:
             raise UserError(f"{key.lstrip('+')} is not a setting of nat-{command}.")
     named = {key.lstrip("+") for key in typed}
-    checker = _Checker(command, keys, config, named, read, cache(read_in_files))
+    by_reference = {f"${{{alias}}}": alias for alias in MODEL_ALIASES}
+    values = flatten(unresolved).items()
+    aliases = {key: alias for key, value in values if (alias := by_reference.get(str(value)))}
+    read = interpolated_keys(unresolved)
+    checker = _Checker(command, keys, config, named, aliases, read, cache(read_in_files))
     for_training = replace(checker, command="train", keys=COMMANDS["train"].keys)
     for name in config:
         if name not in passed_over:
@@ -67,7 +71,8 @@ class _Checker:
     keys: dict[str, Setting]
     config: dict[str, Any]
     typed: set[str]
-    read: set[str]
+    aliases: dict[str, str]  # the short name, such as model.glance_ratio, that a key is read from
+    read: set[str]  # the keys that interpolations read
     read_in_files: Callable[[], set[str]]
 
     def check(self, parent: dict[str, Any], name: str, key: str) -> None:
@@ -77,7 +82,7 @@ class _Checker:
         if declared := self.keys.get(key) or self._family_setting(key):
             parent[name] = _checked(declared, value)
             if key == "model.objective":
-                _check_instance(value, key)
+                _check_instance(value, key, self.aliases)
             elif key == "callbacks":
                 _check_callbacks(value or {})
             if key != "model.decoding":
@@ -150,22 +155,27 @@ def _check_callbacks(callbacks: dict[str, Any]) -> None:
         if near and not is_whole:
             raise UserError(f"callbacks.{name} is not a setting. Did you mean callbacks.{near[0]}?")
         if callback is not None:
-            _check_instance(callback, f"callbacks.{name}")
+            _check_instance(callback, f"callbacks.{name}", {})
 
 
-def _check_instance(description: Any, key: str) -> None:
+def _check_instance(description: Any, key: str, aliases: dict[str, str]) -> None:
     if not isinstance(description, dict) or "_target_" not in description:
         raise UserError(f"{key} needs a _target_: the class to build it from.")
-    _check_arguments(description, key)
+    _check_arguments(description, key, aliases)
 
 
-def _check_arguments(node: Any, key: str) -> None:
-    """Check the arguments beside each `_target_` in `node` against that class's signature."""
+def _check_arguments(node: Any, key: str, aliases: dict[str, str]) -> None:
+    """Check the arguments beside each `_target_` against that class's signature and settings."""
     if not isinstance(node, dict | list):
         return
     if isinstance(node, dict) and "_target_" in node:
-        taken = _parameters(str(node["_target_"]), key)
-        for name in node:
+        target = _import_target(str(node["_target_"]), key)
+        taken = _parameters(target)
+        declared = settings_of(target) if "_section" in getattr(target, "__dict__", {}) else {}
+        for name, value in node.items():
+            if name in declared and not isinstance(value, dict | list):
+                own_key = f"{key}.{name}"
+                replace(declared[name], key=aliases.get(own_key, own_key)).checked(value)
             if taken is not None and name not in (*taken, *_HYDRA_ARGUMENTS):
                 nearest = difflib.get_close_matches(str(name), taken, 1)
                 raise UserError(
@@ -174,11 +184,11 @@ def _check_arguments(node: Any, key: str) -> None:
                     + f"{node['_target_']} takes {', '.join(taken) or 'no arguments'}."
                 )
     for name, inner in node.items() if isinstance(node, dict) else enumerate(node):
-        _check_arguments(inner, f"{key}.{name}")
+        _check_arguments(inner, f"{key}.{name}", aliases)
 
 
-def _parameters(target: str, key: str) -> list[str] | None:
-    """The names of the target's parameters, or None if it may take any."""
+def _import_target(target: str, key: str) -> Any:
+    """Import a `_target_`, and refuse a class that has settings but lacks their decorator."""
     import_local_plugins()
     try:
         found = _locate(target)
@@ -190,8 +200,13 @@ def _parameters(target: str, key: str) -> list[str] | None:
                 f"{target} declares the setting {name}, so its class needs the decorator "
                 f'@settings("{key}").'
             )
+    return found
+
+
+def _parameters(target: Any) -> list[str] | None:
+    """Return the names of the target's parameters, or None if it may take any."""
     try:
-        parameters = inspect.signature(found).parameters.values()
+        parameters = inspect.signature(target).parameters.values()
     except (TypeError, ValueError):  # some built-in classes have no signature
         return None
     if any(each.kind is each.VAR_KEYWORD for each in parameters):

@@ -92,8 +92,8 @@ class Composer:
     def checked(self, composed: DictConfig) -> dict[str, Any]:
         """Resolve the config of the current job, and refuse an unknown key or a wrong value."""
         config, typed = resolved(composed), list(HydraConfig.get().overrides.task)
-        read = interpolated_keys(OmegaConf.to_container(composed))
-        check_config(self.command, config, typed, read, self._read_in_files)
+        unresolved: Any = OmegaConf.to_container(composed)
+        check_config(self.command, config, unresolved, typed, self._read_in_files)
         return config
 
     def groups(self) -> dict[str, tuple[str | None, list[str]]]:

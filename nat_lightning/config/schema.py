@@ -33,7 +33,7 @@ DECODE_KEYS = {
 }
 
 # Short names that our models' files define and pass on by interpolation. The class that receives
-# one checks it, and a model whose file does not read it refuses it.
+# one declares its range, and a model whose file does not read it refuses it.
 MODEL_ALIASES = {
     "model.glance_ratio": "λ1: the tokens revealed, as a share of those that a glance gets wrong.",
     "model.final_glance_ratio": "λ1 at the last update, reached linearly. Null keeps it constant.",

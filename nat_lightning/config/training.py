@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.config.composition import compose_config
-from nat_lightning.config.instantiate import built
-from nat_lightning.config.model_section import described_model
+from nat_lightning.config.instantiate import instantiate
 from nat_lightning.config.run_config import complete_config
 from nat_lightning.config.schema import section
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.inference.model import Model
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.job import Job
+from nat_lightning.training.model_section import describe_model
 from nat_lightning.training.module import TranslationModule
 from nat_lightning.training.optimiser import OptimiserSettings
 from nat_lightning.training.settings import EvaluateSettings, LoggerSettings, TrainerSettings
@@ -35,7 +35,7 @@ def build(*overrides: str) -> tuple[TranslationModule, TranslationDataModule]:
 def build_job(config: dict[str, Any]) -> Job:
     """Build everything that needs no corpus, from a checked config."""
     model, data = config["model"], section(DataSettings, config, "data")
-    architecture, card = described_model(config, data.max_length)
+    architecture, card = describe_model(config, data.max_length)
     parent = Model.load(Path(config["init_from"])) if config["init_from"] else None
     if parent is not None:
         architecture = fitted_to(parent.network.architecture, architecture)
@@ -47,14 +47,14 @@ def build_job(config: dict[str, Any]) -> Job:
         architecture=architecture,
         trim_output=model["trim_output"],
         parent=parent,
-        objective=built(model["objective"], "model.objective"),
+        objective=instantiate(model["objective"], "model.objective"),
         data=data,
         optimiser=section(OptimiserSettings, config, "optim"),
         trainer=section(TrainerSettings, config, "trainer"),
         logger=section(LoggerSettings, config, "logger"),
         evaluate=section(EvaluateSettings, config, "evaluate"),
         callbacks=[
-            built(callback, f"callbacks.{name}")
+            instantiate(callback, f"callbacks.{name}")
             for name, callback in (config.get("callbacks") or {}).items()
             if callback is not None
         ],

@@ -8,8 +8,7 @@ from nat_lightning.errors import UserError
 from nat_lightning.inference.external import DEFAULT_BEAM, ExternalName, external_grid
 from nat_lightning.inference.model import model_hash
 from nat_lightning.inference.translator import load_engine
-from nat_lightning.runtime.settings import checked_decoding
-from nat_lightning.search.decoding import Decoding
+from nat_lightning.runtime.settings import checked_decoding, requested_search
 
 
 class Teacher(Protocol):
@@ -22,7 +21,7 @@ class Teacher(Protocol):
 
 
 class OwnTeacher:
-    """A model of this toolkit as the teacher. Where it has a beam, the default is five."""
+    """A model of this toolkit as the teacher. An autoregressive one has beam 5 by default."""
 
     def __init__(
         self,
@@ -41,10 +40,7 @@ class OwnTeacher:
             raise UserError(
                 f"The teacher translates {model.direction}, but the corpus is {src}-{tgt}."
             )
-        if (
-            "beam" in model.search(Decoding(search=decode.get("search"))).keys
-            and not model.family.is_parallel
-        ):
+        if not model.family.is_parallel and "beam" in requested_search(model, decode).keys:
             decode = {**decode, "beam": decode.get("beam") or DEFAULT_BEAM}
         if form == "raw" and model.tokenizer.rules.moses and not model.tokenizer.rules.robust:
             # Moses does not tokenise its own detokenised output back to the same tokens.

@@ -11,15 +11,14 @@ from nat_lightning.data.prepared import PreparedData
 from nat_lightning.errors import UserError
 from nat_lightning.inference.model import Model, ModelCard
 from nat_lightning.layers.architecture import Architecture, SizeSettings
-from nat_lightning.models.families import build_network, describe_network, search_for
+from nat_lightning.models.families import build_network
 from nat_lightning.objectives.losses import Objective
 from nat_lightning.objectives.masked import MaskedObjective
 from nat_lightning.objectives.reveal import Glance
 from nat_lightning.progress import say
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.registry import SEARCHES
 from nat_lightning.settings import settings_of
 from nat_lightning.training.datamodule import TranslationDataModule
+from nat_lightning.training.model_section import describe_model
 from nat_lightning.training.warm_start import copy_weights
 
 _LAYERGLAT = {"family": "parallel", "feedback": "held"}
@@ -64,23 +63,20 @@ def model_from_values(
     trained_for: Mapping[str, bool] | None = None,
     **network: Any,
 ) -> tuple[Model, Objective]:
-    """A new model and its objective. Whatever is not given is a small LayerGLAT's."""
+    """Make a new model and its objective. Whatever is not given is a small LayerGLAT's."""
     is_layerglat = objective is None
     if is_layerglat and network.keys() & _LAYERGLAT.keys():
         raise UserError("A network with another family or feedback needs its objective too.")
     size = {key: network.pop(key) for key in settings_of(SizeSettings) if key in network}
-    network = network if "family" in network else _LAYERGLAT | network
-    architecture = describe_network(size, network, dropout)
-    default_decoding = Decoding.of(decoding or {})
-    trained_for = {"iterations": is_layerglat, "early_exit": is_layerglat, **(trained_for or {})}
-    card = ModelCard(
-        name=name or ("layerglat" if is_layerglat else "custom"),
-        max_length=data.settings.max_length,
-        decoding=default_decoding,
-        iterative=trained_for["iterations"],
-        early_exit=trained_for["early_exit"],
-        search_provider=SEARCHES.provider(search_for(architecture, default_decoding).name),
-    )
+    model: dict[str, Any] = {
+        "name": name or ("layerglat" if is_layerglat else "custom"),
+        "network": network if "family" in network else _LAYERGLAT | network,
+        "dropout": dropout,
+        "decoding": decoding or {},
+        "trained_for": {"iterations": is_layerglat, "early_exit": is_layerglat},
+    }
+    model["trained_for"] |= trained_for or {}
+    architecture, card = describe_model({"size": size, "model": model}, data.settings.max_length)
     objective = objective or MaskedObjective(Glance(0.5, layer="random"), supervise="all")
     return initial_model(data.prepared, architecture, card, seed, trim_output), objective
 

@@ -29,13 +29,12 @@ from nat_lightning.training import trainer_options
 from nat_lightning.training.compiled_layers import compile_layers
 from nat_lightning.training.datamodule import HeldOutBatch, TranslationDataModule
 from nat_lightning.training.held_out_pass import HeldOutPass
+from nat_lightning.training.hyperparameters import describe_objective, stored_arguments
 from nat_lightning.training.initialisation import model_from_values, require_fitting_corpus
 from nat_lightning.training.loss_scaling import SkippedUpdates
 from nat_lightning.training.optimiser import MuonAdamW
 from nat_lightning.training.running_means import RunningMeans
-from nat_lightning.training.saving import stored_arguments
 from nat_lightning.training.settings import OptimiserSettings
-from nat_lightning.training.stored_objective import describe_objective
 
 
 class DivergedError(UserError):

@@ -9,13 +9,13 @@ from support.toy_grammar import GERMAN
 
 from nat_lightning.batch import is_content, pad_sentences
 from nat_lightning.benchmark.untrained import untrained_model
-from nat_lightning.config.model_section import described_model
 from nat_lightning.convert.to_ctranslate2 import ConvertedTeacher, convert, is_expressible
 from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.report.figures import frontier_chart
 from nat_lightning.report.speed_table import speed_table
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.training.model_section import describe_model
 
 SHORT = ("protocol.latency_sentences=4", "protocol.repeats=2", "protocol.threads=[1]")
 
@@ -42,7 +42,7 @@ def test_the_converted_teacher_gives_our_teachers_output(pre_norm, tmp_path):
 )
 def test_untrained_models_write_as_much_as_they_read(name, beam, recipe, trained):
     tokenizer = Model.load(trained()).tokenizer
-    architecture, card = described_model(config(f"model={name}", f"recipe={recipe}"), 64)
+    architecture, card = describe_model(config(f"model={name}", f"recipe={recipe}"), 64)
     network = untrained_model(architecture, tokenizer, card).network
     network.keep_source_length()
     source = pad_sentences(tokenizer.encode(GERMAN[:20]))

@@ -29,7 +29,7 @@ from nat_lightning import (
 from nat_lightning.config.training import build_job
 from nat_lightning.evaluation.scores import Bleu
 from nat_lightning.inference.model import Model
-from nat_lightning.training.stored_objective import describe_objective, rebuild_objective
+from nat_lightning.training.hyperparameters import describe_objective, rebuild_objective
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 
@@ -221,6 +221,11 @@ def test_a_checkpoint_never_imports_the_objective_that_it_names(tmp_path, monkey
     with pytest.raises(UserError, match="objective="):
         trainer_with(max_steps=1).fit(loaded, data)
     assert "my_rules" not in sys.modules
+
+
+def test_a_misspelt_decoding_default_is_refused_before_training():
+    with pytest.raises(UserError, match="Did you mean iterations"):
+        new_module(decoding={"iteration": 4})
 
 
 def test_every_built_in_objective_is_rebuilt_from_its_description():

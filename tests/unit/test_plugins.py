@@ -9,8 +9,9 @@ import pytest
 from helpers import ROOT, nat, write
 
 from nat_lightning import Translator, UserError
+from nat_lightning.distillation.teachers import OwnTeacher
 from nat_lightning.evaluation.grid import expand_grid
-from nat_lightning.extend import ParallelDecoder, register_search
+from nat_lightning.extend import Decoding, IncrementalDecoder, ParallelDecoder, register_search
 from nat_lightning.inference.model import Model
 from nat_lightning.models.families import build_network, describe_network
 from nat_lightning.plugins import use_config_dir
@@ -97,6 +98,17 @@ def test_each_search_in_a_grid_takes_the_settings_that_it_honours(local):
     ]
     paths = expand_grid(Model.load(STORED / "models/dat"), {"path": ["greedy", "beam"], "beam": 3})
     assert [(each.path, each.beam) for each in paths] == [("greedy", 1), ("beam", 3)]
+
+
+def test_a_teacher_whose_own_search_has_no_beam_is_given_none():
+    register_search("beamless", decoder=IncrementalDecoder)(lambda *_: None)
+    model = Model.load(STORED / "models/at")
+    replace(model, card=replace(model.card, decoding=Decoding(search="beamless"))).save(Path("at"))
+
+    def beam(**decode):
+        return OwnTeacher("at", ("de", "en"), "raw", decode, "cpu", "fp32", None).record["beam"]
+
+    assert (beam(), beam(search="beam"), beam(search="beam", beam=2)) == (1, 5, 2)
 
 
 def test_a_familys_settings_are_checked_and_stored_with_their_defaults(local):

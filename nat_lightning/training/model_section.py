@@ -1,4 +1,4 @@
-"""The `model` and `size` sections of a training config."""
+"""Turns the `model` and `size` sections of a training config into an architecture and a card."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,8 +10,8 @@ from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import SEARCHES
 
 
-def described_model(config: dict[str, Any], max_length: int) -> tuple[Architecture, ModelCard]:
-    """The architecture's vocab_size is still to be set."""
+def describe_model(config: dict[str, Any], max_length: int) -> tuple[Architecture, ModelCard]:
+    """Check the two sections, and describe their model. Its vocab_size is still to be set."""
     model = config["model"]
     architecture = describe_network(config["size"], model["network"], model["dropout"])
     decoding = Decoding.of(model["decoding"])

@@ -1,4 +1,4 @@
-"""Objectives as plain values for a checkpoint. Only our own classes are ever rebuilt from them."""
+"""A module's arguments as plain values in a checkpoint. Only our own objectives are rebuilt."""
 
 import importlib
 import inspect
@@ -7,16 +7,32 @@ from functools import cache
 from typing import Any
 
 from nat_lightning import objectives
+from nat_lightning.inference.checkpoint import OURS
 from nat_lightning.objectives.losses import Objective
 
 
+def stored_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `TranslationModule` that a checkpoint records, other than the model."""
+    if checkpoint[OURS]["version"] == 1:  # it has its run's config and no hyperparameters
+        values = checkpoint[OURS]["config"]
+        objective = values["model"]["objective"]
+    else:
+        values = checkpoint["hyper_parameters"]
+        objective = values["objective"]
+    return {
+        "objective": rebuild_objective(objective),
+        "optim": values["optim"],
+        "seed": values["seed"],
+    }
+
+
 def describe_objective(part: Any) -> Any:
-    """An objective as nested plain values, like its config. A user's part is only named."""
+    """Write an objective as nested plain values, like its config. A user's part is only named."""
     if part is None or type(part) in (bool, int, float, str):
         return part
     named = part if inspect.isroutine(part) else type(part)
     target = f"{named.__module__}.{named.__qualname__}"
-    arguments = vars(part) if target in _built_in() else {}
+    arguments = vars(part) if target in built_in_classes() else {}
     return {
         "_target_": target,
         **{name: describe_objective(value) for name, value in arguments.items()},
@@ -24,7 +40,7 @@ def describe_objective(part: Any) -> Any:
 
 
 def rebuild_objective(description: Any) -> Objective | None:
-    """The described objective, or None if any part of it is not built in."""
+    """Make the described objective, or return None if any part of it is not built in."""
     try:
         return _rebuild(description)  # type: ignore[no-any-return]
     except (KeyError, TypeError):
@@ -35,12 +51,12 @@ def _rebuild(description: Any) -> Any:
     if not isinstance(description, dict):
         return description
     arguments = {name: _rebuild(each) for name, each in description.items() if name != "_target_"}
-    return _built_in()[description["_target_"]](**arguments)
+    return built_in_classes()[description["_target_"]](**arguments)
 
 
 @cache
-def _built_in() -> dict[str, type]:
-    """Our objectives and reveal rules, which are the callable classes of their package."""
+def built_in_classes() -> dict[str, type]:
+    """Find our objectives and reveal rules by import path: their package's callable classes."""
     package = f"{objectives.__name__}."
     return {
         f"{module.name}.{name}": kind
