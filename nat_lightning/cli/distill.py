@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from nat_lightning.config.hydra_app import Invocation, run_app
-from nat_lightning.config.schema import make_data_paths_absolute, section, top_level
-from nat_lightning.data.settings import DataSettings
+from nat_lightning.config.schema import top_level
 from nat_lightning.distillation.settings import DistillationSettings
-from nat_lightning.inference.external import ExternalSettings
 
 
 def main() -> None:
@@ -14,16 +12,10 @@ def main() -> None:
 
 
 def _distill(invocation: Invocation) -> None:
-    from nat_lightning.distillation.run import distill_shard, teachers_corpus
+    from nat_lightning.config.distillation import distill
 
-    config, typed = invocation.config, invocation.typed
-    settings = top_level(DistillationSettings, config)
-    if "data" not in typed:
-        stored = teachers_corpus(settings.teacher)
-        config["data"] |= {key: stored[key] for key in stored if f"data.{key}" not in typed}
-    make_data_paths_absolute(config["data"])
-    external, data = top_level(ExternalSettings, config), section(DataSettings, config, "data")
-    owed = distill_shard(settings, external, data, config["decode"])
+    owed = distill(invocation.config, invocation.typed)
+    settings = top_level(DistillationSettings, invocation.config)
     folder = Path(settings.run_dir).expanduser()
     if owed:
         print(f"Shard {settings.shard} is done. Other shards have {owed} chunks to go in {folder}.")

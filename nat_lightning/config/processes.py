@@ -30,7 +30,7 @@ from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.storage import write_bytes
 
-_WORKER = "nat_lightning.cli.worker"
+_WORKER = "nat_lightning.config.worker"
 _POLL_SECONDS = 0.05
 _STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 

@@ -14,7 +14,7 @@ import pytest
 from helpers import BIN, QUICK, nat, results, snapshot, write
 from support.gpus import pretend_gpus
 
-from nat_lightning.cli import train as train_command
+from nat_lightning.config import train_job
 from nat_lightning.config.training import build_job
 from nat_lightning.evaluation.grid import expand_grid
 from nat_lightning.inference.model import Model
@@ -72,7 +72,7 @@ def test_parallel_jobs_share_prepared_data_and_all_save_on_sigterm(tmp_path):
 def test_part_of_a_sweep_is_retried_in_its_own_folders(monkeypatch):
     folders = []
     monkeypatch.setattr(
-        train_command, "run_in_processes", lambda c: folders.append(Path(c["run_dir"]).name)
+        train_job, "run_in_processes", lambda c: folders.append(Path(c["run_dir"]).name)
     )
     nat("train", "-m", "model=glat,cmlm", "seed=1,2", "hydra.sweep.dir=süß").ok()
     nat("train", "-m", "model=cmlm", "seed=2", "trainer.log_every=5", "run_dir=süß").ok()
@@ -93,7 +93,7 @@ def test_a_parallel_job_sees_only_its_own_gpu(visible, own, monkeypatch):
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.setattr(
-        train_command, "run_in_processes", lambda _: seen.append(os.environ["CUDA_VISIBLE_DEVICES"])
+        train_job, "run_in_processes", lambda _: seen.append(os.environ["CUDA_VISIBLE_DEVICES"])
     )
     nat("train", "launcher=parallel", "hydra.launcher.n_jobs=1", "seed=1,2").ok()
     assert seen == [own, own]
@@ -157,7 +157,7 @@ def test_the_slurm_launcher_asks_for_the_jobs_devices_and_requeue(tmp_path, monk
 def test_sweep_presets_make_distinct_jobs_on_top_of_an_experiment(preset, count, monkeypatch):
     jobs = []
     monkeypatch.setattr(
-        train_command, "run_in_processes", lambda config: jobs.append(build_job(config))
+        train_job, "run_in_processes", lambda config: jobs.append(build_job(config))
     )
     nat("train", f"sweep={preset}", "experiment=wmt14_en_de").ok()
     assert len({job.folder for job in jobs}) == count

@@ -8,8 +8,8 @@ import pytorch_lightning as pl
 from helpers import QUICK, config, nat, results, text_data, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from nat_lightning.cli import train as train_command
 from nat_lightning.config.hydra_app import Invocation
+from nat_lightning.config.train_job import run_job
 from nat_lightning.run_folder import read_metrics
 from nat_lightning.training.pacer import Pacer
 
@@ -83,9 +83,7 @@ def test_the_profile_the_log_and_tensorboard():
 
 def test_a_job_returns_its_validation_bleu(monkeypatch):
     def job(*overrides, sweep=None):
-        return train_command._train(
-            Invocation(config(*QUICK, "run_dir=run", *overrides), {}, sweep)
-        )
+        return run_job(Invocation(config(*QUICK, "run_dir=run", *overrides), {}, sweep))
 
     monkeypatch.setattr(
         "nat_lightning.TranslationModule.held_out_bleu", lambda m: 9 / m.global_step

@@ -1,4 +1,4 @@
-"""One device's part in a training job, from its resolved config."""
+"""Does one device's part of a training job. `processes.py` runs this module for each device."""
 
 import json
 import os
