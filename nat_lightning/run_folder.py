@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import csv
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -139,19 +138,6 @@ class RunFolder:
         """Add a line to train.log, after the local time."""
         with self.log.open("a", encoding="utf-8") as stream:
             stream.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {message}\n")
-
-    def validation_bleu(self) -> float:
-        """The finished model's BLEU on the validation set, with the run's first decoding setting.
-
-        If that set was not evaluated it is the best `val/bleu`, and without results it is NaN.
-        """
-        if not self.results.exists():
-            return math.nan
-        for row in self.read_results()["results"]:
-            if row["split"] == "valid":
-                return float(row["bleu"])
-        curves = read_metrics(self.metrics).values() if self.metrics.exists() else []
-        return max((row["val/bleu"] for row in curves if "val/bleu" in row), default=math.nan)
 
     def read_results(self) -> dict[str, Any]:
         finish_replacing(self.path)

@@ -110,8 +110,8 @@ def replacing_results(run: RunFolder) -> Iterator[RunFolder]:
     """Yield a folder to write results in. They replace the run's, which are kept if they differ."""
     with run.result_files.replacing(set_aside=True) as partial:
         yield (new := RunFolder(partial))
-        known = (_findings(each) for each in (new, *earlier_copies(run)))
-        if (old := _findings(run)) is not None and old not in known:
+        known = (_comparable_results(each) for each in (new, *earlier_copies(run)))
+        if (old := _comparable_results(run)) is not None and old not in known:
             _copy(run, "results", with_results=True, with_model=False)
 
 
@@ -123,11 +123,11 @@ def keep_earlier(run: RunFolder) -> None:
     same = [each for each in copies if whole_weights(each) == weights]
     if results is None and not same:
         _copy(run, "unscored", with_results=False, with_model=True)
-    elif results is not None and _findings(run) not in map(_findings, same):
+    elif results is not None and _comparable_results(run) not in map(_comparable_results, same):
         _copy(run, f"update-{updates_of(results)}", with_results=True, with_model=True)
 
 
-def _findings(run: RunFolder) -> dict[str, Any] | None:
+def _comparable_results(run: RunFolder) -> dict[str, Any] | None:
     """The folder's results of any kind, without the times that differ when a command is rerun."""
     for path in (run.results, run.benchmark):
         if kind := stored_kind(path):

@@ -19,9 +19,8 @@ from nat_lightning.report.page import write_report
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.runtime.settings import checked_decoding
 from nat_lightning.training.datamodule import TranslationDataModule
-from nat_lightning.training.optimiser import OptimiserSettings
-from nat_lightning.training.resuming import completed
-from nat_lightning.training.settings import LoggerSettings
+from nat_lightning.training.resuming import with_defaults
+from nat_lightning.training.settings import LoggerSettings, OptimiserSettings
 from nat_lightning.training.wandb_run import WandbRun
 
 
@@ -82,7 +81,7 @@ def _fine_tuning(
 ) -> FineTuning:
     assert run is not None
     assert objective is not None
-    trained, settings = completed(run.read_config(), is_stored=True), analysis.pruning
+    trained, settings = with_defaults(run.read_config(), is_stored=True), analysis.pruning
     trained["data"] |= {key: absolute(path) for key, path in moved.items() if path is not None}
     corpus = section(DataSettings, trained, "data")
     data = TranslationDataModule(corpus, vocabulary=model.tokenizer, seed=analysis.seed)

@@ -33,10 +33,10 @@ def check_config(
     `unresolved` is the same config with its interpolations. `read_in_files` gives the keys that
     any of its files interpolates, even where that was overridden. It is slow, so it is called last.
     """
-    keys, passed_over = COMMANDS[command].keys, COMMANDS[command].passed_over
+    keys, ignored = COMMANDS[command].keys, COMMANDS[command].ignored
     typed = [each.partition("=")[0] for each in overrides]
     for key in typed:
-        if key.startswith("+") and key.lstrip("+").partition(".")[0] in passed_over:
+        if key.startswith("+") and key.lstrip("+").partition(".")[0] in ignored:
             raise UserError(f"{key.lstrip('+')} is not a setting of nat-{command}.")
     named = {key.lstrip("+") for key in typed}
     by_reference = {f"${{{alias}}}": alias for alias in MODEL_ALIASES}
@@ -46,7 +46,7 @@ def check_config(
     checker = _Checker(command, keys, config, named, aliases, read, cache(read_in_files))
     for_training = replace(checker, command="train", keys=COMMANDS["train"].keys)
     for name in config:
-        if name not in passed_over:
+        if name not in ignored:
             checker.check(config, name, str(name))
         elif name != "model":  # which is incomplete without a model's file
             for_training.check(config, name, name)

@@ -16,7 +16,7 @@ from nat_lightning.config.composition import CONFIGS, Composer, resolved
 from nat_lightning.errors import UserError
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
-from nat_lightning.training.resuming import completed, differing_keys
+from nat_lightning.training.resuming import differing_keys, with_defaults
 
 _ABSENT = object()
 # These have no effect on training, so today's files stand in for the release's.
@@ -32,9 +32,9 @@ def keep_earlier_defaults(config: dict[str, Any], composer: Composer, overrides:
         return
     kept = _restore(
         config,
-        completed(config, is_stored=False),
-        completed(earlier, is_stored=True),
-        completed(stored, is_stored=True),
+        with_defaults(config, is_stored=False),
+        with_defaults(earlier, is_stored=True),
+        with_defaults(stored, is_stored=True),
     )
     if kept:
         say(f"{run.path} keeps the defaults that it was started with: {', '.join(kept)}.")

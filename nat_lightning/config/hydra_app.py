@@ -25,6 +25,7 @@ from nat_lightning.config.overrides import (
     overrides_in,
     quoted,
     sweep_name,
+    typed_values,
     with_keys_added,
 )
 from nat_lightning.config.processes import stop_workers
@@ -186,13 +187,11 @@ def _sweep_job(
 
 def _invocation(composer: Composer, composed: DictConfig, job: SweepJob | None) -> Invocation:
     overrides, config = HydraConfig.get().overrides, composer.checked(composed)
-    pairs = (each.partition("=") for each in overrides.task)
-    typed = {key.lstrip("+"): value for key, _, value in pairs}
     if job is not None:
         config["run_dir"] = str(job.sweep / job.name)
     if composer.command == "train":
         keep_earlier_defaults(config, composer, [*overrides.hydra, *overrides.task])
-    return Invocation(config, typed, None if job is None else job.sweep.name)
+    return Invocation(config, typed_values(overrides.task), None if job is None else job.sweep.name)
 
 
 def _interrupt(number: int, _: object) -> None:

@@ -132,6 +132,12 @@ def with_keys_added(
     return [added(each) if _ASSIGNMENT.fullmatch(each) else each for each in arguments]
 
 
+def typed_values(overrides: Iterable[str]) -> dict[str, str]:
+    """Return the text of each override by its key, without any plus."""
+    pairs = (each.partition("=") for each in overrides)
+    return {key.lstrip("+"): value for key, _, value in pairs}
+
+
 def overrides_in(arguments: Iterable[str]) -> list[Override]:
     """The key=value arguments that Hydra can parse."""
     parsed = (_parse(argument) for argument in arguments if _ASSIGNMENT.fullmatch(argument))

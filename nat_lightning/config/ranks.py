@@ -27,7 +27,7 @@ def rank_environments(config: dict[str, Any]) -> list[dict[str, str]]:
     settings = section(TrainerSettings, config, "trainer")
     devices, nodes = settings.device_count, settings.num_nodes
     ranks = _local_ranks(devices, nodes)
-    shared = inherited | _meeting_point(nodes, in_one_task=len(ranks) == devices * nodes)
+    shared = inherited | _rendezvous(nodes, in_one_task=len(ranks) == devices * nodes)
     shared |= {
         "WORLD_SIZE": str(devices * nodes),
         "OMP_NUM_THREADS": str(max(1, _threads() // len(ranks))),
@@ -58,13 +58,13 @@ def _threads() -> int:
     return min(filter(None, limits), default=1)
 
 
-def _meeting_point(nodes: int, in_one_task: bool) -> dict[str, str]:
+def _rendezvous(nodes: int, in_one_task: bool) -> dict[str, str]:
     if in_one_task:
         with socket.create_server(("127.0.0.1", 0)) as unused:
             port = unused.getsockname()[1]
         return {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     if "SLURM_NODEID" in os.environ:
-        return _slurm_meeting_point(nodes)
+        return _slurm_rendezvous(nodes)
     if missing := [
         name for name in ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK") if name not in os.environ
     ]:
@@ -72,7 +72,7 @@ def _meeting_point(nodes: int, in_one_task: bool) -> dict[str, str]:
     return {}
 
 
-def _slurm_meeting_point(nodes: int) -> dict[str, str]:
+def _slurm_rendezvous(nodes: int) -> dict[str, str]:
     # Lightning's SLURMEnvironment is not made, since it would refuse `srun -N2 -n2`.
     from nat_lightning.training.cluster import first_slurm_node
 

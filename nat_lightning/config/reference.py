@@ -52,7 +52,7 @@ def help_page(composer: Composer, arguments: list[str]) -> str:
     if groups:
         lines += ["", "Groups, each of which sets many keys:"]
         for group, (chosen, options) in groups.items():
-            lines.append(entry(f"{group}={_as_typed(chosen)}", ", ".join(options)))
+            lines.append(entry(f"{group}={_as_override(chosen)}", ", ".join(options)))
     lines += ["", "Keys, with the values that they have in this command:"]
     entries = {key: _described(each) for key, each in command.keys.items()}
     values = {key: each.default for key, each in command.keys.items()} | flatten(config)
@@ -62,7 +62,7 @@ def help_page(composer: Composer, arguments: list[str]) -> str:
     for _, keys in groupby(_by_section([*command.keys, *values], entries), _section):
         for key in keys:
             is_group = isinstance(values[key], dict) or key in ("data.layouts", "published")
-            shown = "..." if is_group else _as_typed(values[key])
+            shown = "..." if is_group else _as_override(values[key])
             lines.append(entry(f"{key}={shown}", entries[key]).rstrip())
         lines.append("")
     lines += ["Flags:", *(entry(flag, text) for flag, text in _FLAGS.items())]
@@ -80,7 +80,7 @@ def _table(command: str, section: str) -> str:
     rows = ["| Key | Default | Takes | Meaning |", "|---|---|---|---|"]
     for key, each in COMMANDS[command].keys.items():
         if _section(key) == section:
-            default = "required" if each.default is ... else f"`{_as_typed(each.default)}`"
+            default = "required" if each.default is ... else f"`{_as_override(each.default)}`"
             default = "" if each.default in (None, [], {}) else default
             rows.append(f"| `{key}` | {default} | {each.allowed} | {each.help} |")
     for key, help in MODEL_ALIASES.items() if section == "model" else ():
@@ -104,13 +104,13 @@ def _described(declared: Setting) -> str:
     return f"{declared.help} Takes {declared.allowed}." if choices else declared.help
 
 
-def _as_typed(value: Any) -> str:
+def _as_override(value: Any) -> str:
     if value in (..., "???"):
         return "(required)"
     if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
+        return f"[{','.join(map(_as_override, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_as_typed(each)}" for key, each in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{_as_override(each)}" for key, each in value.items()) + "}"
     return textwrap.shorten(value, 60) if isinstance(value, str) else json.dumps(value)
 
 

@@ -56,7 +56,7 @@ class Command:
     summary: str
     examples: tuple[str, ...]
     classes: tuple[type, ...]  # of its settings, the top level's first
-    passed_over: tuple[str, ...] = ()  # sections of nat-train's that it accepts and does not use
+    ignored: tuple[str, ...] = ()  # sections of nat-train's that it accepts and does not use
 
     @cached_property
     def keys(self) -> dict[str, Setting]:

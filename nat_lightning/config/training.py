@@ -5,6 +5,7 @@ from typing import Any
 
 from nat_lightning.config.composition import compose_config
 from nat_lightning.config.instantiate import instantiate
+from nat_lightning.config.overrides import typed_values
 from nat_lightning.config.run_config import complete_config
 from nat_lightning.config.schema import section
 from nat_lightning.data.settings import DataSettings
@@ -13,8 +14,12 @@ from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.job import Job
 from nat_lightning.training.model_section import describe_model
 from nat_lightning.training.module import TranslationModule
-from nat_lightning.training.optimiser import OptimiserSettings
-from nat_lightning.training.settings import EvaluateSettings, LoggerSettings, TrainerSettings
+from nat_lightning.training.settings import (
+    EvaluateSettings,
+    LoggerSettings,
+    OptimiserSettings,
+    TrainerSettings,
+)
 from nat_lightning.training.warm_start import fitted_to
 
 
@@ -25,8 +30,7 @@ def build(*overrides: str) -> tuple[TranslationModule, TranslationDataModule]:
     applies: the length, devices and precision are your Trainer's.
     """
     config = compose_config("train", overrides)
-    typed = {key.lstrip("+"): value for key, _, value in (o.partition("=") for o in overrides)}
-    complete_config(config, typed)
+    complete_config(config, typed_values(overrides))
     job = build_job(config)
     data = job.datamodule()
     return job.module(data), data

@@ -19,18 +19,18 @@ class _Kind:
     name: str
     sizes: tuple[str, ...]
     decoding: Decoding
-    lacks: tuple[str, ...] = ()  # options that only this class's code treats otherwise than ours
+    unsupported: tuple[str, ...] = ()  # options that its code treats otherwise than ours
 
 
 _SIZES = ("", "_wmt_en_de", "_iwslt_de_en")
 _BIG = ("_vaswani_wmt_en_de_big", "_vaswani_wmt_en_fr_big", "_wmt_en_de_big", "_wmt_en_de_big_t2t")
-_AUTHORS_LACK = ("decoder_normalize_before", "layernorm_embedding")
+_UNSUPPORTED_IN_GLAT = ("decoder_normalize_before", "layernorm_embedding")
 KINDS = {
     "transformer": _Kind("at", (*_SIZES, *_BIG, "_tiny"), Decoding(beam=5)),
     "nonautoregressive_transformer": _Kind("nat", _SIZES, Decoding()),
     "cmlm_transformer": _Kind("cmlm", _SIZES, Decoding(iterations=10, kept_scores="keep")),
-    "layer_glat": _Kind("layerglat", _SIZES, Decoding(), _AUTHORS_LACK),
-    "glancing_transformer": _Kind("glat", _SIZES, Decoding(), _AUTHORS_LACK),
+    "layer_glat": _Kind("layerglat", _SIZES, Decoding(), _UNSUPPORTED_IN_GLAT),
+    "glancing_transformer": _Kind("glat", _SIZES, Decoding(), _UNSUPPORTED_IN_GLAT),
 }
 _ACTIVATIONS = {
     "relu": "relu",
@@ -39,7 +39,7 @@ _ACTIVATIONS = {
     "gelu_fast": "gelu_tanh",
 }
 # Each of these changes what a model computes, unless it is off.
-_LACKED = (
+_UNSUPPORTED = (
     *("adaptive_input", "adaptive_softmax_cutoff", "base_layers", "char_inputs"),
     *("cross_self_attention", "no_cross_attention", "merge_src_tgt_embed", "src_embedding_copy"),
     *("encoder_layers_to_keep", "decoder_layers_to_keep", "quant_noise_pq", "quant_noise_scalar"),
@@ -63,7 +63,7 @@ _LONGEST_OUTPUT = 201  # fairseq-generate's 200 tokens, and eos
 _LONGEST_SOURCE = 254  # as many tokens as the classes of an absolute length allow a target
 
 
-def described(
+def describe_checkpoint(
     checkpoint: Checkpoint, arch: str | None, training_only: Collection[str] = ()
 ) -> tuple[Architecture, ModelCard]:
     """The checkpoint's architecture and card. The fields that its tables decide are still to set.
@@ -130,7 +130,7 @@ def _require_implemented(options: dict[str, Any], kind: _Kind) -> None:
     width = _size(options, "decoder_embed_dim")
     fixed = _FIXED | {"task": "translation" if kind.name == "at" else "translation_lev"}
     fixed |= dict.fromkeys(("encoder_embed_dim", "decoder_input_dim", "decoder_output_dim"), width)
-    refused = [key for key in (*_LACKED, *kind.lacks) if options.get(key)]
+    refused = [key for key in (*_UNSUPPORTED, *kind.unsupported) if options.get(key)]
     refused += [key for key in fixed if str(options.get(key) or fixed[key]) != str(fixed[key])]
     if (options.get("activation_fn") or "relu") not in _ACTIVATIONS:
         refused.append("activation_fn")

@@ -42,7 +42,7 @@ class Dictionary:
             raise UserError(f"{path} gives {piece} a second id, which is not implemented.")
         return cls(path, pieces, dict(zip(pieces[len(RESERVED) :], counts, strict=True)))
 
-    def laid_out(self, name: str, table: Tensor, pieces: list[str]) -> Tensor:
+    def reindexed(self, name: str, table: Tensor, pieces: list[str]) -> Tensor:
         """The table with a row for each of our ids. A piece that it lacks gets unk's row."""
         if len(table) != len(self.pieces):
             raise UserError(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
-from nat_lightning.convert.fairseq_options import KINDS, described
+from nat_lightning.convert.fairseq_options import KINDS, describe_checkpoint
 from nat_lightning.convert.fairseq_vocabulary import Dictionary, joint_pieces, joint_tokenizer
 from nat_lightning.errors import UserError
 from nat_lightning.inference.model import Model
@@ -67,7 +67,7 @@ def import_checkpoint(
     if arch not in (None, *KINDS):
         raise UserError(f"--arch must be one of {', '.join(KINDS)}, not {arch}.")
     checkpoint = Checkpoint.read(path)
-    architecture, card = described(checkpoint, arch, training_only)
+    architecture, card = describe_checkpoint(checkpoint, arch, training_only)
     languages = _languages(checkpoint, src, tgt)
     source, target = (Dictionary.read(dictionaries, language) for language in languages)
     tokenizer = joint_tokenizer(source, target, languages, codes, moses, lowercase)
@@ -78,7 +78,7 @@ def import_checkpoint(
         weights.setdefault(_OUTPUT, weights[_TARGET])
     _require_present([_SOURCE, _TARGET, _OUTPUT], weights)
     for name, dictionary in ((_SOURCE, source), (_TARGET, target), (_OUTPUT, target)):
-        weights[name] = dictionary.laid_out(name, weights[name], pieces)
+        weights[name] = dictionary.reindexed(name, weights[name], pieces)
     for name in (_SOURCE, _OUTPUT):  # a shared table is stored under each of its names
         if torch.equal(weights[name], weights[_TARGET]):
             del weights[name]
@@ -91,7 +91,7 @@ def import_checkpoint(
             untied_output=_OUTPUT in weights,
         )
     )
-    _load_weights(network, _without_idle(weights, architecture))
+    _load_weights(network, _without_unused_norm(weights, architecture))
     counts = [source.counts.get(piece, 0) for piece in tokenizer.pieces]
     return Model(network.eval(), tokenizer, card, source_counts=counts)
 
@@ -128,7 +128,9 @@ def _present_names(stored: dict[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-def _without_idle(weights: dict[str, Tensor], architecture: Architecture) -> dict[str, Tensor]:
+def _without_unused_norm(
+    weights: dict[str, Tensor], architecture: Architecture
+) -> dict[str, Tensor]:
     """Leave out the embedding norm that fairseq's parallel decoder makes, but never runs."""
     if architecture.embedding_norm or not architecture.of_encoder.embedding_norm:
         return weights

@@ -6,17 +6,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeVar
 
-from nat_lightning.data.formats.tables import Pair
+from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.text.languages import count_words
+from nat_lightning.text.long_lines import MAX_CHARACTERS
 from nat_lightning.text.moses import JOINT
 from nat_lightning.text.normalization import remove_invisible
 from nat_lightning.text.words import Side, WordRules
 
 Item = TypeVar("Item")
-
-# No line this long fits any model, so it is dropped before the slower steps see it.
-_MAX_CHARACTERS = 20_000
 
 
 def in_blocks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -64,7 +62,8 @@ class Cleaner:
     def _words(self, lines: list[str], side: Side) -> Sequence[str]:
         if self.form != "raw":
             return lines
-        lines = [line[: _MAX_CHARACTERS + 1] for line in lines]
+        # A line over the limit is dropped anyway, so the slow steps see only its start.
+        lines = [line[: MAX_CHARACTERS + 1] for line in lines]
         if self.settings.robust:
             lines = list(map(remove_invisible, lines))
         return self.rules.tokenize(lines, side)
@@ -77,7 +76,7 @@ class Cleaner:
     def _reason_to_drop(self, source: str, target: str) -> str | None:
         if not source.strip() or not target.strip():
             return "blank"
-        if max(len(source), len(target)) > _MAX_CHARACTERS:
+        if max(len(source), len(target)) > MAX_CHARACTERS:
             return "too long"
         max_words, max_ratio = self.settings.max_words, self.settings.max_ratio
         # Text that arrives tokenised has been through its own recipe's cleaning.

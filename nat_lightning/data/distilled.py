@@ -12,7 +12,7 @@ from nat_lightning.data.cleaning import in_blocks
 from nat_lightning.data.file_patterns import only_copy
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.data.splits import Split, survey
+from nat_lightning.data.splits import Split, count_and_hash_sources
 from nat_lightning.errors import UserError
 from nat_lightning.storage import lines_hash, read_versioned, write_versioned
 from nat_lightning.text.lines import read_lines
@@ -131,12 +131,12 @@ class Distillation:
 
     def aligned(self, train: Split, settings: DataSettings) -> Split:
         """Return the training split whose lines the targets match, or raise `UserError`."""
-        lines, source_hash = survey(train)
+        lines, source_hash = count_and_hash_sources(train)
         if (*settings.languages, train.form) == (self.src, self.tgt, self.text):
             if source_hash == self.source_sha256:
                 return train
             with_blanks = replace(train, keeps_blank_ends=True)  # as release 0.1.0 read it
-            if lines < self.lines and survey(with_blanks)[1] == self.source_sha256:
+            if lines < self.lines and count_and_hash_sources(with_blanks)[1] == self.source_sha256:
                 return with_blanks
         raise UserError(
             f"{self.folder} is the distillation of another corpus: {self.corpus} "

@@ -7,7 +7,7 @@ from typing import Any
 
 from nat_lightning.data.distilled import Distillation
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.data.splits import Split, count_and_hash, survey
+from nat_lightning.data.splits import Split, count_and_hash, count_and_hash_sources
 from nat_lightning.errors import UserError
 from nat_lightning.text.lines import read_lines
 from nat_lightning.text.listed_pieces import piece_marker
@@ -22,7 +22,7 @@ class DistilledFile(Distillation):
     @classmethod
     def open(cls, path: Path, train: Split, settings: DataSettings) -> "DistilledFile":
         """Check the file against the training split: its number of lines, and its form."""
-        count, source_hash = survey(train)
+        count, source_hash = count_and_hash_sources(train)
         lines = read_lines(path)
         found, target_hash = count_and_hash(islice(lines, count))
         found += max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)

@@ -22,6 +22,15 @@ from nat_lightning.storage import file_hash, writing_folder
 
 _ARCHIVE_SUFFIXES = (".zip", ".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz")
 _ATTEMPTS = 3
+_DAMAGED = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    shutil.ReadError,
+    gzip.BadGzipFile,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+)
 
 
 def file_name(download: Download) -> str:
@@ -116,17 +125,6 @@ def extract(archive: Path, cache: Path) -> Path:
                 f"{archive} is truncated or damaged ({cause}). Delete it and get it again."
             ) from None
     return folder
-
-
-_DAMAGED = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    shutil.ReadError,
-    gzip.BadGzipFile,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-)
 
 
 def _extract_tar(archive: Path, folder: Path) -> None:

@@ -27,7 +27,7 @@ from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.held_out import HeldOutSentences, HeldOutSet
 from nat_lightning.data.prepared import ID_TYPE, LENGTH_TYPE, PreparedData
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.data.splits import Corpus, survey
+from nat_lightning.data.splits import Corpus, count_and_hash_sources
 from nat_lightning.data.summary import summarise, warn_of_unknown_tokens
 from nat_lightning.data.tokenizer_training import learn_cases, make_tokenizer
 from nat_lightning.errors import UserError, warn
@@ -128,7 +128,7 @@ def _write(
         if name != "train"
     }
     if distillation is None:
-        pair_count = survey(corpus.train)[0]
+        pair_count = count_and_hash_sources(corpus.train)[0]
     else:
         train = distillation.aligned(corpus.train, settings)
         corpus = replace(corpus, splits=corpus.splits | {"train": train})

@@ -101,7 +101,7 @@ def count_and_hash(lines: Iterable[str]) -> tuple[int, str]:
     return count, digest
 
 
-def survey(split: Split) -> tuple[int, str]:
+def count_and_hash_sources(split: Split) -> tuple[int, str]:
     """Return the number of pairs and the hash of their sources. An empty split is refused."""
     count, source_hash = count_and_hash(source for source, _ in split)
     if count == 0:

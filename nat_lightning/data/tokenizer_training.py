@@ -4,8 +4,8 @@ import re
 from itertools import islice
 
 from nat_lightning.data.cleaning import Cleaner, in_blocks
-from nat_lightning.data.corpus import Corpus
 from nat_lightning.data.settings import DataSettings
+from nat_lightning.data.splits import Corpus
 from nat_lightning.errors import UserError, warn
 from nat_lightning.progress import say
 from nat_lightning.text.codes import Merges, Segmenter, read_codes

@@ -13,7 +13,7 @@ from nat_lightning.data.cleaning import in_blocks
 from nat_lightning.data.distilled import RECORD, Distillation
 from nat_lightning.data.file_patterns import only_copy
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.data.splits import Split, survey
+from nat_lightning.data.splits import Split, count_and_hash_sources
 from nat_lightning.distillation.monolingual import MonolingualText
 from nat_lightning.distillation.settings import DistillationSettings
 from nat_lightning.distillation.teachers import Teacher
@@ -39,7 +39,8 @@ def distill(
     if (folder / RECORD).exists():
         with suppress(UserError):  # a mismatch is reported below, by its key
             train = Distillation.read(folder).aligned(train, data)
-    about = (str(data.name), *data.languages, train.form, *survey(train), teacher.record)
+    lines, source_hash = count_and_hash_sources(train)
+    about = (str(data.name), *data.languages, train.form, lines, source_hash, teacher.record)
     wanted = Distillation(folder, *about, settings.chunk_lines)
     if monolingual is not None:
         extra = monolingual.record()

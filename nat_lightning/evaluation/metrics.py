@@ -119,13 +119,17 @@ def row_merit(row: dict[str, Any], name: str | None) -> float:
 
 
 def validation_merit(run: RunFolder, name: str | None) -> float:
-    """As `RunFolder.validation_bleu`, for a metric, and as a number to maximise."""
-    if name is None or name == "bleu" or not run.results.exists():
-        return run.validation_bleu()
+    """Return a finished run's validation score, with its first decoding, as a number to maximise.
+
+    If that set was not evaluated it is the best score during training, and without results NaN.
+    """
+    if not run.results.exists():
+        return math.nan
     for row in run.read_results()["results"]:
         if row["split"] == "valid":
             return row_merit(row, name)
-    curves, key = read_metrics(run.metrics).values() if run.metrics.exists() else [], f"val/{name}"
-    return max(
-        (METRICS.get(name).merit(row[key]) for row in curves if key in row), default=math.nan
-    )
+    merit: Callable[[float], float]
+    merit = float if name is None or name == "bleu" else METRICS.get(name).merit
+    curves = read_metrics(run.metrics).values() if run.metrics.exists() else []
+    key = f"val/{name or 'bleu'}"
+    return max((merit(row[key]) for row in curves if key in row), default=math.nan)

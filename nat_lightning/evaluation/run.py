@@ -32,7 +32,7 @@ from nat_lightning.text.words import WordRules
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _Evaluation:
     """A loaded model, with what it is scored on and how its results are written."""
 
     system: Engine | ExternalModel
@@ -52,10 +52,10 @@ def evaluate(
     metrics = named_metrics(settings.metrics, settings.best_by)
     other = HeldOutOfRun.open(settings.held_out) if settings.held_out else None
     load = _our_model if is_ours(settings.run) else _external_model
-    subject = load(settings, external, decode, other)
+    evaluation = load(settings, external, decode, other)
     scorers = {
-        split: BleuScorer(held_out, subject.rules, settings.convention)
-        for split, held_out in subject.sets.items()
+        split: BleuScorer(held_out, evaluation.rules, settings.convention)
+        for split, held_out in evaluation.sets.items()
     }
     for scorer in scorers.values():
         scorer.warn_of_doubtful_references()
@@ -69,8 +69,8 @@ def evaluate(
     with run.claimed("nat-evaluate"):
         run.update_status(state="running", error=None)
         with replacing_results(run) as new:
-            work = subject.system, scorers, subject.grid, new.path
-            subject.write(new, rows=evaluate_grid(*work, settings.ter, metrics), **context)
+            work = evaluation.system, scorers, evaluation.grid, new.path
+            evaluation.write(new, rows=evaluate_grid(*work, settings.ter, metrics), **context)
         run.write_config(record)
         run.update_status(state="finished")
     return run
@@ -81,7 +81,7 @@ def _our_model(
     external: ExternalSettings,
     decode: dict[str, Any],
     other: HeldOutOfRun | None,
-) -> _Subject:
+) -> _Evaluation:
     path = Path(settings.run)
     weights = model_hash(path)
     running = settings.device, settings.precision, settings.batch_tokens, settings.reranker
@@ -97,7 +97,7 @@ def _our_model(
         raise UserError(f"{path} translates {engine.model.direction}, and the text is {wanted}.")
     sets = _held_out_sets(settings, other.run if other else training)
     write = partial(write_results, engine=engine, weights=weights, **context)
-    return _Subject(engine, grid, engine.model.tokenizer.rules, sets, write)
+    return _Evaluation(engine, grid, engine.model.tokenizer.rules, sets, write)
 
 
 def _external_model(
@@ -105,7 +105,7 @@ def _external_model(
     external: ExternalSettings,
     decode: dict[str, Any],
     other: HeldOutOfRun | None,
-) -> _Subject:
+) -> _Evaluation:
     if other is None and settings.source is None:
         lacking = "is not ours" if Path(settings.run).expanduser().exists() else "does not exist"
         raise UserError(
@@ -137,7 +137,7 @@ def _external_model(
         precision=model.precision,
         software=software_versions("transformers", "ctranslate2"),
     )
-    return _Subject(model, grid, rules, sets, write)
+    return _Evaluation(model, grid, rules, sets, write)
 
 
 def _held_out_sets(settings: EvaluationSettings, run: RunFolder | None) -> dict[str, HeldOutSet]:

@@ -105,7 +105,7 @@ def remove_unlisted(folder: Path, names: Collection[str]) -> None:
             pass
 
 
-def whole_best(folder: Path, best: list[tuple[float, int]]) -> list[tuple[float, int]]:
+def readable_best(folder: Path, best: list[tuple[float, int]]) -> list[tuple[float, int]]:
     """Those of these (BLEU, step) whose checkpoints open. It says which do not."""
     finish_replacing(folder)
     whole = []

@@ -26,7 +26,7 @@ from nat_lightning.training.job import Job
 from nat_lightning.training.restart import StartingPoint
 
 
-def settle_model(run: RunFolder, model: Model, start: StartingPoint) -> list[int]:
+def finalise_model(run: RunFolder, model: Model, start: StartingPoint) -> list[int]:
     """Give `model` the weights that the run ends with, and return the updates averaged in them.
 
     A whole model that was scored at this update stays, whatever has become of the checkpoints.
@@ -35,7 +35,7 @@ def settle_model(run: RunFolder, model: Model, start: StartingPoint) -> list[int
     if (results := results_for(run, stored)) and updates_of(results) == state.step:
         model.module.load_state_dict(Model.load(run.model).module.state_dict())
         return list(results["training"]["averaged_steps"])
-    steps = sorted(step for _, step in files.whole_best(run.checkpoints, state.best))
+    steps = sorted(step for _, step in files.readable_best(run.checkpoints, state.best))
     paths = [run.checkpoints / files.best_name(step) for _, step in state.best if step in steps]
     if not paths:
         newest = files.newest_checkpoint(run.checkpoints)

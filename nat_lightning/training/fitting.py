@@ -88,7 +88,7 @@ def fit(job: Job, start: StartingPoint, module: TranslationModule, loggers: list
             _announce(trainer, run, f"Stopping early at update {state.step}: {reason}.")
 
 
-def fit_briefly(job: Job, data: TranslationDataModule) -> None:
+def fast_dev_run(job: Job, data: TranslationDataModule) -> None:
     """Carry out `trainer.fast_dev_run`: train, validate and test on a batch or a few."""
     module = job.module(data)
     options = {"fast_dev_run": job.trainer.fast_dev_run, "callbacks": job.callbacks}

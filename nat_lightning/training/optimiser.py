@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from nat_lightning.layers.length import LengthHead
-from nat_lightning.training.settings import OptimiserSettings as OptimiserSettings
+from nat_lightning.training.settings import OptimiserSettings
+
+_MOMENTUM = 0.95  # Muon's
 
 
 class MuonAdamW(torch.optim.Optimizer):
@@ -85,9 +87,6 @@ class MuonAdamW(torch.optim.Optimizer):
             rate = group["lr"] * 0.2 * math.sqrt(max(shape))
             for weight, update in zip(alike, orthogonalise(nesterov), strict=True):
                 weight.mul_(1 - group["lr"] * group["decay"]).add_(update, alpha=-rate)
-
-
-_MOMENTUM = 0.95
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from nat_lightning.run_results import (
 )
 from nat_lightning.storage import DamagedFileError
 from nat_lightning.text.tokenizer import Tokenizer
-from nat_lightning.training.checkpoint_files import newest_checkpoint, whole_best
+from nat_lightning.training.checkpoint_files import newest_checkpoint, readable_best
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.job import Job
 from nat_lightning.training.resuming import differing_keys, require_same_run
@@ -37,6 +37,11 @@ class StartingPoint:
     schedule: Schedule
     state: RunState
     checkpoint: Path | None
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether no update remains to be made."""
+        return self.schedule.is_complete(self.state)
 
 
 def starting_point(job: Job, run: RunFolder) -> StartingPoint | None:
@@ -69,13 +74,13 @@ def starting_point(job: Job, run: RunFolder) -> StartingPoint | None:
         return None
     _require_reachable_end(run, state, schedule)
     if not schedule.is_complete(state):
-        state.best = whole_best(run.checkpoints, state.best)
+        state.best = readable_best(run.checkpoints, state.best)
     return StartingPoint(data, schedule, state, checkpoint)
 
 
 def is_finished(job: Job, run: RunFolder, start: StartingPoint) -> bool:
     """Whether no update remains, and the model and its results are whole and as the job asks."""
-    if not start.schedule.is_complete(start.state) or run.read_status().get("state") != "finished":
+    if not start.is_trained or run.read_status().get("state") != "finished":
         return False
     weights = whole_weights(run)
     if faulty := changed_files(run) if weights else [run.model]:

@@ -28,7 +28,7 @@ _MAY_MOVE = ("data.distilled", "data.codes")
 _CLOSED_SECTIONS = {"data": DataSettings, "optim": OptimiserSettings, "trainer": TrainerSettings}
 
 
-def completed(config: dict[str, Any], *, is_stored: bool) -> dict[str, Any]:
+def with_defaults(config: dict[str, Any], *, is_stored: bool) -> dict[str, Any]:
     """A copy of a run's config with every declared key.
 
     A stored config that lacks a key is older than the key, so it gets the setting's `before`.
@@ -59,8 +59,8 @@ def differing_keys(stored: dict[str, Any], requested: dict[str, Any]) -> list[st
 def _comparable(
     stored: dict[str, Any], requested: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    before = flatten(completed(stored, is_stored=True))
-    now = flatten(completed(requested, is_stored=False))
+    before = flatten(with_defaults(stored, is_stored=True))
+    now = flatten(with_defaults(requested, is_stored=False))
     # Any other key of `model` acts only through these, and release 0.1.0 stored misspelt ones.
     acting = ("model.network.", "model.objective.", "model.decoding.")
     for key in before.keys() - now.keys():

@@ -11,8 +11,8 @@ from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.run_results import keep_earlier, updates_of, whole_weights
 from nat_lightning.training.cluster import is_first_process
-from nat_lightning.training.finishing import evaluate, settle_model
-from nat_lightning.training.fitting import fit, fit_briefly
+from nat_lightning.training.finishing import evaluate, finalise_model
+from nat_lightning.training.fitting import fast_dev_run, fit
 from nat_lightning.training.job import Job
 from nat_lightning.training.metrics_file import MetricsFile
 from nat_lightning.training.restart import StartingPoint, is_finished, starting_point
@@ -28,7 +28,7 @@ def train(job: Job) -> None:
     if job.logger.tensorboard:
         import_extra("tensorboard", "tensorboard")
     if job.trainer.fast_dev_run:
-        fit_briefly(job, job.datamodule())
+        fast_dev_run(job, job.datamodule())
     elif is_first_process():
         with run.claimed("nat-train"):
             start = starting_point(job, run)
@@ -36,7 +36,7 @@ def train(job: Job) -> None:
                 say(f"{run.path} is already finished.")
             else:
                 _train_and_evaluate(job, run, start)
-    elif (start := starting_point(job, run)) and not _is_trained(start):
+    elif (start := starting_point(job, run)) and not start.is_trained:
         fit(job, start, job.module(start.data), loggers=[])
 
 
@@ -50,10 +50,6 @@ def needs_no_work(job: Job) -> bool:
     return False
 
 
-def _is_trained(start: StartingPoint) -> bool:
-    return start.schedule.is_complete(start.state)
-
-
 def _was_scored_here(run: RunFolder, start: StartingPoint) -> bool:
     results = run.readable_results()
     return results is not None and updates_of(results) == start.state.step
@@ -63,17 +59,17 @@ def _train_and_evaluate(job: Job, run: RunFolder, start: StartingPoint) -> None:
     module = job.module(start.data)
     model = module.engine.model
     grid = expand_grid(model, job.config["decode"])  # now, so that a wrong key costs no training
-    if not _is_trained(start):
+    if not start.is_trained:
         if _was_scored_here(run, start) and not whole_weights(run):
-            settle_model(run, model, start)  # rebuilds it, while its checkpoints are still there
+            finalise_model(run, model, start)  # rebuilds it, while its checkpoints are still there
         keep_earlier(run)
     _record_start(job, run, start)
     unalignable = count_unalignable(model.module, start.data.prepared)
     wandb, succeeded = WandbRun(job.logger, run, job.config), False
     try:
-        if not _is_trained(start):
+        if not start.is_trained:
             fit(job, start, module, [*_file_loggers(job, run, start.state.step), wandb])
-        steps = settle_model(run, model, start)
+        steps = finalise_model(run, model, start)
         rows = evaluate(
             job, start, model, grid, unalignable_pairs=unalignable, averaged_steps=steps
         )
@@ -91,7 +87,7 @@ def _record_start(job: Job, run: RunFolder, start: StartingPoint) -> None:
     data, optim = start.data.prepared, job.optimiser
     run.update_status(state="running", error=None, data_fingerprint=data.fingerprint)
     # A run that is only scored again gets its config after the results, to match those kept.
-    if not (_is_trained(start) and _was_scored_here(run, start)):
+    if not (start.is_trained and _was_scored_here(run, start)):
         run.write_config(job.config)
     with run.held_out_files.replacing(set_aside=True) as partial:
         for split, held_out in data.held_out.items():

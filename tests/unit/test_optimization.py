@@ -4,9 +4,9 @@ import torch
 from helpers import config, network
 
 from nat_lightning.config.schema import section
-from nat_lightning.training.optimiser import MuonAdamW, OptimiserSettings
+from nat_lightning.training.optimiser import MuonAdamW
 from nat_lightning.training.schedule import Schedule
-from nat_lightning.training.settings import TrainerSettings
+from nat_lightning.training.settings import OptimiserSettings, TrainerSettings
 
 
 def test_schedules():

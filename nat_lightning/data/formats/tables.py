@@ -3,26 +3,19 @@
 import csv
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 
-from nat_lightning.data.formats.columns import Pair as Pair
+from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.formats.quoting import is_quoted_by_rule, unquote
-from nat_lightning.data.formats.reading import Reading
+from nat_lightning.data.formats.reading import PairReader
 from nat_lightning.data.formats.table_shape import DELIMITERS, TableShape, filled_width, find_shape
 from nat_lightning.errors import UserError
 from nat_lightning.text.lines import read_lines
 
 
-@dataclass
-class Table:
+class Table(PairReader):
     """A table's pairs. Its shape and quoting are worked out once, however often it is read."""
-
-    path: Path
-    reading: Reading
-    skipped: Counter[str] = field(default_factory=Counter)
 
     def __iter__(self) -> Iterator[Pair]:
         shape = self._shape

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import NoReturn
 from xml.parsers import expat
 
 from nat_lightning.data.formats.columns import Pair, columns_of_language
-from nat_lightning.data.formats.reading import Reading
+from nat_lightning.data.formats.reading import PairReader, Reading
 from nat_lightning.errors import UserError
 from nat_lightning.text.lines import MAX_LINE_CHARACTERS, decode_blocks, open_bytes, undecodable
 from nat_lightning.text.normalization import collapse_spaces
@@ -27,13 +27,8 @@ class _Unit:
     segments: dict[str, str]  # by language tag
 
 
-@dataclass
-class TranslationMemory:
+class TranslationMemory(PairReader):
     """The pairs of a TMX file. Once it is read, `skipped` counts the units that lack a language."""
-
-    path: Path
-    reading: Reading
-    skipped: Counter[str] = field(default_factory=Counter)
 
     def __iter__(self) -> Iterator[Pair]:
         wanted = self.reading.fields or self.reading.languages
