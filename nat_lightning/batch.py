@@ -23,7 +23,7 @@ def pad_sentences(sentences: Sequence[TokenIds]) -> Tensor:
 
 
 def pad_joined(ids: NDArray[Any], lengths: NDArray[Any]) -> Tensor:
-    """As `pad_sentences`, for sentences of these lengths whose ids are given end to end."""
+    """Pad sentences of these lengths, whose ids are given end to end."""
     rows = np.full((len(lengths), lengths.max() + 2), PAD, dtype=np.int64)
     rows[:, 1:][np.arange(rows.shape[1] - 1) < lengths[:, None]] = ids
     rows[:, 0], rows[np.arange(len(rows)), lengths + 1] = BOS, EOS
@@ -31,7 +31,7 @@ def pad_joined(ids: NDArray[Any], lengths: NDArray[Any]) -> Tensor:
 
 
 def masked_targets(lengths: Tensor, width: int | None = None) -> Tensor:
-    """A row of bos, masks, eos, padding for each length. A known `width` saves a host sync."""
+    """Make a row of bos, masks, eos, padding for each length. A known `width` saves a host sync."""
     last = lengths.reshape(-1, 1) - 1
     positions = torch.arange(width or int(last.max()) + 1, device=lengths.device)
     tokens = torch.where(positions < last, MASK, torch.where(positions == last, EOS, PAD))
@@ -40,7 +40,7 @@ def masked_targets(lengths: Tensor, width: int | None = None) -> Tensor:
 
 
 def is_end(tokens: Tensor) -> Tensor:
-    """Where the tokens are bos or eos."""
+    """Mark the tokens that are bos or eos."""
     return (tokens == BOS) | (tokens == EOS)
 
 
@@ -50,6 +50,8 @@ def is_content(tokens: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch:
+    """Padded sources and their targets."""
+
     source: Tensor  # [sentences, source length]
     target: Tensor  # [sentences, target length]
     content_tokens: int  # of the target; counted on the host, which saves a synchronisation

@@ -14,6 +14,7 @@ from nat_lightning.progress import say
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
+    """Turn a user's fault, a signal or a closed pipe into an exit without a traceback."""
     _show_our_warnings_plainly()
     try:
         yield
@@ -31,6 +32,7 @@ def reporting_errors() -> Iterator[None]:
 
 
 def describe(fault: BaseException) -> str:
+    """Return an exception's message, with the file that an `OSError` names."""
     if isinstance(fault, OSError) and fault.strerror:
         return f"{fault.filename}: {fault.strerror}." if fault.filename else f"{fault.strerror}."
     return str(fault).strip()

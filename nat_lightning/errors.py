@@ -1,4 +1,4 @@
-"""What the product tells a user who can put it right."""
+"""The errors and warnings for faults that the user can fix."""
 
 import importlib
 import importlib.util
@@ -28,10 +28,12 @@ class TranslationWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    """Issue a `TranslationWarning`, which a command prints once, as a plain line."""
     warnings.warn(message, TranslationWarning, stacklevel=4)
 
 
 def import_extra(module: str, extra: str) -> Any:
+    """Import an optional module, or raise a `UserError` that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -53,6 +55,7 @@ def needing_full_install(what: str) -> Iterator[None]:
 
 
 def missing_extra(what: str, extra: str) -> str:
+    """Return the message for something that needs an extra which is not installed."""
     return (
         f"That needs {what}, from the `{extra}` extra. Install nat-lightning again with it: "
         f"in a checkout, pip install '.[{extra}]'"

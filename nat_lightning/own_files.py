@@ -48,7 +48,7 @@ class OwnFiles:
         return self.group in _read_listing(self.folder)
 
     def listed(self) -> dict[str, str]:
-        """The checksum that each file had when we wrote it, by its path within the folder."""
+        """Return the checksum that each file had when we wrote it, by its path in the folder."""
         finish_replacing(self.folder)
         if (listed := _read_listing(self.folder).get(self.group)) is not None:
             return listed
@@ -56,7 +56,7 @@ class OwnFiles:
         return {path.relative_to(self.folder).as_posix(): file_hash(path) for path in found}
 
     def changed(self, expected: Iterable[Path]) -> list[Path]:
-        """Those of the `expected` files that are missing, damaged or edited."""
+        """Return the `expected` files that are missing, damaged or edited."""
         listed = self.listed()
         names = ((path, path.relative_to(self.folder).as_posix()) for path in expected)
         return [
@@ -133,7 +133,7 @@ def move_aside(path: Path) -> None:
 
 
 def described_files(folder: Path, kind: str) -> OwnFiles:
-    """The files of a model or an export, whose KIND.json holds the checksums of the others."""
+    """Return the files of a model or an export, whose KIND.json holds the others' checksums."""
 
     def recognise() -> Iterator[Path]:
         if checksums := described_checksums(folder, kind):
@@ -144,7 +144,7 @@ def described_files(folder: Path, kind: str) -> OwnFiles:
 
 
 def described_checksums(folder: Path, kind: str) -> dict[str, str]:
-    """The checksums in a model's or an export's KIND.json, or none if it is missing or damaged."""
+    """Read the checksums in a folder's KIND.json. A missing or damaged file gives none."""
     finish_replacing(folder)
     with suppress(DamagedFileError, KeyError, AttributeError):
         stored = read_versioned(folder / f"{kind}.json", kind, None)["sha256"]
@@ -169,7 +169,7 @@ def _move_into_place(folder: Path) -> None:
     pending = folder / _PENDING
     with _naming_failures(folder):
         if (pending / LISTING).exists():
-            # Not `_read_listing`, for which damage means no files: all the old ones would go.
+            # A damaged new listing must raise. Read as empty, it would delete every old file.
             listings = _read_listing(folder), _groups(_inside(folder, f"{_PENDING}/{LISTING}"))
             old, new = (
                 {n: c for group in each.values() for n, c in group.items()} for each in listings
@@ -194,12 +194,12 @@ def _holds(path: Path, *checksums: str | None) -> bool:
 
 
 def _is_users(path: Path, listed: str | None, new: str | None) -> bool:
-    """Whether something would be lost if a file with the `new` checksum were written at `path`."""
+    """Tell whether writing a file with the `new` checksum at `path` would lose anything."""
     return os.path.lexists(path) and not _holds(path, listed, new)
 
 
 def _inside(folder: Path, name: str) -> Path:
-    """The path of a listed file. Neither a link nor an edited list may lead out of the folder."""
+    """Return a listed file's path. Neither a link nor an edited list may lead out of the folder."""
     path = folder / name
     if path.name == ".." or not path.parent.resolve().is_relative_to(folder.resolve()):
         raise UserError(f"{path} leads out of {folder}, so it is left alone.")

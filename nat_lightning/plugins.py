@@ -45,7 +45,7 @@ class Registry(Generic[Item]):
         self._items[name], self._modules[name] = item, module
 
     def get(self, name: str, provider: str | None = None) -> Item:
-        """The item of that name. `provider` is where a stored model says that it came from."""
+        """Return the item of that name. `provider` is where a stored model says it came from."""
         if name not in self._items:
             if declared := _entry_points(self._group).get(name):
                 declared.load()
@@ -60,7 +60,7 @@ class Registry(Generic[Item]):
         return sorted({*_entry_points(self._group), *self._items})
 
     def provider(self, name: str) -> str | None:
-        """The package or the file that a user needs for `name`, or None if it is ours."""
+        """Return the package or the file that a user needs for `name`, or None if it is ours."""
         self.get(name)
         declared = _entry_points(self._group).get(name)
         if declared is None or declared.dist is None:
@@ -96,12 +96,12 @@ def use_config_dir(folder: str | Path) -> None:
 
 
 def config_dirs() -> list[Path]:
-    """The user's config folders, from --config-dir and the environment."""
+    """Return the user's config folders, from --config-dir and the environment."""
     return [Path(each) for each in os.environ.get(CONFIG_DIRS, "").split(os.pathsep) if each]
 
 
 def config_packages() -> list[str]:
-    """The installed packages that add YAML files to Hydra's search path."""
+    """Return the installed packages that add YAML files to Hydra's search path."""
     return sorted(each.module for each in _entry_points("nat_lightning.configs").values())
 
 

@@ -10,10 +10,13 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def say(message: str) -> None:
+    """Print a line on standard error, so that standard output holds only results."""
     print(message, file=sys.stderr, flush=True)
 
 
 class ProgressBar:
+    """Shows progress and the time left while it is open. `done` is where resumed work starts."""
+
     def __init__(self, label: str, total: int | None, done: int = 0) -> None:
         # Imported here, so that the small install and nat-translate's start do without them.
         from rich.console import Console

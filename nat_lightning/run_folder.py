@@ -1,4 +1,4 @@
-"""Where a run keeps each thing, how it stands, and the lock that keeps a second process out."""
+"""A run folder's files, its status, and the lock that keeps a second process out."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ class RunFolder:
         return self.path / "held_out" / f"{split}.json"
 
     def read_status(self) -> dict[str, Any]:
-        """How the run stands. If status.json is lost, it is what the other files show."""
+        """Read the run's status, or infer it from the other files if status.json is lost."""
         try:
             return read_versioned(self.status, "status", STATUS_VERSION)
         except DamagedFileError:
@@ -144,7 +144,7 @@ class RunFolder:
         return read_versioned(self.results, "results", RESULTS_VERSION)
 
     def readable_results(self) -> dict[str, Any] | None:
-        """The results of nat-train or nat-evaluate, or None if they are missing or damaged."""
+        """Read the results, or return None if they are missing, damaged or of another kind."""
         try:
             return self.read_results()
         except DamagedFileError:
@@ -158,7 +158,7 @@ class RunFolder:
         write_versioned(self.benchmark, "benchmark", BENCHMARK_VERSION, document)
 
     def read_analysis(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """The findings, and the sentences whose attention was kept."""
+        """Read the findings, and the sentences whose attention was kept."""
         document = read_versioned(self.results, "analysis", ANALYSIS_VERSION)
         if not self.attention.exists():
             return document, []
@@ -178,7 +178,7 @@ class RunFolder:
         return list(read_versioned(self.samples, "samples", SAMPLES_VERSION)["samples"])
 
     def read_config(self) -> dict[str, Any]:
-        """Plain values only: nothing in a stored config is ever resolved or instantiated."""
+        """Read config.yaml as plain values. Nothing in it is resolved or instantiated."""
         finish_replacing(self.path)
         try:
             config = yaml.safe_load(self.config.read_text(encoding="utf-8-sig"))
@@ -227,7 +227,7 @@ class RunFolder:
             try:
                 yield
             except BaseException as fault:
-                # A refused command leaves the run's standing as it was.
+                # A command that is refused before it starts leaves the status as it was.
                 with contextlib.suppress(UserError):
                     if self.read_status().get("state") == "running":
                         state = "failed" if isinstance(fault, Exception) else "interrupted"
@@ -267,13 +267,13 @@ def _as_yaml(config: dict[str, Any]) -> bytes:
 
 
 def run_of_model(folder: Path) -> RunFolder | None:
-    """The run that a model folder lies in, if it has not been moved out."""
+    """Return the run that a model folder lies in, if it has not been moved out."""
     run = RunFolder(folder.resolve().parent)
     return run if run.config.is_file() and run.model == folder.resolve() else None
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys as the dotted names that users type."""
+    """Flatten nested keys into the dotted names that users type."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, dict):
@@ -284,7 +284,7 @@ def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def read_metrics(path: Path) -> dict[int, dict[str, float]]:
-    """metrics.csv by step, without its empty cells."""
+    """Read metrics.csv by step, without its empty cells."""
     reader = csv.DictReader(read_lines(path))
     try:
         rows = [{name: float(cell) for name, cell in row.items() if cell} for row in reader]

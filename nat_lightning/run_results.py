@@ -21,7 +21,7 @@ from nat_lightning.storage import (
 
 
 def whole_weights(run: RunFolder) -> str | None:
-    """The checksum of the weights in the run's model folder, or None unless that is whole."""
+    """Return the checksum of the run's weights, or None if its model is missing or damaged."""
     checksums = described_checksums(run.model, "model")
     files = ((run.model / name, checksum) for name, checksum in checksums.items())
     is_whole = all(path.is_file() and file_hash(path) == checksum for path, checksum in files)
@@ -29,7 +29,7 @@ def whole_weights(run: RunFolder) -> str | None:
 
 
 def results_for(run: RunFolder, weights: str | None) -> dict[str, Any] | None:
-    """The run's results, if they can be read and were scored with the weights of this checksum."""
+    """Return the run's results, if they can be read and are of the weights with this checksum."""
     document = run.readable_results()
     if weights is None or document is None:
         return None
@@ -38,7 +38,10 @@ def results_for(run: RunFolder, weights: str | None) -> dict[str, Any] | None:
 
 
 def _weights_of_old_results(run: RunFolder, document: dict[str, Any]) -> str | None:
-    """Results of version 1 have no checksum. An extension kept their model until its last step."""
+    """Infer the weights of results of version 1, which hold no checksum.
+
+    They are the stored model's, unless the run was extended and has reached its new last update.
+    """
     if run.read_status().get("state") != "finished":
         with suppress(ValueError):
             last = flatten(run.read_config()).get("trainer.max_steps")
@@ -49,7 +52,7 @@ def _weights_of_old_results(run: RunFolder, document: dict[str, Any]) -> str | N
 
 
 def changed_files(run: RunFolder) -> list[Path]:
-    """The files of a finished training run that are missing, damaged or edited."""
+    """Return the files of a finished training run that are missing, damaged or edited."""
     rows = (run.readable_results() or {}).get("results", [])
     texts = {run.path / row[key] for row in rows for key in ("hypotheses", "references")}
     return [
@@ -60,26 +63,26 @@ def changed_files(run: RunFolder) -> list[Path]:
 
 
 def earlier_copies(run: RunFolder) -> list[RunFolder]:
-    """The folders that `keep_earlier` has made for this run."""
+    """Return the folders that `keep_earlier` has made for this run."""
     found = sorted(run.earlier.glob(f"[!.]*/{run.status.name}"))
     return [RunFolder(path.parent) for path in found]
 
 
 def copy_with(run: RunFolder, weights: str | None) -> RunFolder | None:
-    """The earlier copy of the run whose model has the weights of this checksum."""
+    """Return the earlier copy of the run whose model has the weights of this checksum."""
     copies = earlier_copies(run) if weights else []
     return next((each for each in copies if whole_weights(each) == weights), None)
 
 
 def as_trained(run: RunFolder) -> RunFolder:
-    """The folder whose config is that of the run's model: its copy, while the run is extended."""
+    """Return the folder whose config made the run's model: its copy, during an extension."""
     if run.read_status().get("state") == "finished" or not run.earlier.exists():
         return run
     return copy_with(run, whole_weights(run)) or run
 
 
 def last_scored(run: RunFolder) -> RunFolder | None:
-    """The folder with the latest results of an unfinished run that still have their model."""
+    """Return the folder with an unfinished run's latest results that still have their model."""
     if run.read_status().get("command") != "nat-train":
         return run if run.readable_results() else None
     scored = (
@@ -89,12 +92,12 @@ def last_scored(run: RunFolder) -> RunFolder | None:
 
 
 def updates_of(results: dict[str, Any]) -> int:
-    """How many updates the model of these results had, or 0 if nat-train did not write them."""
+    """Return the number of updates behind these results, or 0 if nat-train did not write them."""
     return int(results.get("training", {}).get("updates", 0))
 
 
 def current_files(folder: Path, name: str) -> Iterator[Path]:
-    """Files of this name at any depth, except those of earlier copies and of unfinished writes."""
+    """Yield the files of this name at any depth, except in earlier copies and unfinished writes."""
 
     def is_skipped(part: Path) -> bool:
         run = RunFolder(part.parent)
@@ -128,7 +131,7 @@ def keep_earlier(run: RunFolder) -> None:
 
 
 def _comparable_results(run: RunFolder) -> dict[str, Any] | None:
-    """The folder's results of any kind, without the times that differ when a command is rerun."""
+    """Read the folder's results of any kind, without the times that differ on a rerun."""
     for path in (run.results, run.benchmark):
         if kind := stored_kind(path):
             with suppress(DamagedFileError):

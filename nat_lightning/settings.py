@@ -94,7 +94,7 @@ class Setting:
         return _in_words(self.type, self.limits)
 
     def checked(self, value: Any) -> Any:
-        """`value` as the declared type. Raises `UserError` if it is not allowed."""
+        """Return `value` as the declared type. Raises `UserError` if it is not allowed."""
         if self._is_plainly_allowed(value):
             return value
         from pydantic import ValidationError
@@ -119,7 +119,7 @@ class Setting:
         raise UserError(f"{self.key} must be {self.allowed}, not {value!r}.")
 
     def _is_plainly_allowed(self, value: Any) -> bool:
-        """Whether `value` is a scalar that needs no conversion and is within its bounds.
+        """Tell whether `value` is a scalar that needs no conversion and is within its bounds.
 
         Such values spare nat-translate the import of pydantic, a quarter of its start.
         """
@@ -155,7 +155,7 @@ class Setting:
 
 @cache
 def settings_of(kind: Any) -> dict[str, Setting]:
-    """The declared settings of a `settings` class, by field name."""
+    """Return the declared settings of a `settings` class, by field name."""
     types, prefix = get_type_hints(kind, include_extras=True), _prefix(kind)
     found = {}
     for each in (each for each in fields(kind) if "help" in each.metadata):
@@ -166,7 +166,7 @@ def settings_of(kind: Any) -> dict[str, Setting]:
 
 
 def keys_of(*kinds: Any) -> dict[str, Setting]:
-    """The settings of these classes by dotted key, with those of a nested class in its place."""
+    """Return these classes' settings by dotted key, with a nested class's in its place."""
     found: dict[str, Setting] = {}
     for each in (each for kind in kinds for each in settings_of(kind).values()):
         found |= keys_of(each.type) if hasattr(each.type, "_section") else {each.key: each}
@@ -186,23 +186,23 @@ def parse(kind: type[Section], values: Mapping[str, Any]) -> Section:
 
 
 def declared_only(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored section without the keys that `kind` does not declare, which had no effect."""
+    """Drop the keys of a stored section that `kind` does not declare, which had no effect."""
     declared = settings_of(kind)
     return {name: value for name, value in stored.items() if name in declared}
 
 
 def checked_argument(name: str, value: Any, kind: Any, **limits: Any) -> Any:
-    """An argument of a function as the type `kind`, by the rules and messages of a `setting`."""
+    """Check a function's argument as the type `kind`, by the rules and messages of a `setting`."""
     return Setting(name, kind, ..., "", limits).checked(value)
 
 
 def listed(value: str | Iterable[str] | None) -> list[str]:
-    """The distinct values of a setting that takes nothing, one value or a list."""
+    """Return the distinct values of a setting that takes nothing, one value or a list."""
     return list(dict.fromkeys([value] if isinstance(value, str) else value or []))
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
-    """The message for a key that is not a setting, with the nearest name that is."""
+    """Return the message for a key that is not a setting, with the nearest name that is."""
     names = list(known)
     if nearest := difflib.get_close_matches(key, names, 1, 0.75):
         return f"{key} is not a setting. Did you mean {nearest[0]}?"

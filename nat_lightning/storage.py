@@ -18,7 +18,7 @@ class DamagedFileError(UserError):
 
 
 def cannot_write(path: Path, fault: OSError) -> UserError:
-    """The error for a failed write, since that of a full disk names no file."""
+    """Return the error for a failed write, since that of a full disk names no file."""
     return UserError(
         f"Cannot write {path}: {fault.strerror}. Files saved earlier are intact: "
         "put that right and rerun the command."
@@ -60,7 +60,7 @@ def writing_folder(path: Path) -> Iterator[Path]:
 
 
 def unused_path(path: Path) -> Path:
-    """`path`, or else the first of PATH-2, PATH-3 and so on that does not exist."""
+    """Return `path`, or else the first of PATH-2, PATH-3 and so on that does not exist."""
     numbered = (path.with_name(f"{path.name}-{n}") if n > 1 else path for n in count(1))
     return next(each for each in numbered if not os.path.lexists(each))
 
@@ -84,7 +84,7 @@ def write_versioned(path: Path, kind: str, version: int, content: dict[str, Any]
 
 
 def read_versioned(path: Path, kind: str, version: int | None) -> dict[str, Any]:
-    """The content of a file of this kind, written at `version` or before, or at any for None."""
+    """Read a file of this kind that was written at `version` or before. None takes any version."""
     try:
         document = json.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as fault:
@@ -101,7 +101,7 @@ def read_versioned(path: Path, kind: str, version: int | None) -> dict[str, Any]
 
 
 def stored_kind(path: Path) -> str | None:
-    """The kind that a file of `write_versioned` names, or None for any other file."""
+    """Return the kind that a file of `write_versioned` names, or None for any other file."""
     try:
         stored = str(json.loads(path.read_text(encoding="utf-8-sig"))["format"])
     except (OSError, ValueError, LookupError, TypeError):
@@ -120,13 +120,13 @@ def require_version(path: Path, found: object, newest: int) -> None:
 
 
 def file_hash(path: Path) -> str:
-    """The SHA-256 of a file, in hexadecimal."""
+    """Return the SHA-256 of a file, in hexadecimal."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def lines_hash(lines: Iterable[str]) -> str:
-    """A hash of lines, which is the same for every way of saving the text: line ends, BOM, gzip."""
+    """Hash lines, so that line ends, a BOM and compression do not change the result."""
     digest = hashlib.sha256()
     for line in lines:
         digest.update(f"{line}\n".encode())

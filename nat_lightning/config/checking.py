@@ -48,12 +48,12 @@ def check_config(
     for name in config:
         if name not in ignored:
             checker.check(config, name, str(name))
-        elif name != "model":  # which is incomplete without a model's file
+        elif name != "model":  # `model` is incomplete without a model's file
             for_training.check(config, name, name)
 
 
 def interpolated_keys(node: Any, key: str = "") -> set[str]:
-    """The dotted keys that are read by the interpolations in `node`, which lies at `key`."""
+    """Return the dotted keys that are read by the interpolations in `node`, which lies at `key`."""
     if isinstance(node, dict | list):
         children = node.items() if isinstance(node, dict) else enumerate(node)
         prefix = f"{key}." if key else ""
@@ -123,7 +123,7 @@ class _Checker:
             parent[name] = _checked(declared, value)
 
     def _check_alias(self, key: str, value: Any) -> None:
-        """Under `model`, a key that the schema lacks is known if an interpolation reads it."""
+        """Refuse a key that the schema lacks, unless it is under `model` and is interpolated."""
         for leaf in (flatten(value, f"{key}.") if isinstance(value, dict) else None) or [key]:
             is_known = key.startswith("model.") and (
                 _is_among(leaf, self.read)
@@ -134,12 +134,12 @@ class _Checker:
 
 
 def _is_among(key: str, read: set[str]) -> bool:
-    """Whether the key, a section that holds it or an element of its list is read."""
+    """Tell whether the key, a section that holds it or an element of its list is read."""
     return any(f"{key}.".startswith(f"{each}.") or each.startswith(f"{key}.") for each in read)
 
 
 def _checked(declared: Setting, value: Any) -> Any:
-    """The value as it was given, but for a flag, since Python would take the text `no` for true."""
+    """Check a value and return it as given. A flag is converted, since the text `no` is truthy."""
     try:
         checked = declared.checked(value)
     except UserError as fault:

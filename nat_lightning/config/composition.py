@@ -37,7 +37,7 @@ _EXTRAS = {"hydra/launcher": "launchers", "hydra/sweeper": "optuna"}
 
 
 def compose_config(command: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
-    """The checked and resolved config of a command such as "train", given its key=value arguments.
+    """Compose, resolve and check the config of a command such as "train", from its overrides.
 
     It leaves Hydra's global state as it was, so it can be called within another Hydra application.
     """
@@ -77,7 +77,7 @@ class Composer:
 
     @contextmanager
     def composed(self, overrides: list[str], mode: RunMode = RunMode.RUN) -> Iterator[DictConfig]:
-        """The unresolved config. Inside the block, `HydraConfig` describes it, as in a job."""
+        """Yield the unresolved config. In the block, `HydraConfig` describes it, as in a job."""
         setup_globals()
         outer, base = HydraConfig.instance().cfg, version.VersionBase.instance()
         outer_version = base.version_base
@@ -97,7 +97,7 @@ class Composer:
         return config
 
     def groups(self) -> dict[str, tuple[str | None, list[str]]]:
-        """The current job's groups, each with the option that is chosen and all its options."""
+        """Return the current job's groups, each with its chosen option and all its options."""
         chosen, loader = HydraConfig.get().runtime.choices, self.loader()
         names = [name for name in chosen if not name.startswith(("hydra/", "tuned", "trainer"))]
         return {name: (chosen[name], loader.get_group_options(name)) for name in reversed(names)}
@@ -111,7 +111,7 @@ class Composer:
             raise UserError(self._explain(fault)) from None
 
     def _read_in_files(self) -> set[str]:
-        """The keys that the job's files read, even where a later file replaces the reader."""
+        """Find the keys that the job's files read, even where a later file replaces the reader."""
         loader, overrides = self.loader(), HydraConfig.get().overrides
         arguments = [*overrides.hydra, *overrides.task]
         _, files = loader._parse_overrides_and_create_caching_repo(self.config_name, arguments)
@@ -140,7 +140,7 @@ class Composer:
 
 
 def resolved(composed: DictConfig) -> dict[str, Any]:
-    """A composed config as plain values, with its interpolations filled in."""
+    """Turn a composed config into plain values, with its interpolations filled in."""
     if missing := sorted(OmegaConf.missing_keys(composed)):
         raise UserError(f"{missing[0]}=... is required. See --help.")
     config: Any = OmegaConf.to_container(composed, resolve=True)
@@ -148,7 +148,7 @@ def resolved(composed: DictConfig) -> dict[str, Any]:
 
 
 def _defaults(command: str) -> DictConfig:
-    """The schema's defaults. A size, and a network's switches, come from their groups' files."""
+    """Return the schema's defaults, without the size and network switches that YAML files set."""
     node = OmegaConf.create()
     for key, each in COMMANDS[command].keys.items():
         if not key.startswith(("size.", "model.network.")) or key.endswith(

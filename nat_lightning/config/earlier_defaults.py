@@ -41,7 +41,7 @@ def keep_earlier_defaults(config: dict[str, Any], composer: Composer, overrides:
 
 
 def released_config(composer: Composer, overrides: list[str]) -> dict[str, Any] | None:
-    """What release 0.1.0 made of these arguments, or None if it lacked one of their options."""
+    """Compose these overrides as release 0.1.0 did, or return None if it lacked one of them."""
     presets = json.loads((files(__package__) / "presets-0.1.0.json").read_text(encoding="utf-8"))
     texts = {
         name: f"# @package {package}\n" * bool(package) + json.dumps(content, ensure_ascii=False)

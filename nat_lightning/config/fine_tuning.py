@@ -34,7 +34,7 @@ def adopt_parent(config: dict[str, Any], typed: dict[str, str]) -> None:
 def _size(
     own: dict[str, int], parent: Architecture, family: str, typed: dict[str, str]
 ) -> dict[str, int]:
-    """The parent's size, with the depths that this run asks for."""
+    """Return the parent's size, with the depths that this run asks for."""
     size = {
         "width": parent.width,
         "ffn_width": parent.ffn_width,

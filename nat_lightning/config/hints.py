@@ -1,4 +1,4 @@
-"""What to tell a user whose key is not a setting: the nearest name, or ours for Lightning's."""
+"""Advice for an unknown key: the nearest setting, or our name for Lightning's or fairseq's."""
 
 import difflib
 from collections.abc import Iterable
@@ -41,7 +41,7 @@ _PRECISIONS = {
 
 
 def not_a_setting(key: str, command: str, others: Iterable[str] = ()) -> str:
-    """The message for an unknown key. It may name one of the schema's keys, or of `others`."""
+    """Write the message for an unknown key. It may suggest one of the schema's, or of `others`."""
     refusal, name = f"{key} is not a setting.", key.rpartition(".")[2]
     if f"{key}.".startswith("model.search."):
         return (
@@ -61,7 +61,7 @@ def not_a_setting(key: str, command: str, others: Iterable[str] = ()) -> str:
 
 
 def value_hint(key: str, value: object) -> str:
-    """A sentence to add to the refusal of a value that Lightning would take, or nothing."""
+    """Return a sentence to add to the refusal of a value that Lightning would take, or nothing."""
     if key.rpartition(".")[2] == "precision" and str(value) in _PRECISIONS:
         return f" Lightning's {value} is {key}={_PRECISIONS[str(value)]} here."
     if key == "trainer.accelerator" and str(value).startswith("cuda:"):
@@ -70,7 +70,7 @@ def value_hint(key: str, value: object) -> str:
 
 
 def _nearest(key: str, known: list[str]) -> str | None:
-    """A slip in the whole key, the same name in another section, or a like name in its own."""
+    """Find the key that was meant: a similar name in its section, or the same name in another."""
     section, dot, name = key.rpartition(".")
     siblings = [each.rpartition(".")[2] for each in known if each.rpartition(".")[0] == section]
     namesakes = [each for each in known if each.rpartition(".")[2] == name]

@@ -65,7 +65,7 @@ def run_app(command: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) -> N
     flags = [each for each in sys.argv[1:] if each not in typed]
     if "--version" in flags:
         return print(f"nat-lightning {__version__}")
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that its errors reach us
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors, and we explain them
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _interrupt)
     with reporting_errors():
@@ -104,7 +104,7 @@ def _composer(command: str, options: Namespace) -> Composer:
 
 
 def _hydra_config(composer: Composer, typed: list[str]) -> Any:
-    """Hydra's own settings, which a group such as sweep=table1 or launcher=slurm can change."""
+    """Compose Hydra's own settings, which a group such as sweep=table1 can change."""
     keys = COMMANDS[composer.command].keys
     names = (each.lstrip("+~").partition("=")[0] for each in typed)
     arguments = [
@@ -126,7 +126,7 @@ def _check_if_complete(composer: Composer, arguments: list[str]) -> None:
 def _sweep_overrides(
     command: str, typed: list[str], arguments: list[str], shared_by_jobs: tuple[str, ...]
 ) -> tuple[Path, list[str]]:
-    """The sweep's folder, and the overrides that tell its jobs how to name their own."""
+    """Return the sweep's folder, and the overrides that tell its jobs how to name their own."""
     overrides = (each for each in overrides_in(arguments) if not each.is_sweep_override())
     fixed = {each.key_or_group: each.value() for each in overrides}
     given = fixed.get("hydra.sweep.dir", fixed.get("run_dir"))

@@ -20,12 +20,12 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def parallel_jobs(accelerator: str) -> int:
-    """The default number of jobs at a time: one for each GPU, or two on the CPU."""
+    """Return the default number of jobs at a time: one for each GPU, or two on the CPU."""
     return len(_visible_gpus(accelerator)) or 2
 
 
 def slurm_gpus(accelerator: str, devices: Any) -> int | None:
-    """The GPUs to ask for on each node. `devices=auto` asks for one, and uses all that it gets."""
+    """Count the GPUs to ask for on each node. `devices=auto` asks for one, and uses all it gets."""
     if accelerator == "cpu":
         return None
     if isinstance(devices, int):
@@ -76,7 +76,7 @@ def reserved(gpus: list[str], count: int, jobs: int, locks: Path) -> Iterator[li
 
 
 def _visible_gpus(accelerator: str) -> list[str]:
-    """The GPUs that jobs may use, by the names that CUDA_VISIBLE_DEVICES takes."""
+    """Return the GPUs that jobs may use, by the names that CUDA_VISIBLE_DEVICES takes."""
     if accelerator == "cpu":
         return []
     from nat_lightning.inference.devices import count_gpus

@@ -75,7 +75,7 @@ def as_typed(argument: str, keys: Mapping[str, Setting], is_sweep: bool) -> str:
 
 
 def _is_kept(text: str) -> bool:
-    """Whether Hydra reads `text` as null, or as a value that is written in the same way."""
+    """Tell whether Hydra reads `text` as null, or as a value that is written in the same way."""
     parsed = _parse(f"key={text}")
     if parsed is None or parsed.is_sweep_override() or text != text.strip():
         return False
@@ -90,7 +90,7 @@ def _in_quotes(text: str) -> str:
 
 
 def _is_list(text: str) -> bool:
-    """Whether the text is one pair of brackets, as [a,b] is and [v2]/test[12] is not."""
+    """Tell whether the text is one pair of brackets, as [a,b] is and [v2]/test[12] is not."""
     bare = _QUOTED.sub("", text) if re.match(r"\[\s*['\"]", text) else text
     depths = [bare[: end + 1].count("[") - bare[: end + 1].count("]") for end in range(len(bare))]
     return text.startswith("[") and depths[-1] == 0 and all(depths[:-1])
@@ -139,13 +139,13 @@ def typed_values(overrides: Iterable[str]) -> dict[str, str]:
 
 
 def overrides_in(arguments: Iterable[str]) -> list[Override]:
-    """The key=value arguments that Hydra can parse."""
+    """Return the key=value arguments that Hydra can parse."""
     parsed = (_parse(argument) for argument in arguments if _ASSIGNMENT.fullmatch(argument))
     return [override for override in parsed if override is not None]
 
 
 def sweep_name(overrides: list[Override]) -> str:
-    """The swept keys, and a hash of the fixed overrides. Adding a value to a sweep keeps it."""
+    """Name a sweep by its swept keys and a hash of its fixed overrides, so values can be added."""
     swept = [each.key_or_group for each in overrides if each.is_sweep_override()]
     swept += [str(each.value()) for each in overrides if each.key_or_group == "sweep"]
     fixed = sorted(
@@ -158,13 +158,13 @@ def sweep_name(overrides: list[Override]) -> str:
 
 
 def swept_values(overrides: Iterable[str], fixed_keys: Iterable[str]) -> dict[str, str]:
-    """The values that set one job apart from the others of its sweep, by key."""
+    """Return the values that set one job apart from the others of its sweep, by key."""
     assignments = (override.lstrip("+").partition("=") for override in sorted(overrides))
     return {key: value for key, _, value in assignments if key not in fixed_keys and value}
 
 
 def job_name(overrides: Iterable[str], fixed_keys: Iterable[str]) -> str:
-    """A folder name such as model-glat_seed-2, which can be typed in an override unquoted."""
+    """Name a job's folder, as model-glat_seed-2. The name needs no quotes in an override."""
     swept = swept_values(overrides, fixed_keys).items()
     return "_".join(f"{key.rpartition('.')[2]}-{_safe(value)}" for key, value in swept)
 

@@ -36,7 +36,7 @@ _STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
 def started_by_launcher() -> bool:
-    """Whether a launcher such as torchrun has already started one process for each device."""
+    """Tell whether a launcher such as torchrun has already started one process for each device."""
     return "LOCAL_RANK" in os.environ
 
 

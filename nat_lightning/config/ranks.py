@@ -1,4 +1,4 @@
-"""The environment of each rank that this process starts: who it is, and where the ranks meet."""
+"""The environment variables of each rank that this process starts: its number and rendezvous."""
 
 import os
 import socket
@@ -14,13 +14,13 @@ from nat_lightning.training.settings import TrainerSettings
 
 
 def is_one_process(config: dict[str, Any]) -> bool:
-    """Whether a job has one device. This needs no torch, so `devices=auto` counts as several."""
+    """Tell whether a job has one device. It needs no torch, so `devices=auto` counts as several."""
     settings = section(TrainerSettings, config, "trainer")
     return settings.requested_devices == settings.num_nodes == 1
 
 
 def rank_environments(config: dict[str, Any]) -> list[dict[str, str]]:
-    """One environment for each of this node's devices, or for this task's if SLURM has one each."""
+    """Make an environment for each of this node's devices, or one if SLURM has a task for each."""
     inherited = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     if is_one_process(config):
         return [inherited]
@@ -49,7 +49,7 @@ def _local_ranks(devices: int, nodes: int) -> list[int]:
 
 
 def _threads() -> int:
-    """The cores that this process may use, which on a cluster are fewer than the node has."""
+    """Count the cores this process may use, which on a cluster are fewer than the node has."""
     if given := os.environ.get("OMP_NUM_THREADS"):
         return int(given)
     limits = [psutil.cpu_count(logical=False), int(os.environ.get("SLURM_CPUS_PER_TASK", 0))]

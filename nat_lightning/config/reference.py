@@ -32,7 +32,7 @@ _HELP_COLUMN = 36
 
 
 def help_page(composer: Composer, arguments: list[str]) -> str:
-    """What a command does, its examples, groups and keys, with their values under `arguments`."""
+    """Write a command's `--help`: its examples, groups and keys, as `arguments` set them."""
     name, command = f"nat-{composer.command}", COMMANDS[composer.command]
     width = max(80, min(shutil.get_terminal_size().columns, 120))
     with composer.composed(arguments, RunMode.MULTIRUN) as composed:
@@ -70,8 +70,9 @@ def help_page(composer: Composer, arguments: list[str]) -> str:
 
 
 def with_current_tables(page: str) -> str:
-    """The page with a table from the schema between each `<!-- keys of COMMAND: SECTION -->` and
-    the `<!-- end -->` after it. Without a section, the table has the command's top-level keys.
+    """Rewrite the table between each `<!-- keys of COMMAND: SECTION -->` and `<!-- end -->`.
+
+    Without a section, the table has the command's top-level keys.
     """
     return _TABLE.sub(lambda found: found[1] + _table(found[2], found[3] or "") + found[4], page)
 
@@ -99,7 +100,7 @@ def _by_section(keys: list[str], wanted: dict[str, str]) -> list[str]:
 
 
 def _described(declared: Setting) -> str:
-    """Its help, with its choices if it has a fixed set."""
+    """Return a setting's help, with its choices if it has a fixed set."""
     choices = re.search("one of [^.]*", declared.allowed)
     return f"{declared.help} Takes {declared.allowed}." if choices else declared.help
 

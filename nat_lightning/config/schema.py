@@ -45,7 +45,7 @@ MODEL_ALIASES = {
     "model.bigram_share": "The last part of the run, which raises bigram F1, not likelihood.",
 }
 
-# What a corpus's file may set for training, and other commands pass over.
+# The sections that a corpus's file may set for training. Other commands ignore them.
 _BROUGHT_BY_CORPUS = ("size", "model", "trainer", "evaluate", "published")
 
 
@@ -117,7 +117,7 @@ COMMANDS = {
 
 
 def section(kind: type[Section], config: dict[str, Any], name: str) -> Section:
-    """The section `name` of a resolved config, as checked settings."""
+    """Return the section `name` of a resolved config, as checked settings."""
     values = config[name]
     if not isinstance(values, dict):
         raise UserError(f"{name} must be a group of settings, not {values!r}.")
@@ -128,13 +128,13 @@ def section(kind: type[Section], config: dict[str, Any], name: str) -> Section:
 
 
 def top_level(kind: type[Section], config: dict[str, Any]) -> Section:
-    """The settings that a config holds outside its sections."""
+    """Return the settings that a config holds outside its sections."""
     names = settings_of(kind)  # type: ignore[arg-type]
     return parse(kind, {name: config[name] for name in names if name in config})
 
 
 def absolute(path: object) -> str | None:
-    """A path that a user gave, in the form that is stored."""
+    """Make a user's path absolute, as it is stored."""
     return None if path is None else str(Path(str(path)).expanduser().resolve())
 
 

@@ -26,12 +26,12 @@ _HYDRAS_FILES = {"multirun.yaml": b"hydra:", "optimization_results.yaml": b"name
 
 
 def swept_mark(sweep: Path, key: str) -> Path:
-    """The file that records that jobs in this folder have been named by `key`."""
+    """Return the file that records that jobs in this folder have been named by `key`."""
     return sweep / ".swept" / key.replace("/", ".")
 
 
 def optimiser_defaults(sweeper: Any, typed: list[str]) -> list[str]:
-    """Overrides that make Optuna raise BLEU, and repeat its trials when a command is rerun."""
+    """Return the overrides that make Optuna maximise, and repeat its trials on a rerun."""
     wanted = {}
     if "optuna" in sweeper._target_:
         wanted["hydra.sweeper.direction"] = "maximize"
@@ -53,7 +53,7 @@ def check_jobs(composer: Composer, arguments: list[str]) -> None:
 
 
 def _values(override: Override) -> list[str]:
-    """An override for each of its values. The two ends stand for a range or an interval."""
+    """Split an override into one for each value. A range or an interval gives its two ends."""
     if not override.is_sweep_override():
         return [str(override.input_line)]
     if isinstance(interval := override.value(), IntervalSweep):
@@ -76,7 +76,7 @@ class SweepJob:
 
     @classmethod
     def current(cls, typed: list[str]) -> "SweepJob":
-        """`typed` are the keys that the command line gave with a plus, as it gave them."""
+        """Describe the running job. `typed` are the command line's keys, with any plus they had."""
         state = HydraConfig.get()
         fixed = state.job.config.override_dirname.exclude_keys
         plus = {each.lstrip("+"): each for each in typed}

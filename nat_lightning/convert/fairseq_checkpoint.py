@@ -95,7 +95,7 @@ def _load(path: Path) -> Any:
 
 
 def _recorded_names(path: Path, is_archive: bool) -> set[str]:
-    """The classes of `_RECORDED_MODULES` that the file names. It is scanned, and not unpickled."""
+    """Find the classes of `_RECORDED_MODULES` that the file names, without unpickling it."""
 
     def scan(stream: IO[bytes]) -> set[str]:
         named = (str(name) for code, name, _ in pickletools.genops(stream) if code.name == "GLOBAL")

@@ -66,7 +66,7 @@ _LONGEST_SOURCE = 254  # as many tokens as the classes of an absolute length all
 def describe_checkpoint(
     checkpoint: Checkpoint, arch: str | None, training_only: Collection[str] = ()
 ) -> tuple[Architecture, ModelCard]:
-    """The checkpoint's architecture and card. The fields that its tables decide are still to set.
+    """Return the checkpoint's architecture and card, without the fields that its tables decide.
 
     `arch` is the key of `KINDS` to read it as, if not the one that it names. `training_only`
     names the options of a fork that the user knows to leave translation as it is.
@@ -174,7 +174,7 @@ def _size(options: dict[str, Any], key: str) -> int:
 
 
 def _stack(checkpoint: Checkpoint, stack: str) -> dict[str, Any]:
-    """The fields of `Architecture` in which the encoder and the decoder can differ."""
+    """Return the fields of `Architecture` in which the encoder and the decoder can differ."""
     options = checkpoint.options
     is_pre_norm = bool(options.get(f"{stack}_normalize_before"))
     # fairseq added the final norms later, and tells such checkpoints by a version.
@@ -194,7 +194,7 @@ def _stack(checkpoint: Checkpoint, stack: str) -> dict[str, Any]:
 
 
 def _max_positions(checkpoint: Checkpoint) -> int:
-    """The length of the shorter learned table, as a multiple of the compiled buckets' step."""
+    """Return the shorter learned table's length, rounded down to the compiled buckets' step."""
     lengths = [
         len(table) - FAIRSEQ_FIRST_POSITION
         for name, table in checkpoint.weights.items()

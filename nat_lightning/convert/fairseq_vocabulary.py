@@ -43,7 +43,7 @@ class Dictionary:
         return cls(path, pieces, dict(zip(pieces[len(RESERVED) :], counts, strict=True)))
 
     def reindexed(self, name: str, table: Tensor, pieces: list[str]) -> Tensor:
-        """The table with a row for each of our ids. A piece that it lacks gets unk's row."""
+        """Reorder a table's rows by our ids. A piece that it lacks gets unk's row."""
         if len(table) != len(self.pieces):
             raise UserError(
                 f"{self.path} has {len(self.pieces):,} symbols with the four reserved ones, but "
@@ -55,7 +55,7 @@ class Dictionary:
 
 
 def joint_pieces(source: Dictionary, target: Dictionary) -> list[str]:
-    """Unk, the target's pieces and then the source's others, so that the output can stop early."""
+    """List unk, the target's pieces and then the source's, which the output layer leaves out."""
     return list(dict.fromkeys([UNKNOWN, *target.counts, *source.counts]))
 
 
@@ -67,7 +67,7 @@ def joint_tokenizer(
     moses: bool | None,
     lowercase: bool | None,
 ) -> Tokenizer:
-    """The tokenizer for both sides. What is not given is judged from the dictionaries."""
+    """Make the tokenizer for both sides. What is not given is judged from the dictionaries."""
     pieces = joint_pieces(source, target)
     starts = sum(piece.startswith(WORD_START) for piece in pieces)
     continued = sum(piece.endswith(CONTINUES) for piece in pieces)

@@ -63,7 +63,7 @@ def import_checkpoint(
     arch: str | None = None,
     training_only: Collection[str] = (),
 ) -> Model:
-    """The model that computes what fairseq does with this checkpoint and these dictionaries."""
+    """Make the model that computes what fairseq does with this checkpoint and dictionaries."""
     if arch not in (None, *KINDS):
         raise UserError(f"--arch must be one of {', '.join(KINDS)}, not {arch}.")
     checkpoint = Checkpoint.read(path)
@@ -113,7 +113,7 @@ def _replaced(name: str, patterns: dict[str, str]) -> str:
 
 
 def _present_names(stored: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The weights in fp32, as fairseq 0.12 names them."""
+    """Convert the weights to fp32, and rename them as fairseq 0.12 does."""
     weights = {}
     for name, tensor in stored.items():
         if _NOT_WEIGHTS.fullmatch(name):

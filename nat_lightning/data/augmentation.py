@@ -94,7 +94,7 @@ class Augmenter:
     def _recased(self, source: Ids, in_capitals: bool) -> Ids:
         """Change the source's case, and read it back as translation would.
 
-        The model so meets the truecaser's mistakes. The target stays, since translation puts the
+        So the model sees the truecaser's mistakes. The target stays, since translation puts the
         capitals back itself.
         """
         tokenizer = self._tokenizer
@@ -106,7 +106,7 @@ class Augmenter:
         else:
             changed = " ".join(word[:1].upper() + word[1:] for word in text.split(" "))
         ordinary = tokenizer.ordinary_case(changed)
-        # Where the truecaser declines, the output is not put in capitals, so the pair is no lesson.
+        # If the truecaser leaves the line alone, no capitals are put back, so the pair is kept.
         return source if ordinary in (changed, text) else tokenizer.encode([ordinary])[0]
 
     def _with_span(

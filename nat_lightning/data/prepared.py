@@ -31,7 +31,7 @@ class Sentences:
         return self._ids[self._ends[index] - self.lengths[index] : self._ends[index]]
 
     def joined(self, indices: NDArray[Any]) -> NDArray[Any]:
-        """The ids of these sentences, end to end."""
+        """Return the ids of these sentences, end to end."""
         lengths = self.lengths[indices]
         offsets = np.repeat(self._ends[indices] - lengths.cumsum(), lengths)
         return np.asarray(self._ids[offsets + np.arange(len(offsets))])

@@ -43,7 +43,7 @@ class HeldOutOfRun:
 
     @property
     def languages(self) -> tuple[str, str]:
-        """The source's and the target's."""
+        """The source's language and the target's."""
         return self.rules.source_language, self.rules.target_language
 
     def load(self, split: str) -> HeldOutSet:
@@ -54,7 +54,7 @@ class HeldOutOfRun:
 def languages_of(
     source: str | None, target: str | None, given: list[str] | None
 ) -> tuple[str, str]:
-    """The `given` languages of two files, or else those that their extensions name."""
+    """Return the `given` languages of two files, or else those that their extensions name."""
     first, second = given or (format_suffix(Path(path or ""))[1:] for path in (source, target))
     if not given and (first == second or not all(map(_LANGUAGE.fullmatch, (first, second)))):
         raise UserError(
@@ -65,7 +65,7 @@ def languages_of(
 
 
 def for_raw_output(rules: WordRules) -> WordRules:
-    """The rules with which a scorer takes raw text, and scores it as it does that model's."""
+    """Adapt a model's word rules to score a system that writes raw text."""
     return replace(rules, moses=False, robust=False)
 
 

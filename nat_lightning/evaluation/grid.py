@@ -21,7 +21,7 @@ from nat_lightning.search.decoding import Decoding
 
 
 def expand_grid(model: Model, grid: dict[str, Any], reranker: object = None) -> list[Decoding]:
-    """Every combination of the settings in `grid`, checked against the model.
+    """List every combination of the settings in `grid`, checked against the model.
 
     Each value is one setting, a list of them, or None for the model's default.
     `layers: all` is every layer that the model was trained to translate from.
@@ -51,7 +51,7 @@ def evaluate_grid(
     ter: bool,
     metrics: Sequence[Metric] = (),
 ) -> list[dict[str, Any]]:
-    """One row for each split and setting. The scored text is written under `folder`."""
+    """Score each split with each setting, as one row. The scored text is written under `folder`."""
     rows: list[dict[str, Any]] = []
     with ProgressBar("Evaluating", len(scorers) * len(grid)) as bar:
         for (split, scorer), decoding in product(scorers.items(), grid):
@@ -70,7 +70,7 @@ def evaluate_grid(
 def _translate(
     system: Engine | ExternalModel, scorer: BleuScorer, decoding: Decoding
 ) -> tuple[list[str], dict[str, Any], dict[str, Any]]:
-    """The outputs in the form that `scorer` takes, the row's settings, and its passes."""
+    """Return the outputs in the form that `scorer` takes, the row's settings, and its passes."""
     if isinstance(system, ExternalModel):
         outputs = system.translate(scorer.held_out.joined_sources, decoding)
         return outputs, recorded(decoding), {"mean_passes": None}

@@ -66,7 +66,7 @@ class Metric:
         return SentenceScores(values)
 
     def merit(self, score: float) -> float:
-        """The score as a number to maximise."""
+        """Return the score as a number to maximise."""
         return score if self.higher_is_better else -score
 
 
@@ -99,20 +99,20 @@ def register_metric(
     "sentence_chrf", signature=f"sacrebleu:{sacrebleu.__version__}", needs_sources=False
 )
 def sentence_chrf(sources: list[str], hypotheses: list[str], references: list[str]) -> list[float]:
-    """Each sentence's own chrF. Their mean is near the corpus's chrF, but not equal to it."""
+    """Compute each sentence's chrF. Their mean is near the corpus's chrF, but not equal to it."""
     chrf, pairs = CHRF(), zip(hypotheses, references, strict=True)
     return [chrf.sentence_score(hypothesis, [reference]).score for hypothesis, reference in pairs]
 
 
 def named_metrics(names: Iterable[str], best_by: str | None = None) -> list[Metric]:
-    """The metrics of these names, and the one that chooses the best unless that is BLEU."""
+    """Return the metrics of these names, and the one that chooses the best unless that is BLEU."""
     return [
         METRICS.get(name) for name in dict.fromkeys([*names, best_by or "bleu"]) if name != "bleu"
     ]
 
 
 def row_merit(row: dict[str, Any], name: str | None) -> float:
-    """A row's BLEU or other metric, as a number to maximise."""
+    """Return a row's BLEU or other metric, as a number to maximise."""
     if name is None or name == "bleu":
         return float(row["bleu"])
     return METRICS.get(name).merit(row["metrics"][name]["score"])

@@ -38,7 +38,7 @@ class ScoredOutput:
         return {metric.name: metric(*texts) for metric in self.metrics}
 
     def scores(self) -> dict[str, Any]:
-        """The scores with their signatures, under the keys of a row of results."""
+        """Return the scores with their signatures, under the keys of a row of results."""
         form = "text:raw" if "sacrebleu" in self.by_convention else "text:tokenized"
         return {
             **full_scores(self.headline, self.ter, self.plainest),

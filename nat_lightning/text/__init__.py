@@ -1,1 +1,1 @@
-"""Lines, token ids and padded batches."""
+"""Lines, sentences, protected spans and tokenizers. None of it needs torch."""

@@ -13,7 +13,7 @@ _WORD_END = re.compile(r"\s+")
 
 
 def require_translatable(line: str, where: str) -> None:
-    """Refuses a line that is too long to be a sentence."""
+    """Refuse a line that is too long to be a sentence."""
     if len(line) > MAX_CHARACTERS:
         raise UserError(
             f"{where} has {len(line):,} characters, and the limit is {MAX_CHARACTERS:,}. "
@@ -22,12 +22,12 @@ def require_translatable(line: str, where: str) -> None:
 
 
 def split_to_fit(line: str, fits: Callable[[str], bool], language: str = "en") -> list[str]:
-    """Cuts a line into its sentences, since models learn single ones, and halves any too long."""
+    """Cut a line into its sentences, since models learn single ones, and halve any too long."""
     return [piece for each in split_sentences(line, language) for piece in halve(each, fits)]
 
 
 def halve(text: str, fits: Callable[[str], bool]) -> list[str]:
-    """Cuts near the middle until each piece fits: after a clause, or else after a word."""
+    """Cut near the middle until each piece fits: after a clause, or else after a word."""
     if len(text) <= 1 or fits(text):
         return [text]
     middle = len(text) // 2

@@ -32,12 +32,12 @@ _QUANTITY = {
 
 
 def digits(number: str) -> str:
-    """The digits of `number` in ASCII, whatever its script."""
+    """Return the digits of `number` in ASCII, whatever its script."""
     return "".join(str(int(character)) for character in number if character.isdecimal())
 
 
 def quantity(number: str, language: str) -> tuple[str, str, str] | None:
-    """The sign, whole part and fraction that `number` has in `language`.
+    """Return the sign, whole part and fraction that `number` has in `language`.
 
     A time, a date or a version has none, and so only equals itself.
     """
@@ -47,7 +47,7 @@ def quantity(number: str, language: str) -> tuple[str, str, str] | None:
 
 
 def english_ordinal_suffix(number: str) -> str:
-    """The "nd" of "22nd". Anything but a whole number has none."""
+    """Return the "nd" of "22nd". Anything but a whole number has none."""
     if not number.isdecimal():
         return ""
     tens, units = divmod(int(number[-2:]), 10)

@@ -12,7 +12,7 @@ TokenIds = Sequence[int] | NDArray[Any]
 
 
 def padded_rows(sentences: Sequence[TokenIds]) -> NDArray[np.int64]:
-    """A row of bos, content, eos and padding for each sentence."""
+    """Make a row of bos, content, eos and padding for each sentence."""
     rows = np.full((len(sentences), max(map(len, sentences)) + 2), PAD, dtype=np.int64)
     rows[:, 0] = BOS
     for row, ids in zip(rows, sentences, strict=True):
@@ -22,12 +22,12 @@ def padded_rows(sentences: Sequence[TokenIds]) -> NDArray[np.int64]:
 
 
 def content_ids(row: list[int]) -> list[int]:
-    """The row without bos, eos, padding and blanks."""
+    """Return the row without bos, eos, padding and blanks."""
     return [token for token in row if token >= FIRST_CONTENT_ID]
 
 
 def batches_by_length(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
-    """Indices grouped longest first, so that running out of memory shows at once."""
+    """Yield batches of indices, longest first, so that running out of memory shows at once."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     start = 0
     while start < len(order):

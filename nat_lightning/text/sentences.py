@@ -34,12 +34,12 @@ _GERMAN_GOES_ON = re.compile(
 
 
 def may_hold_sentences(text: str) -> bool:
-    """A quick test that is true of all text with several sentences, and of little other."""
+    """Test quickly for several sentences. It misses none, and is seldom true of only one."""
     return bool(_INNER_END.search(text))
 
 
 def sentence_ranges(text: str, language: str) -> list[tuple[int, int]]:
-    """The start and end of each sentence. Only white space lies outside them."""
+    """Return the start and end of each sentence. Only white space lies outside them."""
     cuts = _cuts(text, base_language(language)) if may_hold_sentences(text) else ()
     ranges = []
     for start, end in pairwise([0, *cuts, len(text)]):
@@ -50,12 +50,12 @@ def sentence_ranges(text: str, language: str) -> list[tuple[int, int]]:
 
 
 def split_sentences(text: str, language: str) -> list[str]:
-    """The sentences of one paragraph."""
+    """Return the sentences of one paragraph."""
     return [text[start:end] for start, end in sentence_ranges(text, language)]
 
 
 def sentence_separator(before: str, after: str, language: str) -> str:
-    """What stands between two sentences: a space, unless the script writes none."""
+    """Return what stands between two sentences: a space, unless the script writes none."""
     if not is_unspaced(language):
         return " "
     # Thai, Lao, Khmer and Burmese have no spaces between words, but do between sentences.
@@ -65,7 +65,7 @@ def sentence_separator(before: str, after: str, language: str) -> str:
 
 
 def join_sentences(sentences: Iterable[str], language: str) -> str:
-    """Joins sentences as `language` writes them."""
+    """Join sentences as `language` writes them."""
     parts: list[str] = []
     for sentence in filter(None, sentences):
         parts += [sentence_separator(parts[-1], sentence, language)] if parts else []
@@ -101,7 +101,7 @@ def _cuts(text: str, language: str) -> Iterator[int]:
 
 
 def _starts(text: str, language: str) -> Iterator[int]:
-    """Where sentencex starts each sentence but the first."""
+    """Yield where sentencex starts each sentence but the first."""
     offset = 0
     while offset < len(text):
         window, position, last = text[offset : offset + _WINDOW], 0, 0

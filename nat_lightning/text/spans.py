@@ -149,7 +149,7 @@ class SpanFinder:
         return bool(self._patterns or self._terms)
 
     def find(self, text: str, numbers: bool = True) -> list[Span]:
-        """The spans of `text`, in order. Those that overlap become one."""
+        """Return the spans of `text`, in order. Those that overlap become one."""
         spans = [*_built_in(text), *self._requested(text)]
         spans = _merged(text, spans) if spans else spans
         if not numbers:
@@ -171,12 +171,12 @@ class SpanFinder:
 
 
 def find_numbers(text: str) -> list[Span]:
-    """The numbers of `text`, with times, dates and versions."""
+    """Return the numbers of `text`, with times, dates and versions."""
     return [Span(match.start(), match[0], Kind.NUMBER) for match in NUMBER.finditer(text)]
 
 
 def blanked(text: str, spans: Iterable[Span], filler: str = "\ufffc") -> str:
-    """`text` at the same length, with `filler` for each character of its spans."""
+    """Replace each character of the spans by `filler`, so that `text` keeps its length."""
     parts, position = [], 0
     for span in spans:
         parts += [text[position : span.start], filler * len(span.text)]
@@ -185,7 +185,7 @@ def blanked(text: str, spans: Iterable[Span], filler: str = "\ufffc") -> str:
 
 
 def decode_letters(text: str) -> str:
-    """Spells out entities such as `&auml;`, which are part of a word and so are not spans."""
+    """Spell out entities such as `&auml;`, which are part of a word and so are not spans."""
     if "&" not in text:
         return text
     return re.sub(
@@ -204,7 +204,7 @@ def _is_letter(entity: str) -> bool:
 
 
 def within_word(text: str, position: int) -> bool:
-    """Whether `position` is between two letters of a word, in a script that has spaces."""
+    """Tell whether `position` is between two letters of a word, in a script that has spaces."""
     return len(_WORD_CHARACTER.findall(text[position - 1 : position + 1])) == 2
 
 
@@ -245,7 +245,7 @@ def _built_in(text: str) -> list[Span]:
 
 
 def _merged(text: str, spans: list[Span]) -> list[Span]:
-    """Joins spans that overlap, and those that read as one word, such as `%d/%d`."""
+    """Join spans that overlap, and those that read as one word, such as `%d/%d`."""
     ranges: list[tuple[int, int, Kind]] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
         if ranges:

@@ -26,7 +26,7 @@ LAST, PREVIOUS, NEXT = "last.ckpt", "previous.ckpt", ".next.ckpt"
 
 
 def best_name(step: int) -> str:
-    """The name under which the weights after this update are kept for averaging."""
+    """Return the name under which the weights after this update are kept for averaging."""
     return f"step-{step:07d}.ckpt"
 
 
@@ -45,7 +45,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 def newest_checkpoint(folder: Path) -> tuple[Path, dict[str, Any]] | None:
-    """The path and our own state of the newest checkpoint that opens, if there is any."""
+    """Return the path and our own state of the newest checkpoint that opens, if there is any."""
     faults = []
     for path in (folder / LAST, folder / PREVIOUS):
         if path.exists():
@@ -106,19 +106,19 @@ def remove_unlisted(folder: Path, names: Collection[str]) -> None:
 
 
 def readable_best(folder: Path, best: list[tuple[float, int]]) -> list[tuple[float, int]]:
-    """Those of these (BLEU, step) whose checkpoints open. It says which do not."""
+    """Keep the (score, step) pairs whose checkpoints open, and warn of the others."""
     finish_replacing(folder)
     whole = []
-    for bleu, step in best:
+    for score, step in best:
         if _opens(path := folder / best_name(step)):
-            whole.append((bleu, step))
+            whole.append((score, step))
         elif is_first_process():
             say(f"warning: {path} is missing or damaged, so it is skipped in the average.")
     return whole
 
 
 def average_weights(paths: list[Path]) -> dict[str, Tensor]:
-    """The mean of the networks in these checkpoints."""
+    """Average the networks' weights in these checkpoints."""
     sums: dict[str, Tensor] = {}
     for path in paths:
         for name, weight in network_weights(read_checkpoint(path)).items():

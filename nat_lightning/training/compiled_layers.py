@@ -1,4 +1,4 @@
-"""`trainer.compile`. Layers are compiled, not the step, whose shapes depend on what is revealed.
+"""Compiles the layers for `trainer.compile`. A whole step's shapes depend on what is revealed.
 
 They use no CUDA graphs. torch would record one for each layer, shape and path of calls, and a
 corpus has a hundred shapes even in buckets, so there would be thousands.

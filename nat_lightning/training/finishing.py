@@ -47,7 +47,8 @@ def finalise_model(run: RunFolder, model: Model, start: StartingPoint) -> list[i
     if (checksum := hashlib.sha256(safetensors.torch.save(weights)).hexdigest()) != stored:
         keep_earlier(run)
         if not results_for(run, checksum):
-            with replacing_results(run):  # by none, so that they never lie beside another model
+            # The old results are removed first, so that they never lie beside another model.
+            with replacing_results(run):
                 pass
         model.save(run.model, set_aside=True)
     files.remove_unlisted(run.checkpoints, state.best_names())
@@ -57,7 +58,7 @@ def finalise_model(run: RunFolder, model: Model, start: StartingPoint) -> list[i
 def evaluate(
     job: Job, start: StartingPoint, model: Model, grid: list[Decoding], **training: Any
 ) -> list[dict[str, Any]]:
-    """Write the run's samples and results, and return the rows. `training` joins that key."""
+    """Write the run's samples and results, and return the rows. `training` is recorded too."""
     run, scorers, state = RunFolder(job.folder), start.data.scorers, start.state
     model.module.to(job.trainer.device).eval()
     engine = Engine(model, batch_tokens=job.data.micro_batch_tokens)

@@ -38,7 +38,7 @@ _PROFILERS: dict[str, Any] = {
 
 @contextmanager
 def quiet_trainer(precision: str, **options: Any) -> Iterator[pl.Trainer]:
-    """A Trainer that prints and saves nothing of its own, and starts no process."""
+    """Yield a Trainer that prints and saves nothing of its own, and starts no process."""
     keep_freed_memory()
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

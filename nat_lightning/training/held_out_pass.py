@@ -66,7 +66,7 @@ class HeldOutPass:
         return self._strategy.broadcast(score)
 
     def score_by(self, metric: Metric) -> float:
-        """A metric's score of `outputs`. It is computed on the first device alone."""
+        """Score `outputs` with a metric on the first device, and tell the others."""
         scorer, outputs, score = self.scorer, list(self.outputs.values()), 0.0
         if self._strategy.is_global_zero:
             score = scorer.scored(outputs, [metric]).by_metric[metric.name].score
@@ -83,7 +83,7 @@ class HeldOutPass:
     def map_across_ranks(
         self, work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]
     ) -> list[Result]:
-        """`work`'s result for every item, in order, on every device. Each item is done once."""
+        """Share the items among the devices, and give each device all the results, in order."""
         rank, ranks = getattr(self._strategy, "global_rank", 0), self._ranks
         shares = self._from_all_ranks(list(work(items[rank::ranks])) if rank < len(items) else [])
         return [shares[index % ranks][index // ranks] for index in range(len(items))]

@@ -12,7 +12,7 @@ from nat_lightning.objectives.losses import Objective
 
 
 def stored_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `TranslationModule` that a checkpoint records, other than the model."""
+    """Read the arguments of `TranslationModule` that a checkpoint records, other than the model."""
     if checkpoint[OURS]["version"] == 1:  # it has its run's config and no hyperparameters
         values = checkpoint[OURS]["config"]
         objective = values["model"]["objective"]

@@ -56,12 +56,12 @@ class Job:
         return named_metrics(self.evaluate.metrics, self.trainer.best_by)
 
     def datamodule(self, vocabulary: Tokenizer | None = None) -> TranslationDataModule:
-        """The job's corpus, with this vocabulary, or else its parent's, or else its own."""
+        """Make the job's datamodule, with this vocabulary, or its parent's, or else a new one."""
         vocabulary = vocabulary or (self.parent.tokenizer if self.parent else None)
         return TranslationDataModule(self.data, vocabulary=vocabulary, seed=self.seed)
 
     def module(self, data: TranslationDataModule) -> TranslationModule:
-        """The job's module, before its first update."""
+        """Make the job's module, as it is before its first update."""
         return TranslationModule(
             self.initial_model(data.prepared),
             self.objective,
@@ -71,7 +71,7 @@ class Job:
         )
 
     def initial_model(self, data: PreparedData) -> Model:
-        """The model that this job's first update starts from."""
+        """Make the model that this job's first update starts from."""
         return initial_model(
             data, self.architecture, self.card, self.seed, self.trim_output, self.parent
         )

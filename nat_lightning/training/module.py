@@ -88,7 +88,7 @@ class TranslationModule(pl.LightningModule):
         compile: bool = False,
         **model: Any,
     ) -> Self:
-        """A new model with this corpus's vocabulary. By default it is a small LayerGLAT.
+        """Make a new model with this corpus's vocabulary. By default it is a small LayerGLAT.
 
         The other keywords are nat-train's `size.` and `model.network.` keys, and `name`,
         `dropout`, `trim_output`, `decoding` and `trained_for` from its `model.` keys.
@@ -229,7 +229,7 @@ class TranslationModule(pl.LightningModule):
 
     def _log_means(self) -> None:
         means = self._means.take()
-        if self._scaler is not None:  # which keeps a loss that overflows from reaching the weights
+        if self._scaler is not None:  # under fp16 a loss may overflow, and only the weights count
             self._require_finite()
             means |= {
                 "skipped_updates": self._skipped.count,
@@ -278,7 +278,7 @@ class TranslationModule(pl.LightningModule):
         self.log_scores({"test/bleu": self.held_out_bleu()}, prog_bar=True)
 
     def validation_decoding(self, **changes: Any) -> Decoding:
-        """How validation decodes: with one candidate and one pass, unless `changes` say more."""
+        """Return validation's decoding: one candidate and one pass, unless `changes` say more."""
         cheapest: dict[str, Any] = {"iterations": 1, "length_beam": 1, "beam": 1}
         return replace(self.engine.model.card.decoding, **cheapest | changes)
 
@@ -289,7 +289,7 @@ class TranslationModule(pl.LightningModule):
         return self._pass
 
     def held_out_bleu(self) -> float:
-        """The corpus BLEU of that validation or test. Every device must call this."""
+        """Return the corpus BLEU of that validation or test. Every device must call this."""
         return self.held_out_pass.score
 
     def log_scores(self, scores: Mapping[str, float], prog_bar: bool = False) -> None:

@@ -78,7 +78,7 @@ class Monitor(pl.Callback):
 
 
 def summary(trainer: pl.Trainer) -> str:
-    """The latest loss, speed and validation BLEU, as far as they have been logged."""
+    """Return the latest loss, speed and validation BLEU, as far as they have been logged."""
     formats = {
         "train/loss": "loss {:.3f}",
         "speed/tokens_per_second": "{:,.0f} tokens/s",

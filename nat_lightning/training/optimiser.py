@@ -102,7 +102,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 def _block_matrices(network: nn.Module) -> list[nn.Parameter]:
-    """The weights that Muon takes: linear maps, other than embeddings and classifiers."""
+    """Return the weights that Muon takes: linear maps, other than embeddings and classifiers."""
     heads = {module.classifier for module in network.modules() if isinstance(module, LengthHead)}
     return [
         weight

@@ -45,7 +45,7 @@ class StartingPoint:
 
 
 def starting_point(job: Job, run: RunFolder) -> StartingPoint | None:
-    """Where the job goes on, or None if the run's model is already what it asks for.
+    """Find where the job goes on, or return None if the run's model is already what it asks for.
 
     Raises `UserError` if the folder holds a run that this job would not continue.
     """
@@ -79,7 +79,7 @@ def starting_point(job: Job, run: RunFolder) -> StartingPoint | None:
 
 
 def is_finished(job: Job, run: RunFolder, start: StartingPoint) -> bool:
-    """Whether no update remains, and the model and its results are whole and as the job asks."""
+    """Tell whether no update remains, and the model and results are whole and as the job asks."""
     if not start.is_trained or run.read_status().get("state") != "finished":
         return False
     weights = whole_weights(run)
@@ -95,7 +95,7 @@ def is_finished(job: Job, run: RunFolder, start: StartingPoint) -> bool:
 
 
 def _is_scored_as_asked(job: Job, run: RunFolder) -> bool:
-    """Whether the run's model is whole, and has results for this job's length and decoding."""
+    """Tell whether the run's model is whole, and has results for this job's length and decoding."""
     if results := results_for(run, whole_weights(run)):
         with suppress(DamagedFileError):
             stored = as_trained(run).read_config()

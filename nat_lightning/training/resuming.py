@@ -19,17 +19,17 @@ MAY_CHANGE = (
     *("data.micro_batch_tokens", "trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
     *("trainer.compile", "trainer.precision"),
     *("trainer.max_steps", "trainer.max_epochs", "trainer.max_time"),
-    # Places. What they hold is compared by its fingerprint.
+    # Paths. What they hold is compared by its fingerprint.
     *("run_dir", "data.dir", "data.cache_dir", "data.mirror", "data.where_to_get"),
     "data.layouts",
 )
-# Places too, but a run that had one cannot do without it.
+# These paths may change too, but a run that had one cannot drop it.
 _MAY_MOVE = ("data.distilled", "data.codes")
 _CLOSED_SECTIONS = {"data": DataSettings, "optim": OptimiserSettings, "trainer": TrainerSettings}
 
 
 def with_defaults(config: dict[str, Any], *, is_stored: bool) -> dict[str, Any]:
-    """A copy of a run's config with every declared key.
+    """Copy a run's config, and fill in every declared key that it lacks.
 
     A stored config that lacks a key is older than the key, so it gets the setting's `before`.
     It loses the undeclared `data`, `optim` and `trainer` keys, which release 0.1.0 ignored.
@@ -51,7 +51,7 @@ def with_defaults(config: dict[str, Any], *, is_stored: bool) -> dict[str, Any]:
 
 
 def differing_keys(stored: dict[str, Any], requested: dict[str, Any]) -> list[str]:
-    """The dotted keys whose values differ. An undeclared key that is absent counts as null."""
+    """List the dotted keys whose values differ. An undeclared key that is absent counts as null."""
     before, now = _comparable(stored, requested)
     return [key for key in {**before, **now} if before.get(key) != now.get(key)]
 

@@ -41,7 +41,7 @@ def train(job: Job) -> None:
 
 
 def needs_no_work(job: Job) -> bool:
-    """Whether `train` would find the job already finished. This changes nothing in its folder."""
+    """Tell whether `train` would find the job finished. This changes nothing in its folder."""
     run = RunFolder(job.folder)
     with suppress(UserError):  # which `train` will report
         if run.read_status().get("state") == "finished" and not job.trainer.fast_dev_run:

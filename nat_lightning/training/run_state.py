@@ -24,7 +24,7 @@ class RunState:
 
     @classmethod
     def stored_in(cls, ours: dict[str, Any]) -> RunState:
-        """The state among a checkpoint's own keys."""
+        """Read the state from our own part of a checkpoint."""
         return cls(**{each.name: ours[each.name] for each in fields(cls) if each.name in ours})
 
     @property
@@ -40,5 +40,5 @@ class RunState:
         self.best = sorted([*self.best, (merit, self.step)], reverse=True)[:keep]
 
     def best_names(self) -> list[str]:
-        """The file names of the checkpoints to average."""
+        """Return the file names of the checkpoints to average."""
         return [best_name(step) for _, step in self.best]

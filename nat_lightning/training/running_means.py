@@ -20,7 +20,7 @@ class RunningMeans:
         self._sums[name][1] += count
 
     def take(self) -> dict[str, float]:
-        """Each term's mean since the last call, over all devices, which must all call this."""
+        """Return each term's mean over all devices since the last call. Every device must call."""
         if not (names := sorted(self._sums)):
             return {}
         sums = torch.stack([self._sums.pop(name) for name in names])

@@ -17,7 +17,7 @@ class Schedule:
 
     @classmethod
     def of(cls, settings: TrainerSettings, updates_per_epoch: int) -> Schedule:
-        """The schedule that ends at `max_steps` or `max_epochs`, whichever comes first."""
+        """Make the schedule that ends at `max_steps` or `max_epochs`, whichever comes first."""
         by_epochs = settings.max_epochs and settings.max_epochs * updates_per_epoch
         return cls(settings, min(filter(None, (settings.max_steps, by_epochs))))
 
@@ -26,36 +26,36 @@ class Schedule:
         return self.settings.validate_every or max(1, min(1000, self.max_steps // 5))
 
     def is_regular_validation(self, step: int) -> bool:
-        """Whether the run validates here because of `validate_every`, or because it ends."""
+        """Tell whether the run validates here because of `validate_every`, or because it ends."""
         return step % self._validate_every == 0 or step == self.max_steps
 
     def diagnoses_at(self, step: int) -> bool:
-        """Whether the diagnostics run: at the first validation once they are due, and the last."""
+        """Tell whether diagnostics run: at the first validation once they are due, and the last."""
         is_due = step % (self.settings.diagnose_every or 1) < self._validate_every
         return self.is_regular_validation(step) and (is_due or step == self.max_steps)
 
     def validates_at(self, step: int) -> bool:
-        """Whether there is a regular validation here, or a closing one."""
+        """Tell whether there is a regular validation here, or a closing one."""
         # Closing validations, 2% apart, give a decaying run late checkpoints to average.
         gaps, remainder = divmod(self.max_steps - step, max(1, self.max_steps // 50))
         is_closing = remainder == 0 and gaps <= self.settings.closing_validations
         return is_closing or self.is_regular_validation(step)
 
     def saves_at(self, step: int) -> bool:
-        """Whether a checkpoint is written here."""
+        """Tell whether a checkpoint is written here."""
         every = self.settings.save_every
         return self.validates_at(step) or bool(every and step % every == 0)
 
     def logs_at(self, step: int) -> bool:
-        """Whether the curves get a point here. Every checkpoint has one."""
+        """Tell whether the curves get a point here. Every checkpoint has one."""
         return step == 1 or step % self.settings.log_every == 0 or self.saves_at(step)
 
     def is_out_of_time(self, seconds: float) -> bool:
-        """Whether a run that has trained for this long has reached `max_time`."""
+        """Tell whether a run that has trained for this long has reached `max_time`."""
         return seconds >= self.settings.max_seconds
 
     def early_end(self, state: RunState) -> str | None:
-        """Why a run ends at its latest validation, if that is before its last update."""
+        """Say why a run ends at its latest validation, if that is before its last update."""
         patience = self.settings.patience
         if not state.is_validated or state.step == self.max_steps:
             return None
@@ -66,5 +66,5 @@ class Schedule:
         return "a callback asked to stop" if state.stopped_by_callback else None
 
     def is_complete(self, state: RunState) -> bool:
-        """Whether no update remains to be made."""
+        """Tell whether no update remains to be made."""
         return state.step == self.max_steps or self.early_end(state) is not None

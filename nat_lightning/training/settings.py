@@ -48,7 +48,7 @@ class OptimiserSettings:
             raise UserError(f"optim.betas must be two numbers from 0 to below 1, not {self.betas}.")
 
     def rate_factor(self, update: int, total: int) -> float:
-        """The share of the peak rate at `update`, counted from 1."""
+        """Return the share of the peak rate at `update`, counted from 1."""
         warmup = max(1, self.warmup_steps)
         if self.schedule == "inverse_sqrt":
             return min(update / warmup, math.sqrt(warmup / update))

@@ -13,7 +13,7 @@ LIGHTNING_PRECISION = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixe
 
 
 def precision_of(trainer: pl.Trainer) -> str:
-    """The Trainer's precision, under our name for it."""
+    """Return the Trainer's precision, under our name for it."""
     for ours, theirs in LIGHTNING_PRECISION.items():
         if trainer.precision == theirs:
             return ours
@@ -56,7 +56,7 @@ def report_unused_weights(trainer: pl.Trainer, network: nn.Module) -> None:
 
 
 def planned_updates(trainer: pl.Trainer) -> int:
-    """The length of the schedules: the number of updates that the Trainer's limits allow."""
+    """Count the updates that the Trainer's limits allow, which is the schedules' length."""
     updates = trainer.estimated_stepping_batches
     if math.isinf(updates):
         warn("The Trainer has no max_steps or max_epochs, so a linear learning rate never decays.")

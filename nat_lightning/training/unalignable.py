@@ -9,7 +9,7 @@ from nat_lightning.layers.network import Network
 
 
 def count_unalignable(network: Network, data: PreparedData) -> int:
-    """Count those pairs and warn of them. Raises `UserError` if no pair fits."""
+    """Count the pairs that do not fit, and warn of them. Raises `UserError` if no pair fits."""
     config = network.architecture
     if config.upsample is None:
         return 0

@@ -98,7 +98,7 @@ class WandbRun(Logger):
             say(f"warning: W&B failed ({fault!r}). Training goes on, and metrics.csv is complete.")
 
     def _log_as_table(self, key: str, table: Any, step: int) -> None:
-        """Unlike a curve's point, a table waits for the server, so an outage ends the tables."""
+        """Log a table. Unlike a curve's point it waits for the server, so an outage ends tables."""
         started = time.monotonic()
         with suppress(self._wandb.Error):
             self._run.log({key: table, STEP: step})

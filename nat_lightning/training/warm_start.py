@@ -9,7 +9,7 @@ from nat_lightning.layers.architecture import Architecture, NetworkSettings
 from nat_lightning.layers.network import Network
 
 _STACKS = ("encoder_heads", "decoder_heads", "cross_heads", "causal_heads")
-# What an imported parent's weights assume, and what only its own family can do.
+# The options that an imported parent's weights assume. `_OF_FAMILY` pass only within a family.
 _INHERITED = (
     *("activation", "positions", "scaled_embeddings", "embedding_norm", "final_norm", "encoder"),
     *("separate_source", "untied_output", "absolute_length"),
@@ -18,13 +18,13 @@ _OF_FAMILY = ("source_bos", "starts_from_eos")
 
 
 def is_same_kind(first: Architecture, second: Architecture) -> bool:
-    """Whether two networks have the same blocks, whatever their sizes."""
+    """Tell whether two networks have the same blocks, whatever their sizes."""
     kinds = {(each.family, each.feedback, bool(each.causal_heads)) for each in (first, second)}
     return len(kinds) == 1
 
 
 def fitted_to(parent: Architecture, own: Architecture) -> Architecture:
-    """`own`, with the parent's block options, and its heads, which pruning may have cut."""
+    """Give `own` the parent's block options, and its heads, which pruning may have cut."""
     names = _INHERITED + _OF_FAMILY * (own.family == parent.family)
     own = replace(own, **{name: getattr(parent, name) for name in names})
     for stack in _STACKS:
@@ -67,7 +67,7 @@ def copy_weights(parent: Network, network: Network) -> WarmStart:
 
 
 def _modules(names: list[str], others: list[str]) -> str:
-    """The largest modules that hold all of `names` and none of `others`."""
+    """Return the largest modules that hold all of `names` and none of `others`."""
 
     def largest(name: str) -> str:
         parts = name.split(".")

@@ -22,5 +22,5 @@ class Diagnostic(pl.Callback, ABC):
 
 
 def wandb_runs(module: TranslationModule) -> list[WandbRun]:
-    """nat-train's W&B logger on the first device, and nothing elsewhere."""
+    """Return nat-train's W&B logger on the first device, and nothing elsewhere."""
     return [logger for logger in module.loggers if isinstance(logger, WandbRun)]
