@@ -75,35 +75,26 @@ def _options() -> dict[str, Any]:
 def main() -> None:
     with reporting_errors():
         options = _options()
-        from nat_lightning.inference.streams import read_document, write_document, write_lines
+        from nat_lightning.inference import streams
+        from nat_lightning.inference.loading import open_engine
+        from nat_lightning.runtime.settings import checked_decoding
         from nat_lightning.text.spans import SpanFinder
 
-        as_json, is_traced = options.pop("json"), options.pop("trace")
+        as_json, is_traced, targets = (options.pop(name) for name in ("json", "trace", "score"))
         terms = [term for path in options.pop("terms") for term in read_lines(path)]
         finder = SpanFinder(options.pop("protect"), terms)
         encoding = Encoding(options.pop("encoding"), "--encoding ")
-        stdin = cast(BufferedIOBase, sys.stdin.buffer)
-        document = read_document(stdin, encoding) if options.pop("document") else None
-
-        targets = options.pop("score")
-
-        from nat_lightning.inference.loading import open_engine
-        from nat_lightning.runtime.settings import checked_decoding
+        stdin, out = cast(BufferedIOBase, sys.stdin.buffer), sys.stdout.buffer
+        document = streams.read_document(stdin, encoding) if options.pop("document") else None
 
         loading = ("model", "device", "precision", "batch_tokens", "reranker", "text", "compile")
         engine = open_engine(*(options.pop(name) for name in (*loading, "reranker_prefix")))
+        blocks = stream_lines(stdin, "standard input", encoding=encoding)
         if targets is not None:
-            from nat_lightning.inference.forced import scored_lines
-
-            arriving = stream_lines(stdin, "standard input", encoding=encoding)
-            for text in scored_lines(engine, arriving, targets, encoding, as_json):
-                sys.stdout.buffer.write(text.encode())
-                sys.stdout.buffer.flush()
+            streams.write_scores(engine, blocks, targets, encoding, out, as_json)
             return
         decoding = checked_decoding(engine.model, engine.reranker, options)
-        out = sys.stdout.buffer
         if document is not None:
-            write_document(engine, document, decoding, finder, out, as_json)
+            streams.write_document(engine, document, decoding, finder, out, as_json)
         else:
-            blocks = stream_lines(stdin, "standard input", encoding=encoding)
-            write_lines(engine, blocks, decoding, finder, out, as_json, is_traced)
+            streams.write_lines(engine, blocks, decoding, finder, out, as_json, is_traced)

@@ -1,12 +1,14 @@
 """Reads nat-translate's input and writes its output, as text or JSON. It needs no torch."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from io import BufferedIOBase
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from nat_lightning.errors import UserError
+from nat_lightning.inference.forced import scored_lines
 from nat_lightning.inference.loading import trace_with
 from nat_lightning.runtime.documents import MAX_DOCUMENT_CHARACTERS, require_document
 from nat_lightning.runtime.engine import RuntimeEngine
@@ -48,6 +50,20 @@ def write_document(
     out.flush()
 
 
+def write_scores(
+    engine: RuntimeEngine,
+    blocks: Iterator[list[str]],
+    targets: Path,
+    encoding: Encoding,
+    out: BinaryIO,
+    as_json: bool,
+) -> None:
+    """Score each block of sources against its lines of `targets`, and write to `out` in UTF-8."""
+    for text in scored_lines(engine, blocks, targets, encoding, as_json):
+        out.write(text.encode())
+        out.flush()
+
+
 def write_lines(
     engine: RuntimeEngine,
     blocks: Iterable[list[str]],
@@ -59,6 +75,8 @@ def write_lines(
 ) -> None:
     """Translate each block of lines as it arrives, and write it to `out` in UTF-8."""
     pipeline, number = Pipeline(engine), 1
+    if is_traced:
+        trace_with(engine, "", decoding)  # refuses an export before anyone has typed a line
     for arrived in blocks:
         # The lines before one that is refused are still translated.
         fit = next(

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from html import escape
+from difflib import get_close_matches
 from typing import Any
 
 import torch
+from rich.console import Console, ConsoleOptions, RenderResult
+from torch import Tensor
 
 from nat_lightning.batch import pad_sentences
 from nat_lightning.errors import UserError
 from nat_lightning.inference.devices import autocast
 from nat_lightning.inference.engine import Engine
-from nat_lightning.layers.network import LayerOutput
+from nat_lightning.inference.trace_views import NOTHING, html_table, text_key, text_lines
+from nat_lightning.layers.network import LayerOutput, Network
+from nat_lightning.models.nonautoregressive import LayerStates, NonAutoregressiveNetwork
+from nat_lightning.search.declarations import BUILT_IN
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.vocabulary import BLANK
-
-NOTHING = "·"  # stands for a blank frame, or a vertex that the path skips
+from nat_lightning.search.hypotheses import Hypotheses
+from nat_lightning.search.registry import Search
+from nat_lightning.search.repeats import meant_repeats, without_repeats
+from nat_lightning.text.vocabulary import BLANK, PAD
 
 
 @dataclass(frozen=True)
@@ -39,66 +45,106 @@ class Trace(list[dict[str, Any]]):
         return cls({"pass": s.iteration, **{key: getattr(s, key) for key in keys}} for s in stages)
 
     def __str__(self) -> str:
-        return self.as_text()
+        return "\n".join(line.plain for line in text_lines(self))
 
-    def as_text(self, colour: bool = False) -> str:
-        """Aligned columns. A token that the pass was given, and did not predict, is bracketed."""
-        rows = [
-            [t if m else f"[{t}]" for t, m in zip(s["tokens"], s["masked"], strict=True)]
-            for s in self
-        ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=False)]
-        lines = []
-        for stage, row in zip(self, rows, strict=True):
-            cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=False)]
-            if colour:
-                codes = (_ANSI[_confidence(p)] for p in stage["probabilities"])
-                cells = [f"\x1b[{n}m{cell}\x1b[0m" for n, cell in zip(codes, cells, strict=False)]
-            lines.append(f"pass {stage['pass']:<2} layer {stage['layer']:<2} {' '.join(cells)}")
-        return "\n".join(line.rstrip() for line in lines)
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if self:
+            yield text_key(self)
+            yield from text_lines(self, options.max_width)
 
     def _repr_html_(self) -> str:
-        rows = []
-        for stage in self:
-            cells = "".join(
-                f'<td title="{p:.2f}" style="color:#000;background:{_HTML[_confidence(p)]};'
-                f'font-weight:{"bold" if is_masked else "normal"}">{escape(token)}</td>'
-                for token, p, is_masked in zip(
-                    stage["tokens"], stage["probabilities"], stage["masked"], strict=True
-                )
-            )
-            rows.append(f"<tr><th>pass {stage['pass']}, layer {stage['layer']}</th>{cells}</tr>")
-        return f"<table>{''.join(rows)}</table>"
+        return html_table(self)
 
-
-_ANSI, _HTML = (31, 33, 32), ("#f6c4c4", "#f8e8b0", "#c8ecc8")  # red, yellow, green
-
-
-def _confidence(probability: float) -> int:
-    return (probability >= 0.4) + (probability >= 0.7)
+    def as_text(self, colour: bool = False) -> str:
+        """Aligned columns. With `colour`, they have a key and fit the terminal's width."""
+        if not colour:
+            return str(self)
+        console = Console(force_terminal=True, force_jupyter=False)
+        with console.capture() as drawn:
+            console.print(self)
+        return drawn.get().removesuffix("\n")
 
 
 def trace_line(engine: Engine, line: str, decoding: Decoding) -> list[Stage]:
-    """Trace one line at its likeliest length. A blank line has no stages."""
-    network, (ids,) = engine.model.module, engine.encode([line])
-    if len(ids) > engine.model.source_limit:
+    """Trace one line as `engine.translate` reads it. A blank line has no stages."""
+    if engine.source_form != "raw" or engine.target_form == "segmented":
+        return _stages(engine, line, decoding)
+    tokenizer = engine.model.tokenizer
+    return [
+        replace(stage, text=tokenizer.restore_case(stage.text, line))
+        for stage in _stages(engine, tokenizer.ordinary_case(line), decoding)
+    ]
+
+
+def trace(engine: Engine, lines: Sequence[str], iterations: int) -> list[list[Stage]]:
+    """Trace each line at its likeliest length, over `iterations` passes if they can help."""
+    card = engine.model.card
+    passes = iterations if card.iterative else 1
+    decoding = replace(card.decoding, iterations=passes, length_beam=1, layers=None)
+    return [_stages(engine, line, decoding) for line in lines]
+
+
+def _stages(engine: Engine, line: str, decoding: Decoding) -> list[Stage]:
+    model, network = engine.model, engine.model.network
+    if not isinstance(network, Network):
+        raise UserError("A compiled model can only translate. To trace, do not compile it.")
+    (ids,) = engine.encode([line])
+    if len(ids) > model.source_limit:
         raise UserError(
-            f"A trace is of one sentence of at most {engine.model.source_limit} tokens, "
+            f"A trace is of one sentence of at most {model.source_limit} tokens, "
             f"and this one has {len(ids)}."
         )
     if not ids:
         return []
-    decoding, source = replace(decoding, length_beam=1), pad_sentences([ids]).to(engine.device)
+    search, source = model.search(decoding), pad_sentences([ids]).to(engine.device)
+    # Only our own searches are known to keep each length in one row through all passes.
+    is_ours = model.declared_search(decoding).name in BUILT_IN
+    if decoding.length_beam > 1 and is_ours and isinstance(network, NonAutoregressiveNetwork):
+        search = _recording_one_length(engine, search, engine.translate([line], decoding)[0].text)
+    else:
+        decoding = replace(decoding, length_beam=1)
     with torch.inference_mode(), autocast(engine.device, engine.precision):
-        outputs = network.trace(engine.model.search(decoding), source, decoding)
+        try:
+            outputs = network.trace(search, source, decoding)
+        except NotImplementedError:
+            outputs = []
+        if not outputs:
+            raise UserError(f"The {model.card.name} model's family does not give a trace.")
+        if decoding.remove_repeats:
+            outputs = [
+                replace(each, ids=_merged(network, each.tokens, each.scores, source, decoding))
+                for each in outputs
+            ]
     return [_stage(engine, each) for each in outputs]
 
 
-def trace(engine: Engine, lines: Sequence[str], iterations: int) -> list[list[Stage]]:
-    """Trace each line with the model's own search, over `iterations` passes if they can help."""
-    card = engine.model.card
-    decoding = replace(card.decoding, iterations=iterations if card.iterative else 1, layers=None)
-    return [trace_line(engine, line, decoding) for line in lines]
+def _recording_one_length(engine: Engine, search: Search, translation: str) -> Search:
+    """`search`, with its recording cut down to the length candidate that gives `translation`."""
+
+    def narrowed(network: Any, source: Tensor, decoding: Decoding) -> Hypotheses:
+        with network.recording() as seen:
+            found = search(network, source, decoding)
+            last, memory = seen[-1], network.encode(source, depth=0)
+            rows = zip(*network.read_layer(last.states, last.tokens, memory, decoding), strict=True)
+            texts = [engine.text_of(_merged(network, *row, source, decoding)) for row in rows]
+            row = texts.index(get_close_matches(translation, texts, n=1, cutoff=0)[0])
+            chosen = slice(row, row + 1), slice(int((last.tokens[row] != PAD).sum()))
+            seen[:] = [LayerStates(n, tokens[chosen], states[chosen]) for n, tokens, states in seen]
+        return found
+
+    return replace(search, function=narrowed)
+
+
+def _merged(
+    network: Network, tokens: Tensor, scores: Tensor, source: Tensor, decoding: Decoding
+) -> list[int]:
+    """One row's ids, less the repeats that the search would remove."""
+    if decoding.remove_repeats:
+        on_path = tokens != BLANK
+        tokens, scores = tokens[on_path], scores[on_path]
+        meant = meant_repeats(tokens[None], scores[None], source, network.repeatable_ids)
+        tokens, _ = without_repeats(tokens, scores, meant[0])
+    return tokens.tolist()
 
 
 def _stage(engine: Engine, output: LayerOutput) -> Stage:
