@@ -9,11 +9,11 @@ import numpy as np
 
 from nat_lightning.benchmark.external import ExternalSystem
 from nat_lightning.benchmark.sample import Sample
-from nat_lightning.benchmark.settings import Protocol as Protocol
+from nat_lightning.benchmark.settings import Protocol
 from nat_lightning.benchmark.stopwatch import Execution, Hardware, Stopwatch, StopwatchProcess
 from nat_lightning.benchmark.systems import System
-from nat_lightning.inference.model import is_export
 from nat_lightning.progress import ProgressBar
+from nat_lightning.runtime.folder import is_export
 from nat_lightning.search.decoding import Decoding
 
 _WARM_UP, _TRIAL = 5, 20  # sentences
@@ -92,11 +92,8 @@ def measure(
 
 
 def _row(measurement: _Measurement, sample: Sample, device: str) -> dict[str, Any]:
-    system, decoding, milliseconds = (
-        measurement.system,
-        measurement.decoding,
-        1000 * np.array(measurement.latencies),
-    )
+    system, decoding = measurement.system, measurement.decoding
+    milliseconds = 1000 * np.array(measurement.latencies)
     rates = [len(sample.lines) / each for each in measurement.batched_seconds]
     bleu = None
     if system.weights == "trained" and sample.is_scored:

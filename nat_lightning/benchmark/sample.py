@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.errors import UserError
@@ -23,20 +24,17 @@ class Sample:
     @classmethod
     def of(cls, held_out: HeldOutSet, models: list[Model], count: int, is_scored: bool) -> Sample:
         """Takes the first `count` lines that are neither blank nor too long for any model."""
-        indices: list[int] = []
-        for index, line in enumerate(held_out.sources):
-            if (
-                len(indices) < count
-                and line.strip()
-                and all(
-                    0
-                    < len(model.tokenizer.encode([line], "source", held_out.form)[0])
-                    <= model.source_limit
-                    for model in models
-                )
-            ):
-                indices.append(index)
-        if not indices:
+
+        def fits(line: str, model: Model) -> bool:
+            (ids,) = model.tokenizer.encode([line], "source", held_out.form)
+            return 0 < len(ids) <= model.source_limit
+
+        usable = (
+            index
+            for index, line in enumerate(held_out.sources)
+            if line.strip() and all(fits(line, model) for model in models)
+        )
+        if not (indices := list(islice(usable, count))):
             raise UserError("No source line can be timed: each is blank or too long for a model.")
         return cls(held_out, indices, is_scored)
 

@@ -19,7 +19,7 @@ from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.external import ctranslate2_folder
 from nat_lightning.inference.external_model import ExternalModel
 from nat_lightning.inference.loading import load_engine
-from nat_lightning.inference.model import is_export
+from nat_lightning.runtime.folder import is_export
 from nat_lightning.search.decoding import Decoding
 
 Translate = Callable[[list[str]], list[str]]

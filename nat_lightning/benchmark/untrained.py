@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import torch
 
-from nat_lightning.inference.model import Model, ModelCard
+from nat_lightning.inference.model import Model
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.models.families import build_network
+from nat_lightning.runtime.folder import ModelCard
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
 

@@ -14,6 +14,14 @@ def command_parser(name: str, description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
+    """Add --device, --precision and --batch-tokens."""
+    add = parser.add_argument
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (auto)")
+    add("--precision", default="fp32", choices=["fp32", "auto", "bf16", "fp16"], help="(fp32)")
+    add("--batch-tokens", type=int, metavar="N", help="source tokens in a batch")
+
+
 def add_setting(parser: argparse._ActionsContainer, name: str, setting: Setting) -> None:
     """Add a flag for a declared setting. It is None unless it is given."""
     flag = f"--{name.replace('_', '-')}"

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.cli.parser import add_setting, command_parser
+from nat_lightning.cli.parser import add_device_flags, add_setting, command_parser
 from nat_lightning.console import reporting_errors
 from nat_lightning.errors import import_extra
 from nat_lightning.plugins import use_config_dir
@@ -30,9 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     key("--api-key", metavar="KEY", help="require this key, which other users can see with ps")
     add("--workers", type=int, metavar="N", help="batches of exports that run side by side")
     add("--config-dir", metavar="DIR", help="a folder whose plugins/ holds the models' own code")
-    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (auto)")
-    add("--precision", default="fp32", choices=["fp32", "auto", "bf16", "fp16"], help="(fp32)")
-    add("--batch-tokens", type=int, metavar="N", help="source tokens in a batch")
+    add_device_flags(parser)
     limits = parser.add_argument_group("limits")
     for name, each in settings_of(Limits).items():
         flag = f"--{name.replace('_', '-')}"
@@ -49,7 +47,6 @@ def _given(options: argparse.Namespace, kind: type) -> dict[str, Any]:
 
 
 def main() -> None:
-    """Runs the command."""
     with reporting_errors():
         options = _parser().parse_args()
         limits = Limits(**_given(options, Limits))

@@ -7,7 +7,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, cast
 
-from nat_lightning.cli.parser import add_setting, command_parser
+from nat_lightning.cli.parser import add_device_flags, add_setting, command_parser
 from nat_lightning.console import reporting_errors
 from nat_lightning.errors import UserError
 from nat_lightning.plugins import use_config_dir
@@ -15,6 +15,7 @@ from nat_lightning.search.decoding import Decoding
 from nat_lightning.settings import settings_of
 from nat_lightning.text.lines import Encoding, read_lines, stream_lines
 
+_LOADING = "device", "precision", "batch_tokens", "reranker", "reranker_prefix", "text", "compile"
 _FOR_SCORING = "model", "score", "json", "text", "encoding", "device", "precision", "batch_tokens"
 
 
@@ -44,9 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="write JSON lines with scores and candidates")
     add("--text", choices=["raw", "tokenized", "segmented"], help="form of input and output (raw)")
     add("--encoding", metavar="NAME", help="of the input, such as cp1252; output is always UTF-8")
-    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (auto)")
-    add("--precision", default="fp32", choices=["fp32", "auto", "bf16", "fp16"], help="(fp32)")
-    add("--batch-tokens", type=int, metavar="N", help="source tokens in a batch")
+    add_device_flags(parser)
     add("--compile", action="store_true", help="use torch.compile and, on a GPU, CUDA graphs")
     return parser
 
@@ -87,8 +86,7 @@ def main() -> None:
         stdin, out = cast(BufferedIOBase, sys.stdin.buffer), sys.stdout.buffer
         document = streams.read_document(stdin, encoding) if options.pop("document") else None
 
-        loading = ("model", "device", "precision", "batch_tokens", "reranker", "text", "compile")
-        engine = open_engine(*(options.pop(name) for name in (*loading, "reranker_prefix")))
+        engine = open_engine(options.pop("model"), **{name: options.pop(name) for name in _LOADING})
         blocks = stream_lines(stdin, "standard input", encoding=encoding)
         if targets is not None:
             streams.write_scores(engine, blocks, targets, encoding, out, as_json)

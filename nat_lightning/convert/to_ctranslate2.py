@@ -41,9 +41,8 @@ def convert(network: Network, folder: Path, int8: bool) -> None:
         ),
     )
     outputs = len(network.output_weight)
-    spec.encoder.embeddings[0].weight = (
-        network.source_embedding or network.embedding
-    ).weight.numpy()
+    source_embedding = network.source_embedding or network.embedding
+    spec.encoder.embeddings[0].weight = source_embedding.weight.numpy()
     spec.decoder.embeddings.weight = network.embedding.weight[:outputs].numpy()
     spec.decoder.projection.weight = network.output_weight.numpy()
     stacks: list[tuple[Any, Any]] = [(spec.encoder, network.encoder), (spec.decoder, network)]

@@ -45,9 +45,8 @@ from nat_lightning.text.vocabulary import MASK
 
 _MAX_BYTES = 2**31  # of one ONNX file
 _POOLED_GUESSES = 4  # from each position of the first layer, for the layers above to choose among
-_traced_steps: dict[
-    Any, tuple[Any, Any]
-] = {}  # a process may export many times, as a benchmark does
+# The graphs of `_steps_around`, kept because a benchmark exports many times in one process.
+_traced_steps: dict[Any, tuple[Any, Any]] = {}
 
 
 def export(
@@ -114,10 +113,8 @@ def traced_graphs(
         encoder = EncoderGraph(network)
         decoder = DecoderGraph(network, BlockReadout(network, _POOLED_GUESSES if int8 else 0))
     else:
-        encoder, decoder = (
-            ListingEncoderGraph(network, shortlist),
-            ListedDecoderGraph(network, shortlist),
-        )
+        encoder = ListingEncoderGraph(network, shortlist)
+        decoder = ListedDecoderGraph(network, shortlist)
     _swap_in_kernels(decoder, int8)
 
     sentences, candidates = torch.export.Dim("sentences"), torch.export.Dim("candidates")

@@ -22,8 +22,8 @@ from nat_lightning.evaluation.settings import EvaluationSettings
 from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.external import ExternalName, ExternalSettings, external_grid, is_ours
 from nat_lightning.inference.external_model import ExternalModel
+from nat_lightning.inference.loading import load_engine
 from nat_lightning.inference.model import model_hash, run_behind
-from nat_lightning.inference.translator import load_engine
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.run_results import replacing_results
 from nat_lightning.search.decoding import Decoding
@@ -84,9 +84,11 @@ def _our_model(
 ) -> _Evaluation:
     path = Path(settings.run)
     weights = model_hash(path)
-    running = settings.device, settings.precision, settings.batch_tokens, settings.reranker
+    running = settings.device, settings.precision, settings.batch_tokens
     # Each set's scorer says what form its text is in.
-    engine = load_engine(path, *running, text="tokenized", external=external)
+    engine = load_engine(
+        path, *running, reranker=settings.reranker, text="tokenized", external=external
+    )
     grid = expand_grid(engine.model, decode, engine.reranker)
     training = run_behind(path, engine.model)
     context = provenance.of_stored_model(path, engine.model, training)

@@ -52,9 +52,8 @@ class CTranslate2Model(ExternalModel):
             saved = self._translator.compute_type
             if precision != "auto" and not saved.endswith(f"_{_FLOAT_TYPES[precision]}"):
                 wanted = "int8_" * saved.startswith("int8") + _FLOAT_TYPES[precision]
-                self._translator = (
-                    self._translator if wanted == saved else load(compute_type=wanted)
-                )
+                if wanted != saved:
+                    self._translator = load(compute_type=wanted)
         self.precision = self._translator.compute_type
         self.name, self.revision = given.resolve().name, file_hash(folder / "model.bin")
         self._open_tokenizer(folder, named.settings.tokenizer or str(given))

@@ -100,8 +100,14 @@ def explaining_memory(advice: str) -> Iterator[None]:
                 f"{advice}"
             ) from None
         # The CPU allocator raises a plain RuntimeError.
-        if isinstance(fault, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(
-            fault
-        ):
+        is_typed = isinstance(fault, torch.OutOfMemoryError | MemoryError)
+        if is_typed or "allocate memory" in str(fault):
             raise UserError(f"Out of memory. {advice}") from None
         raise
+
+
+@contextmanager
+def inference_context(device: torch.device, precision: str, advice: str) -> Iterator[None]:
+    """Run a model in this precision, without gradients. `advice` is for running out of memory."""
+    with torch.inference_mode(), autocast(device, precision), explaining_memory(advice):
+        yield

@@ -12,7 +12,7 @@ import torch
 from nat_lightning.batch import pad_sentences
 from nat_lightning.errors import UserError
 from nat_lightning.inference.compiled import compiled
-from nat_lightning.inference.devices import autocast, explaining_memory
+from nat_lightning.inference.devices import inference_context
 from nat_lightning.inference.external_model import ExternalModel
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.onnx_runtime import torch_search
@@ -61,11 +61,7 @@ class Engine(RuntimeEngine):
         network = self.model.network
         if not isinstance(network, Network):
             raise UserError("A compiled model can only translate. To score, do not compile it.")
-        with (
-            torch.inference_mode(),
-            autocast(self.device, self.precision),
-            explaining_memory("Lower batch_tokens."),
-        ):
+        with inference_context(self.device, self.precision, "Lower batch_tokens."):
             padded = (pad_sentences(side).to(self.device) for side in (sources, targets))
             return network.forced_scores(*padded).tolist()
 
@@ -75,11 +71,7 @@ class Engine(RuntimeEngine):
         if self.model.origin is not None and self.reranker is None:
             return super()._search(network, texts, sources, decoding)
         advice = "Lower batch_tokens or, in training, data.micro_batch_tokens."
-        with (
-            torch.inference_mode(),
-            autocast(self.device, self.precision),
-            explaining_memory(advice),
-        ):
+        with inference_context(self.device, self.precision, advice):
             if self.model.origin is not None:
                 found = super()._search(network, texts, sources, decoding)
             else:

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from nat_lightning.errors import UserError, warn
 from nat_lightning.runtime.engine import RuntimeEngine
-from nat_lightning.text.lines import Encoding, read_lines
 from nat_lightning.text.long_lines import MAX_CHARACTERS
-from nat_lightning.text.rows import batches_by_length
 
 if TYPE_CHECKING:
     from nat_lightning.inference.engine import Engine
@@ -60,10 +55,8 @@ def score_pairs(
             warn(f"Line {number} is over this model's limit of {limit} tokens, and is not scored.")
         elif pair[0]:
             lengths[index] = length
-    scores, indices = [PairScore(math.nan, (), ())] * len(sources), list(lengths)
-    budget = int(engine.token_budget / (engine.model.network.architecture.upsample or 1))
-    for group in batches_by_length(list(lengths.values()), budget):
-        batch = [indices[member] for member in group]
+    scores = [PairScore(math.nan, (), ())] * len(sources)
+    for batch in engine.batches(lengths):
         rows = cast("Engine", engine).forced_scores(
             [source_ids[index] for index in batch], [target_ids[index] for index in batch]
         )
@@ -71,44 +64,3 @@ def score_pairs(
             tokens = (*(tokenizer.pieces[token] for token in target_ids[index]), END)
             scores[index] = PairScore(math.fsum(row), tokens, tuple(row[: len(tokens)]))
     return scores
-
-
-def scored_lines(
-    engine: RuntimeEngine,
-    arriving: Iterator[list[str]],
-    path: Path,
-    encoding: Encoding,
-    as_json: bool,
-) -> Iterator[str]:
-    """Yield the output for each group of sources as it arrives. `path` holds the targets."""
-    remaining, count = read_lines(path, encoding=encoding), 0
-    for sources in arriving:
-        targets = list(islice(remaining, len(sources)))
-        pairs = sources[: len(targets)], targets
-        results = zip(*pairs, score_pairs(engine, *pairs, count + 1), strict=True)
-        yield "".join(f"{_as_json(*each) if as_json else _as_text(each[2])}\n" for each in results)
-        count += len(targets)
-        if any(map(str.strip, sources[len(targets) :])):
-            raise UserError(f"{path} ends after {count} lines, and standard input has more.")
-    if any(map(str.strip, remaining)):
-        raise UserError(f"Standard input ends after {count} lines, and {path} has more.")
-
-
-def _as_text(pair: PairScore) -> str:
-    return f"{pair.score:.4f}\t{pair.mean:.4f}"
-
-
-def _as_json(source: str, target: str, pair: PairScore) -> str:
-    def finite(number: float) -> float | None:  # JSON has no other numbers
-        return number if math.isfinite(number) else None
-
-    return json.dumps(
-        {
-            "source": source,
-            "target": target,
-            "score": finite(pair.score),
-            "mean": finite(pair.mean),
-            "tokens": pair.tokens,
-            "token_scores": list(map(finite, pair.token_scores)),
-        }
-    )

@@ -1,14 +1,13 @@
 """A Hugging Face translation model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from nat_lightning.errors import UserError, import_extra
-from nat_lightning.inference.devices import autocast, choose_precision, explaining_memory
+from nat_lightning.inference.devices import choose_precision, explaining_memory, inference_context
 from nat_lightning.inference.external import ExternalName
 from nat_lightning.inference.external_model import ExternalModel
 from nat_lightning.inference.external_tokenizers import (
@@ -66,14 +65,9 @@ class HubModel(ExternalModel):
         if requested == "fp32":
             self._model.float()
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        with (
-            torch.inference_mode(),
-            autocast(self.device, self.precision),
-            explaining_memory(f"Rerun with a lower batch_tokens (now {self.batch_tokens})."),
-        ):
-            yield
+    def _running(self) -> AbstractContextManager[None]:
+        advice = f"Rerun with a lower batch_tokens (now {self.batch_tokens})."
+        return inference_context(self.device, self.precision, advice)
 
     def _padded(self, rows: list[Tokens]) -> Any:
         pad = self.tokenizer.loaded.pad
@@ -104,6 +98,5 @@ class HubModel(ExternalModel):
 
 def _commit(name: str) -> str:
     """Return a downloaded model's commit, which names the folder that its files are kept in."""
-    return Path(
-        import_extra("transformers.utils", "hub").cached_file(name, "config.json")
-    ).parent.name
+    config = import_extra("transformers.utils", "hub").cached_file(name, "config.json")
+    return Path(config).parent.name

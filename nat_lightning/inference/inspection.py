@@ -6,7 +6,7 @@ from typing import cast
 
 import torch
 
-from nat_lightning.batch import batches_by_length, masked_targets, pad_sentences
+from nat_lightning.batch import masked_targets, pad_sentences
 from nat_lightning.inference.devices import autocast
 from nat_lightning.inference.engine import Engine
 from nat_lightning.models.nonautoregressive import NonAutoregressiveNetwork
@@ -22,10 +22,8 @@ def first_pass_by_layer(engine: Engine, lines: Sequence[str]) -> list[list[str]]
     decoding = replace(engine.model.card.decoding, iterations=1, length_beam=1)
     outputs: list[list[str]] = [[] for _ in lines]
     limit = engine.model.source_limit
-    plain = [index for index, ids in enumerate(sources) if 0 < len(ids) <= limit]
-    budget = int(engine.token_budget / (network.architecture.upsample or 1))
-    for group in batches_by_length([len(sources[index]) for index in plain], budget):
-        batch = [plain[member] for member in group]
+    lengths = {index: len(ids) for index, ids in enumerate(sources) if 0 < len(ids) <= limit}
+    for batch in engine.batches(lengths):
         with torch.inference_mode(), autocast(engine.device, engine.precision):
             memory = network.encode(pad_sentences([sources[i] for i in batch]).to(engine.device))
             masks = masked_targets(candidate_lengths(network, memory, decoding))

@@ -26,12 +26,13 @@ def open_engine(
     device: str,
     precision: str,
     batch_tokens: int | None = None,
+    *,
     reranker: str | Path | None = None,
     text: str | None = None,
     compile: bool = False,
     reranker_prefix: str | None = None,
 ) -> RuntimeEngine:
-    """An engine that only has to translate. For an export without a reranker it has no torch."""
+    """Load a model to translate with. An export without a reranker is loaded without torch."""
     folder = model_folder(Path(path))
     if reranker_prefix is not None and reranker is None:
         raise UserError("A reranker's prefix is given, but no reranker.")
@@ -39,8 +40,16 @@ def open_engine(
         with needing_full_install("A reranker" if reranker else f"{path} is no export, so it"):
             from nat_lightning.inference.external import ExternalSettings
 
-            arguments = path, device, precision, batch_tokens, reranker, text, compile
-            return load_engine(*arguments, ExternalSettings(reranker_prefix))
+            return load_engine(
+                path,
+                device,
+                precision,
+                batch_tokens,
+                reranker=reranker,
+                text=text,
+                compile=compile,
+                external=ExternalSettings(reranker_prefix),
+            )
     _require_defaults(path, device, precision, compile)
     torch = sys.modules.get("torch")  # whose set_num_threads holds for exports too
     model = load_export(folder, torch.get_num_threads() if torch else None)
@@ -53,12 +62,13 @@ def load_engine(
     device: str,
     precision: str,
     batch_tokens: int | None = None,
+    *,
     reranker: str | Path | None = None,
     text: str | None = None,
     compile: bool = False,
     external: ExternalSettings | None = None,
 ) -> Engine:
-    """An engine for code that uses PyTorch. `Translator.load` explains the arguments."""
+    """Load a model into the PyTorch back end. `Translator.load` explains the arguments."""
     from nat_lightning.inference.devices import choose_device, choose_precision, explaining_memory
     from nat_lightning.inference.engine import Engine
     from nat_lightning.inference.model import Model

@@ -23,10 +23,9 @@ def load_reranker(
     external: ExternalSettings | None = None,
 ) -> Model | ExternalModel | None:
     """Load one of our models, or an external one for the languages of `model`."""
-    external, rules = external or ExternalSettings(), model.tokenizer.rules
+    external = external or ExternalSettings()
     if name is not None and not is_ours(name):
-        named = ExternalName(str(name), (rules.source_language, rules.target_language), external)
-        return named.open(str(device), precision)
+        return ExternalName(str(name), model.languages, external).open(str(device), precision)
     external.require_unused()
     teacher = None if name is None else Model.load(Path(name))
     if teacher is not None and teacher.origin is None:

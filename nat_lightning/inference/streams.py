@@ -1,20 +1,22 @@
 """Reads nat-translate's input and writes its output, as text or JSON. It needs no torch."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from io import BufferedIOBase
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from nat_lightning.errors import UserError
-from nat_lightning.inference.forced import scored_lines
+from nat_lightning.inference.forced import PairScore, score_pairs
 from nat_lightning.inference.loading import trace_with
 from nat_lightning.runtime.documents import MAX_DOCUMENT_CHARACTERS, require_document
 from nat_lightning.runtime.engine import RuntimeEngine
 from nat_lightning.runtime.pipeline import Pipeline
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.lines import Encoding, decode_blocks, undecodable
+from nat_lightning.text.lines import Encoding, decode_blocks, read_lines, undecodable
 from nat_lightning.text.long_lines import MAX_CHARACTERS
 from nat_lightning.text.spans import SpanFinder
 
@@ -53,15 +55,43 @@ def write_document(
 def write_scores(
     engine: RuntimeEngine,
     blocks: Iterator[list[str]],
-    targets: Path,
+    path: Path,
     encoding: Encoding,
     out: BinaryIO,
     as_json: bool,
 ) -> None:
-    """Score each block of sources against its lines of `targets`, and write to `out` in UTF-8."""
-    for text in scored_lines(engine, blocks, targets, encoding, as_json):
-        out.write(text.encode())
+    """Score each block of sources against its targets in `path`, and write to `out` in UTF-8."""
+    remaining, count = read_lines(path, encoding=encoding), 0
+    for sources in blocks:
+        targets = list(islice(remaining, len(sources)))
+        scores = score_pairs(engine, sources[: len(targets)], targets, count + 1)
+        for source, target, pair in zip(sources, targets, scores, strict=False):
+            line = (
+                _as_json(source, target, pair) if as_json else f"{pair.score:.4f}\t{pair.mean:.4f}"
+            )
+            out.write(f"{line}\n".encode())
         out.flush()
+        count += len(targets)
+        if any(map(str.strip, sources[len(targets) :])):
+            raise UserError(f"{path} ends after {count} lines, and standard input has more.")
+    if any(map(str.strip, remaining)):
+        raise UserError(f"Standard input ends after {count} lines, and {path} has more.")
+
+
+def _as_json(source: str, target: str, pair: PairScore) -> str:
+    def finite(number: float) -> float | None:  # JSON has no other numbers
+        return number if math.isfinite(number) else None
+
+    return json.dumps(
+        {
+            "source": source,
+            "target": target,
+            "score": finite(pair.score),
+            "mean": finite(pair.mean),
+            "tokens": pair.tokens,
+            "token_scores": list(map(finite, pair.token_scores)),
+        }
+    )
 
 
 def write_lines(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nat_lightning.errors import UserError
 from nat_lightning.inference.forced import PairScore, score_pairs
-from nat_lightning.inference.loading import load_engine, open_engine, trace_with
+from nat_lightning.inference.loading import open_engine, trace_with
 from nat_lightning.runtime.engine import RuntimeEngine, Translation
 from nat_lightning.runtime.pipeline import Pipeline
 from nat_lightning.runtime.settings import checked_decoding
@@ -16,8 +16,6 @@ from nat_lightning.text.spans import Patterns, SpanFinder
 
 if TYPE_CHECKING:
     from nat_lightning.inference.tracing import Trace
-
-__all__ = ["Translator", "load_engine"]
 
 
 class Translator:
@@ -48,8 +46,17 @@ class Translator:
         `text` is the form of input and output: raw by default, or tokenized, or segmented.
         `compile` uses torch.compile and, on a GPU, CUDA graphs. The first calls are slow.
         """
-        arguments = path, device, precision, batch_tokens, reranker, text, compile
-        return cls(open_engine(*arguments, reranker_prefix))
+        engine = open_engine(
+            path,
+            device,
+            precision,
+            batch_tokens,
+            reranker=reranker,
+            text=text,
+            compile=compile,
+            reranker_prefix=reranker_prefix,
+        )
+        return cls(engine)
 
     def translate(
         self,

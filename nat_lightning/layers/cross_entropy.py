@@ -64,10 +64,8 @@ class _ChunkedNormalisers(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, row_grads: Tensor, _: Tensor) -> tuple[Tensor, Tensor, None]:
         states, weight = ctx.saved_tensors
-        states_grad, weight_grad = (
-            row_grads.new_empty(states.shape),
-            row_grads.new_zeros(weight.shape),
-        )
+        states_grad = row_grads.new_empty(states.shape)
+        weight_grad = row_grads.new_zeros(weight.shape)
         # Denormal gradients, of vertices that no path visits, are very slow on the CPU.
         row_grads = row_grads.masked_fill(row_grads.abs() < 1e-20, 0)
         for rows in _equal_chunks(len(states), weight):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, MASK
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, MASK, PAD
 
 # Logits in one chunk: what stays in a CPU's cache, and what keeps a GPU busy.
 _CPU_CHUNK, _GPU_CHUNK = 1 << 22, 1 << 26
@@ -80,6 +80,13 @@ def read_out(
         put(best.new_zeros(wanted.shape), positions, best),
         put(scores.new_zeros(wanted.shape), positions, scores),
     )
+
+
+def token_log_probs(states: Tensor, weight: Tensor, tokens: Tensor, with_mask: bool) -> Tensor:
+    """Score the given `tokens`, [batch, length], from the state at each one. Padding scores 0."""
+    positions = flat_positions(tokens != PAD)
+    _, scores = scored_tokens(take(states, positions), weight, take(tokens, positions), with_mask)
+    return put(scores.new_zeros(tokens.shape), positions, scores)
 
 
 def flat_positions(mask: Tensor, count: int | None = None) -> Tensor:

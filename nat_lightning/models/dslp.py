@@ -20,11 +20,12 @@ class DslpFeedback(nn.ModuleDict):
         h_1 = Layer_1(√d·E[z] + P)
         h_d = Layer_d(W_d·[h_(d-1) ; E[argmax(h_(d-1)·Eᵀ)]])
 
-    Unlike in LayerGLAT, revealed tokens enter once, at the bottom.
+    Unlike in LayerGLAT, revealed tokens enter once, at the bottom. With `feedback=none` there is
+    no fusion, and the loop is a plain stack: h_d = Layer_d(h_(d-1)).
     """
 
     def __init__(self, config: Architecture) -> None:
-        upper_layers = range(1, config.decoder_layers)
+        upper_layers = range(1, config.decoder_layers) if config.feedback != "none" else ()
         super().__init__({str(d): Fusion(config, bias=False) for d in upper_layers})
 
     def fed_back(self, tokens: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ class DslpFeedback(nn.ModuleDict):
         visible = (tokens != PAD)[:, None, None]
         states = network.positions(network.embed_with_copy(memory, tokens))
         for index in range(depth):
-            if index > 0:
+            if str(index) in self:
                 states = self[str(index)](states, feed(network.norm(states)), network.embedding)
             states = network.layers[index](states, visible, memory.projected[index], memory.visible)
             yield states

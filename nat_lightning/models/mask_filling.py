@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from nat_lightning.batch import Batch, is_content
+from nat_lightning.batch import Batch
 from nat_lightning.layers.alignment import GlanceAlignment
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.feedback import Feed
-from nat_lightning.layers.network import Memory, Network
+from nat_lightning.layers.network import Memory
 from nat_lightning.layers.readout import best_tokens, flat_positions, put, take
 from nat_lightning.models.dslp import DslpFeedback
 from nat_lightning.models.layerglat import LayerGlatFeedback
@@ -18,31 +18,9 @@ from nat_lightning.models.nonautoregressive import (
     NonAutoregressiveNetwork,
     read_inner,
 )
-from nat_lightning.text.vocabulary import MASK, PAD
 
-
-class NoFeedback(nn.ModuleDict):
-    """A plain stack: a layer sees only the states below, and tokens enter at the bottom."""
-
-    def __init__(self, config: Architecture) -> None:
-        super().__init__()
-
-    def fed_back(self, tokens: Tensor) -> Tensor:
-        return (tokens == MASK) | is_content(tokens)
-
-    def layer_states(
-        self, network: Network, memory: Memory, tokens: Tensor, depth: int, feed: Feed
-    ) -> Iterator[Tensor]:
-        visible = (tokens != PAD)[:, None, None]
-        states = network.positions(network.embed_with_copy(memory, tokens))
-        for index in range(depth):
-            states = network.layers[index](states, visible, memory.projected[index], memory.visible)
-            yield states
-
-
-Feedback = NoFeedback | DslpFeedback | LayerGlatFeedback
-_FEEDBACK: dict[str, type[Feedback]] = {
-    "none": NoFeedback,
+_FEEDBACK: dict[str, type[DslpFeedback | LayerGlatFeedback]] = {
+    "none": DslpFeedback,  # without its fusions
     "predictions": DslpFeedback,
     "held": LayerGlatFeedback,
 }

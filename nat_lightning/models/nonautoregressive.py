@@ -11,7 +11,7 @@ from torch import Tensor
 from nat_lightning.batch import is_content
 from nat_lightning.layers.length import class_to_length, length_to_class
 from nat_lightning.layers.network import LayerOutput, Memory, Network, PositionOutputs
-from nat_lightning.layers.readout import flat_positions, put, read_out, scored_tokens, take
+from nat_lightning.layers.readout import read_out, token_log_probs
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import Search
 from nat_lightning.text.vocabulary import EOS, MASK, PAD
@@ -102,14 +102,8 @@ class NonAutoregressiveNetwork(Network):
         memory, following = self.encode(source), self.following_tokens(targets)
         masks = targets.masked_fill(is_content(targets), MASK)
         states = self.last_states(self.layer_states(memory, masks), masks)[:, 1:]
-        positions = flat_positions(following != PAD)
-        _, found = scored_tokens(
-            take(states, positions),
-            self.output_weight,
-            take(following, positions),
-            self.architecture.mask_in_softmax,
-        )
-        scores = put(found.new_zeros(following.shape), positions, found)
+        with_mask = self.architecture.mask_in_softmax
+        scores = token_log_probs(states, self.output_weight, following, with_mask)
         sides = targets != PAD, memory.present
         lengths, source_lengths = (side.sum(1, keepdim=True) for side in sides)
         label = length_to_class(lengths, source_lengths)

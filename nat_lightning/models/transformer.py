@@ -8,7 +8,7 @@ from torch import Tensor
 from nat_lightning.batch import content_ids, pad_sentences
 from nat_lightning.layers.blocks import History
 from nat_lightning.layers.network import LayerOutput, Memory, Network, PositionOutputs
-from nat_lightning.layers.readout import flat_positions, put, scored_tokens, take
+from nat_lightning.layers.readout import token_log_probs
 from nat_lightning.models.families import register_family
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.protocols import IncrementalDecoder
@@ -65,16 +65,9 @@ class AutoregressiveNetwork(Network):
 
     def forced_scores(self, source: Tensor, targets: Tensor) -> Tensor:
         """The log-probability of each target token after bos. Consecutive rows share a source."""
-        following, weight = self.following_tokens(targets), self.output_weight
-        positions = flat_positions(following != PAD)
+        following, with_mask = self.following_tokens(targets), self.architecture.mask_in_softmax
         states = self.decode(self.encode(source), targets[:, :-1])
-        _, scores = scored_tokens(
-            take(states, positions),
-            weight,
-            take(following, positions),
-            self.architecture.mask_in_softmax,
-        )
-        return put(torch.zeros(following.shape, device=source.device), positions, scores)
+        return token_log_probs(states, self.output_weight, following, with_mask)
 
     def trace(self, search: Search, source: Tensor, decoding: Decoding) -> list[LayerOutput]:
         """Trace the search's result as one pass of the last layer."""

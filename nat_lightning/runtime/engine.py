@@ -75,6 +75,14 @@ class RuntimeEngine:
         """The text of a row's content tokens."""
         return self.model.tokenizer.decode(content_ids(row), form or self.target_form)
 
+    def batches(self, lengths: dict[int, int], candidates: int = 1) -> list[list[int]]:
+        """Group the keys of `lengths` into batches of similar length that fit the token budget."""
+        # A pass holds every position of every candidate, or every frame, at once.
+        upsample = self.model.network.architecture.upsample or 1
+        budget, keys = int(self.token_budget / candidates / upsample), list(lengths)
+        groups = batches_by_length(list(lengths.values()), budget)
+        return [[keys[member] for member in group] for group in groups]
+
     def translate(
         self, lines: Sequence[str], decoding: Decoding, first_line: int | None = 1
     ) -> list[Translation]:
@@ -128,13 +136,9 @@ class RuntimeEngine:
         self, texts: list[str], sources: list[list[int]], decoding: Decoding
     ) -> list[Translation]:
         translated = [_BLANK] * len(sources)
-        filled = [index for index, ids in enumerate(sources) if ids]
         network = self.model.network
-        # A pass holds every position of every candidate, or every frame, at once.
-        upsample = network.architecture.upsample or 1
-        budget = int(self.token_budget / decoding.length_beam / upsample)
-        groups = batches_by_length([len(sources[index]) for index in filled], budget)
-        batches = [[filled[member] for member in group] for group in groups]
+        lengths = {index: len(ids) for index, ids in enumerate(sources) if ids}
+        batches = self.batches(lengths, decoding.length_beam)
 
         def search(network: Any, batch: list[int]) -> None:
             found = self._search(

@@ -37,9 +37,14 @@ class RuntimeModel:
     origin: Origin | None = None  # only an export has one
 
     @property
+    def languages(self) -> tuple[str, str]:
+        """The source language and the target language."""
+        return self.tokenizer.rules.source_language, self.tokenizer.rules.target_language
+
+    @property
     def direction(self) -> str:
         """The two languages, as in "de-en"."""
-        return f"{self.tokenizer.rules.source_language}-{self.tokenizer.rules.target_language}"
+        return "-".join(self.languages)
 
     @cached_property
     def resolved(self) -> dict[str, Decoding]:

@@ -63,10 +63,9 @@ class OnnxNetwork:
     def encode(self, source: Array) -> tuple[Encoded, Array | None]:
         """The memory of a padded batch, and its length logits if the family has them."""
         outputs = self.run(ENCODER_FILE, source)
-        # A memory's arrays come in pairs.
-        return (
-            (Encoded(outputs[:-1]), outputs[-1]) if len(outputs) % 2 else (Encoded(outputs), None)
-        )
+        if len(outputs) % 2:  # a memory's arrays come in pairs
+            return Encoded(outputs[:-1]), outputs[-1]
+        return Encoded(outputs), None
 
     def decode(self, memory: Encoded, tokens: Array, *inputs: Array) -> list[Array]:
         """One pass over `tokens`, [sentences, m, length], with the family's further inputs."""

@@ -22,9 +22,7 @@ class Pipeline:
     """Joins an engine to the handling of spans and documents."""
 
     def __init__(self, engine: RuntimeEngine) -> None:
-        rules = engine.model.tokenizer.rules
-        self._engine = engine
-        self._languages = rules.source_language, rules.target_language
+        self._engine, self._languages = engine, engine.model.languages
         self._has_warned = False
 
     def translate_lines(
@@ -43,7 +41,7 @@ class Pipeline:
         for index, attempt in attempts.items():
             inputs[index] = attempt.input if attempt.has_words else ""
         results = self._engine.translate(inputs, decoding, first_line)
-        model = _Memo(self._engine, decoding, {inputs[i]: results[i] for i in attempts})
+        model = CachedTranslator(self._engine, decoding, {inputs[i]: results[i] for i in attempts})
         done = translate_protected(list(attempts.values()), model)
         for index, attempt in zip(attempts, done, strict=True):
             results[index] = model.scored(attempt)
@@ -54,7 +52,7 @@ class Pipeline:
     ) -> tuple[str, list[tuple[str, Translation]]]:
         """The document's translation, and each of its sentences with its own."""
         self._require_raw("Translating a document")
-        model = _Memo(self._engine, decoding)
+        model = CachedTranslator(self._engine, decoding)
         (result,) = translate_documents([Document.parse(text, self._languages, finder)], model)
         return result.text, [(each.source, model.scored(each)) for each in result.sentences]
 
@@ -74,7 +72,7 @@ class Pipeline:
 
 
 @dataclass
-class _Memo:
+class CachedTranslator:
     """Translates sentences to plain text, and remembers their scores and candidates."""
 
     engine: RuntimeEngine

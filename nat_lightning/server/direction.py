@@ -11,6 +11,7 @@ from typing import Any
 from nat_lightning.errors import UserError
 from nat_lightning.runtime.documents import Document, translate_documents
 from nat_lightning.runtime.engine import RuntimeEngine, Translation
+from nat_lightning.runtime.pipeline import CachedTranslator
 from nat_lightning.runtime.protection import Attempt
 from nat_lightning.runtime.settings import checked_decoding, resolve_decoding
 from nat_lightning.search.decoding import Decoding
@@ -43,9 +44,8 @@ class Direction:
                 f"The {engine.model.card.name} model was trained without its subword codes, so it "
                 "cannot read the raw text that a server is sent."
             )
-        rules = engine.model.tokenizer.rules
         self.engine, self._defaults = engine, dict(defaults or {})
-        self._languages = rules.source_language, rules.target_language
+        self._languages = engine.model.languages
         self.source, self.target = map(language_code, self._languages)
         self.default = checked_decoding(engine.model, engine.reranker, self._defaults)
         # Checking settings costs more than reading a request, and few differ.
@@ -88,16 +88,10 @@ class Direction:
 
     def translate(self, jobs: Sequence[Job], share: int = 1) -> list[list[Versions]]:
         """Translates jobs with equal settings together, on one part in `share` of the threads."""
-        engine, found = self._engine_for(share), dict[str, Translation]()
-
-        def translate(sentences: list[str]) -> list[str]:
-            if new := [each for each in dict.fromkeys(sentences) if each not in found]:
-                found.update(zip(new, engine.translate(new, jobs[0].decoding, None), strict=True))
-            return [found[each].text for each in sentences]
-
+        cached = CachedTranslator(self._engine_for(share), jobs[0].decoding)
         parsed = [[self._parsed(text, job.is_html) for text in job.texts] for job in jobs]
         documents = [document for job in parsed for text in job for _, document in text]
-        results = zip(documents, translate_documents(documents, translate), strict=True)
+        results = zip(documents, translate_documents(documents, cached), strict=True)
 
         def versions(text: list[tuple[Passage | None, Document]], count: int) -> Versions:
             """The version of each rank has every sentence's candidate of that rank, or its best."""
@@ -105,7 +99,7 @@ class Direction:
             for (passage, _), (document, best) in zip(
                 text, islice(results, len(text)), strict=True
             ):
-                others = [_other_candidates(each, found) for each in best.sentences if count]
+                others = [_other_candidates(each, cached.known) for each in best.sentences if count]
                 column = [best.text]
                 for rank in range(min(count, max(map(len, others), default=0))):
                     pairs = zip(others, best.sentences, strict=True)

@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, nat
 
 from nat_lightning import TranslationWarning, Translator, UserError
-from nat_lightning.inference.translator import load_engine
+from nat_lightning.inference.loading import load_engine
 from nat_lightning.runtime.settings import resolve_decoding
 
 STORED = ROOT / "tests/released/0.1.0"

@@ -63,11 +63,11 @@ def candidate_lengths(
     source_lengths = (source != PAD).sum(1, keepdims=True)
     if logits is None:
         lengths = config.upsampled(source_lengths)
-    elif decoding.length_candidates == "top":
-        classes = (-logits).argsort(kind="stable")[:, :count]
-        lengths = source_lengths + classes - logits.shape[1] // 2
     else:
-        classes = logits.argmax(-1)[:, None] + np.arange(count) - count // 2
+        if decoding.length_candidates == "top":
+            classes = (-logits).argsort(kind="stable")[:, :count]
+        else:
+            classes = logits.argmax(-1)[:, None] + np.arange(count) - count // 2
         lengths = source_lengths + classes - logits.shape[1] // 2
     clipped: Array = lengths.clip(MIN_LENGTH, config.max_positions)
     return clipped
