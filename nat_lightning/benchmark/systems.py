@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -12,6 +13,7 @@ from nat_lightning.evaluation.grid import expand_grid
 from nat_lightning.inference.external import ExternalName
 from nat_lightning.inference.model import Model
 from nat_lightning.progress import say
+from nat_lightning.runtime.settings import requested_search
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import declaration
 from nat_lightning.settings import listed
@@ -87,18 +89,7 @@ def systems_of(
     The runtimes fp32 and int8 mean ONNX Runtime or CTranslate2, as the model's family declares.
     """
     model, files = named_model.model, ModelFiles(named_model.folder, not named_model.is_trained)
-    # Each model takes the searches that suit it, and the settings that those honour.
-    names = listed(grid.get("search"))
-    suiting = [name for name in names if model.searches.suits(declaration(name))]
-    searches: list[str | None] = [*suiting] or [model.card.decoding.search]
-    usable = [name for each in searches for name in ([each] if each else model.searches.searches)]
-    honoured = {key for name in usable for key in model.search(Decoding(search=name)).keys}
-    if model.family.is_parallel and "beam" not in listed(grid.get("path")):
-        honoured.discard("beam")  # it is meant for the teacher
-    if model.origin is not None:
-        honoured.discard("layers")
-    own_grid = {name: grid[name] for name in grid if name in honoured}
-    decodings = expand_grid(model, own_grid | {"search": searches})
+    decodings = expand_grid(model, _own_grid(model, grid))
     if model.origin is not None:
         yield System(
             named_model, _onnx(model.origin.precision, model.origin.has_shortlist), files, decodings
@@ -121,6 +112,22 @@ def systems_of(
                 exiting = [decoding for decoding in decodings if decoding.layers == depth]
                 label = _onnx(runtime, shortlist_text is not None)
                 yield System(named_model, label, replace(files, model=folder), exiting)
+
+
+def _own_grid(model: Model, grid: dict[str, Any]) -> dict[str, Any]:
+    """Cut a grid that all models share down to the searches and settings that this one honours."""
+    names = [name for name in listed(grid.get("search")) if model.searches.suits(declaration(name))]
+    searches = {"search": names or [model.card.decoding.search]}
+    axes = {
+        name: (value or [None]) if isinstance(value, list) else [value]
+        for name, value in (grid | searches).items()
+        if name != "layers"  # it chooses no search, and may be "all"
+    }
+    points = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+    honoured = {key for point in points for key in requested_search(model, point).keys}
+    if model.origin is not None:
+        honoured.discard("layers")
+    return {name: value for name, value in grid.items() if name in honoured} | searches
 
 
 def _onnx(precision: str, has_shortlist: bool) -> str:

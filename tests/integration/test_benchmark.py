@@ -4,10 +4,11 @@ import json
 
 import pytest
 import torch
-from helpers import config, default_search, nat, results, train, write
+from helpers import ROOT, config, default_search, nat, results, train, write
 from support.toy_grammar import GERMAN
 
 from nat_lightning.batch import is_content, pad_sentences
+from nat_lightning.benchmark.systems import NamedModel, systems_of
 from nat_lightning.benchmark.untrained import untrained_model
 from nat_lightning.convert.to_ctranslate2 import ConvertedTeacher, convert, is_expressible
 from nat_lightning.inference.engine import Engine
@@ -49,6 +50,27 @@ def test_untrained_models_write_as_much_as_they_read(name, beam, recipe, trained
     with torch.inference_mode():
         found = default_search(architecture.family)(network, source, Decoding(beam=beam))
     assert torch.equal(is_content(found.tokens[:, 0]).sum(1), is_content(source).sum(1))
+
+
+@pytest.mark.parametrize(
+    ("folder", "grid", "expected"),
+    [
+        ("models/at", {"iterations": 4}, [("beam", 2), ("beam", 3)]),
+        ("run", {"path": "beam", "layers": None}, [("mask_predict", 1)]),
+        ("models/dat", {}, [("dag", 1)]),
+        (
+            "models/dat",
+            {"path": ["greedy", "beam"]},
+            [("dag", 1), ("dag_beam", 2), ("dag_beam", 3)],
+        ),
+        ("models/dat", {"search": ["beam", "dag_beam"]}, [("dag_beam", 2), ("dag_beam", 3)]),
+    ],
+)
+def test_a_model_is_timed_with_the_beams_only_if_its_search_has_one(folder, grid, expected):
+    path = ROOT / "tests/released/0.1.0" / folder
+    named = NamedModel(folder, path, Model.load(path), is_trained=True)
+    (system,) = systems_of(named, ["pytorch"], grid | {"beam": [2, 3]}, path)
+    assert [(system.described(each)["search"], each.beam) for each in system.decodings] == expected
 
 
 def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained, tmp_path):
