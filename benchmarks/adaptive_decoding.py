@@ -19,7 +19,7 @@ from nat_lightning.run_folder import RunFolder
 
 
 def main(run: Path) -> None:
-    """Prints the BLEU and cost of each fixed setting, and then of each stopping rule."""
+    """Print the BLEU and cost of each fixed setting, and then of each stopping rule."""
     engine = load_engine(run, "auto", "fp32")
     scorer = BleuScorer(
         HeldOutSet.load(RunFolder(run).held_out("valid")), engine.model.tokenizer.rules
@@ -50,7 +50,7 @@ def main(run: Path) -> None:
 
 
 def frontier(fixed: dict[tuple[int, int], float], cost: float) -> float:
-    """Returns the best BLEU that a random mix of two fixed settings reaches at that cost."""
+    """Return the best BLEU that a random mix of two fixed settings reaches at that cost."""
     points = [(passes * layers, bleu) for (passes, layers), bleu in fixed.items()]
     return max(
         np.interp(cost, [low, high], [first, second])

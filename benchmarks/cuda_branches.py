@@ -32,7 +32,7 @@ _SYNCS = {
 
 
 def preset(*overrides, vocab_size):
-    """An untrained network, its objective and its decoding, as `nat-train` would make them."""
+    """Build an untrained network, its objective and its decoding, as `nat-train` would."""
     config = compose_config("train", overrides)
     architecture, card = describe_model(config, config["data"]["max_length"])
     torch.manual_seed(0)

@@ -79,7 +79,7 @@ def run_step(step: str, device: str, scratch: Path, deadline: float, threads: in
 
 
 def report(outcomes: list[Outcome], device: str, seconds: float) -> str:
-    """The outcomes as Markdown: a table of the steps, and then whatever did not fit in it."""
+    """Write the outcomes as Markdown: a table of the steps, then whatever did not fit in it."""
     lines = [f"# GPU check of {date.today()}, on {device}, in {seconds:.0f} s", ""]
     if device == "cpu":
         lines += ["This is a rehearsal on the CPU. It says nothing about a GPU.", ""]

@@ -44,19 +44,19 @@ SEARCHES = [
 
 
 def pairs(rows=4, length=24):
-    """A batch of random sentences, of which the longest has `length` tokens on each side."""
+    """Make a batch of random sentences, of which the longest has `length` tokens on each side."""
     rng = random.Random(0)
     sizes = [length - row % 3 for row in range(rows)]
     return Batch.of(*([rng.choices(range(5, VOCAB), k=n) for n in sizes] for _ in range(2)))
 
 
 def untrained(model):
-    """The network, objective and decoding of a model."""
+    """Build the network, objective and decoding of a model."""
     return preset(f"model={model}", *SHAPE, vocab_size=VOCAB)
 
 
 def train_on(network, objective, batch):
-    """One micro-batch's forward and backward passes, in bf16."""
+    """Run one micro-batch's forward and backward passes, in bf16."""
     with torch.autocast("cpu", torch.bfloat16):
         losses = objective(network.train(), batch, STEP)
         loss = update_loss(losses, batch.content_tokens, len(batch.target))
@@ -64,7 +64,7 @@ def train_on(network, objective, batch):
 
 
 def training_counts(model):
-    """The launches and syncs of one micro-batch."""
+    """Count the launches and syncs of one micro-batch."""
     (network, objective, _), batch = untrained(model), pairs()
     with cuda_branches(), Counts() as counts:
         train_on(network, objective, batch)
@@ -72,7 +72,7 @@ def training_counts(model):
 
 
 def search_counts(model, **settings):
-    """The launches and syncs of translating one batch into as many tokens, in fp32."""
+    """Count the launches and syncs of translating one batch into as many tokens, in fp32."""
     (network, _, decoding), source = untrained(model), pairs().source
     network.eval().keep_source_length()
     decoding = replace(decoding, **settings)
@@ -83,7 +83,7 @@ def search_counts(model, **settings):
 
 
 def compile_counts(shapes):
-    """The compilations that `trainer.compile` makes for these shapes, and its CUDA graphs.
+    """Count the compilations that `trainer.compile` makes for these shapes, and its CUDA graphs.
 
     torch records at least one CUDA graph for each layer and shape that it is asked to.
     """
@@ -119,7 +119,7 @@ def cpu_seconds(work, *arguments):
 
 
 def validation_seconds(model, scorer, batch_tokens, passes):
-    """One output of the validation set: its text work and its BLEU, timed, and its launches."""
+    """Estimate the seconds of translating the validation set once, and time its BLEU."""
     batches = []
 
     def copy_source(network, source, decoding):
@@ -138,7 +138,7 @@ def validation_seconds(model, scorer, batch_tokens, passes):
 
 
 def print_run_shares(overrides):
-    """Prints what batches, validation and the default diagnostics cost a LayerGLAT run."""
+    """Print what batches, validation and the default diagnostics cost a LayerGLAT run."""
     job = build_job(compose_config("train", ["model=layerglat", *overrides]))
     data, limit = job.datamodule(), job.data.micro_batch_tokens
     model, scorer, plan = job.initial_model(data.prepared), data.scorers["valid"], data.plan
@@ -171,7 +171,7 @@ def print_run_shares(overrides):
 
 
 def main():
-    """Prints the counts, and a run's shares if `nat-train`'s overrides are given."""
+    """Print the counts, and a run's shares if `nat-train`'s overrides are given."""
     for model in ("layerglat", "layerglat_ctc", "dat", "layerglat_dat", "at"):
         counts = training_counts(model)
         print(f"{model} micro-batch: {counts.launches:,} launches, {counts.syncs} syncs")

@@ -19,7 +19,7 @@ _NAT_TRAIN = sys.executable, "-c", "from nat_lightning.cli.train import main; ma
 
 
 def overrides(folder: Path, steps: int) -> list[str]:
-    """Returns the arguments with which nat-train trains the toy model in `folder`."""
+    """Return the arguments with which nat-train trains the toy model in `folder`."""
     return [
         *(f"run_dir={folder}", f"trainer.max_steps={steps}", "data.tokens_per_update=200"),
         *("trainer.save_every=4", "trainer.log_every=2", "logger=csv", "callbacks=none"),
@@ -28,7 +28,7 @@ def overrides(folder: Path, steps: int) -> list[str]:
 
 
 def kill_once(folder: Path, steps: int, during_save: bool, rng: random.Random) -> bool:
-    """Starts or resumes the run, kills it, and returns whether it left a partial checkpoint."""
+    """Start or resume the run, kill it, and return whether it left a partial checkpoint."""
 
     def partial_files() -> set[tuple[str, int]]:
         try:
@@ -60,7 +60,7 @@ def kill_once(folder: Path, steps: int, during_save: bool, rng: random.Random) -
 
 
 def outcome(folder: Path) -> tuple[bytes, list[str], dict[int, dict[str, float]]]:
-    """Returns the weights, the steps in metrics.csv, and every curve except the timings."""
+    """Return the weights, the steps in metrics.csv, and every curve except the timings."""
     steps = [line.partition(",")[0] for line in (folder / "metrics.csv").read_text().splitlines()]
     curves = {
         step: {name: value for name, value in row.items() if not name.startswith("speed/")}
@@ -70,14 +70,14 @@ def outcome(folder: Path) -> tuple[bytes, list[str], dict[int, dict[str, float]]
 
 
 def run_to_end(arguments: list[str]) -> None:
-    """Runs nat-train in a process of its own."""
+    """Run nat-train in a process of its own."""
     subprocess.run([*_NAT_TRAIN, *arguments], check=True, capture_output=True)
 
 
 def compare(
     root: Path, kills: int, finish: Callable[[list[str]], None] = run_to_end
 ) -> tuple[bool, int]:
-    """Returns whether a killed run ends as an undisturbed one does, and how many saves were cut."""
+    """Return whether a killed run ends as an undisturbed one does, and how many saves were cut."""
     steps, rng = 20 * (kills + 1), random.Random(0)
     torn = sum(kill_once(root / "killed", steps, index % 2 == 1, rng) for index in range(kills))
     for name in ("killed", "undisturbed"):

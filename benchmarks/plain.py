@@ -20,7 +20,7 @@ _IGNORED = -100
 
 
 def use_stock_dropout(network: nn.Module) -> None:
-    """Replaces our dropout modules with `torch.nn.Dropout`, in place."""
+    """Replace our dropout modules with `torch.nn.Dropout`, in place."""
     for module in network.modules():
         for name, child in module.named_children():
             if isinstance(child, Dropout):

@@ -21,7 +21,7 @@ from nat_lightning.text.lines import read_pairs
 
 
 def build_corpus(sample: list[tuple[str, str]], folder: Path, pairs: int) -> None:
-    """Writes a corpus with that many training pairs, by repeating the sample."""
+    """Write a corpus with that many training pairs, by repeating the sample."""
     rng = random.Random(0)
     words = ["".join(rng.choices(string.ascii_lowercase, k=7)) for _ in range(pairs // 3)]
     for split, count in (("train", pairs), ("valid", 200), ("test", 200)):
@@ -33,7 +33,7 @@ def build_corpus(sample: list[tuple[str, str]], folder: Path, pairs: int) -> Non
 
 
 def time_first_update(folder: Path, name: str, overrides: list[str]) -> str:
-    """Starts a run, and describes its time and peak memory up to the first update."""
+    """Start a run, and describe its time and peak memory up to the first update."""
     command = [
         *(sys.executable, "-c", "from nat_lightning.cli.train import main; main()"),
         *("data=text", f"data.dir={folder}", "data.src=en", "data.tgt=de", "data.vocab_size=32000"),

@@ -24,19 +24,19 @@ import psutil
 from nat_lightning import Translator
 from nat_lightning.text.lines import read_lines
 
-LINES, LONE_REQUESTS, MOST_REQUESTS = 2000, 300, 50_000  # the last in one round
+LINES, LONE_REQUESTS, MAX_REQUESTS = 2000, 300, 50_000  # the last in one round
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 def encoded(method: str, path: str, fields: dict[str, str]) -> bytes:
-    """A whole request. The clients send prepared bytes, so that they cost little themselves."""
+    """Encode a whole request. The clients send prepared bytes, so that they cost little."""
     body = json.dumps(fields).encode()
     head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
 
 async def exchange(connection: Connection, request: bytes) -> tuple[bool, bytes]:
-    """Whether the reply's status is 200, and its body."""
+    """Send a request, and return whether the reply's status is 200, and its body."""
     reader, writer = connection
     writer.write(request)
     head = await reader.readuntil(b"\r\n\r\n")
@@ -47,13 +47,13 @@ async def exchange(connection: Connection, request: bytes) -> tuple[bool, bytes]
 async def under_load(
     port: int, requests: Iterator[bytes], clients: int, seconds: float
 ) -> tuple[float, list[float], int]:
-    """Sentences a second, each request's seconds, and the number of errors."""
+    """Run the clients, and return sentences a second, each request's seconds, and the errors."""
     latencies, errors, started = [], 0, time.perf_counter()
 
     async def client() -> None:
         nonlocal errors
         connection = await asyncio.open_connection("127.0.0.1", port)
-        while (sent := time.perf_counter()) < started + seconds and len(latencies) < MOST_REQUESTS:
+        while (sent := time.perf_counter()) < started + seconds and len(latencies) < MAX_REQUESTS:
             is_ok, _ = await exchange(connection, next(requests))
             latencies.append(time.perf_counter() - sent)
             errors += not is_ok
@@ -64,7 +64,7 @@ async def under_load(
 
 
 async def measure(options: argparse.Namespace, server: psutil.Popen, port: int) -> int:
-    """Prints the figures, and returns the number of errors."""
+    """Print the figures, and return the number of errors."""
     lines = list(islice(filter(str.strip, read_lines(options.source)), LINES))
     translator = Translator.load(options.model)
     connection = await asyncio.open_connection("127.0.0.1", port)
@@ -111,7 +111,7 @@ async def measure(options: argparse.Namespace, server: psutil.Popen, port: int) 
 
 
 def main() -> None:
-    """Starts a server on a free port, measures it and stops it."""
+    """Start a server on a free port, measure it and stop it."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("model")
     parser.add_argument("source", type=Path)

@@ -17,7 +17,7 @@ from nat_lightning.text.lines import read_lines
 
 
 def main(model: str, source: Path, count: int) -> None:
-    """Translates `count` lines in one process, and reports on it ten times."""
+    """Translate `count` lines in one process, and report on it ten times."""
     command = [Path(sys.executable).with_name("nat-translate"), model]
     with TemporaryFile() as text:
         text.writelines(f"{line}\n".encode() for line in islice(cycle(read_lines(source)), count))

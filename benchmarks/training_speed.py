@@ -29,7 +29,7 @@ WARM_UP, UPDATES = 4, 40
 
 
 def main() -> None:
-    """Trains both formulations on the same batches, in turn, and prints their speeds."""
+    """Train both formulations on the same batches, in turn, and print their speeds."""
     with initialize_config_module(CONFIGS, version_base="1.3"):
         job = build_job(resolved(compose("train", [*OVERRIDES, *sys.argv[1:]])))
     keep_freed_memory()

@@ -25,7 +25,7 @@ MIN_COLUMNS = 72  # room for the key
 
 
 def picture(translator: Translator, sentence: str, iterations: int | None, columns: int) -> str:
-    """The sentence, its trace and its translation, as a terminal would show them."""
+    """Draw the sentence, its trace and its translation, as a terminal would show them."""
     trace = translator.trace(sentence, iterations=iterations)
     if not trace:
         raise UserError("The sentence is blank, so there is nothing to draw.")

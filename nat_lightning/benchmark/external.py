@@ -41,5 +41,5 @@ class ExternalSystem:
         return cls(model.name, f"{model.runtime} {saved}".strip(), files, decodings, *about)
 
     def described(self, decoding: Decoding) -> dict[str, Any]:
-        """The keys of a row that depend on the model."""
+        """Return the keys of a row that depend on the model."""
         return {**recorded(decoding), "reranker": None, "parameters": self.parameters}

@@ -11,7 +11,7 @@ from nat_lightning.progress import say
 def common_device(
     name: str, models: list[NamedModel], runtimes: list[str]
 ) -> tuple[torch.device, list[list[str]]]:
-    """Returns the device, and the runtimes that each model is timed in there.
+    """Return the device, and the runtimes that each model is timed in there.
 
     ONNX Runtime is used on the CPU only. So with an ONNX system `auto` means the CPU for all, and
     a GPU that is asked for by name leaves those systems out.

@@ -16,7 +16,7 @@ from nat_lightning.progress import ProgressBar
 from nat_lightning.runtime.folder import is_export
 from nat_lightning.search.decoding import Decoding
 
-_WARM_UP, _TRIAL = 5, 20  # sentences
+_WARM_UP, _TRIAL = 5, 20  # sentences for a warm-up, and for trying a number of threads
 
 
 @dataclass
@@ -34,14 +34,14 @@ class _Measurement:
     batched_seconds: list[float] = field(default_factory=list)
 
     def seconds(self, lines: list[str], execution: Execution) -> list[float]:
-        """Times `lines` after a warm-up, which also brings the weights back into the CPU caches."""
+        """Time `lines` after a warm-up, which also brings the weights back into the CPU caches."""
         # Compiled code is slow the first time that it meets each shape.
         warm_up = lines if self.is_compiled else lines[:_WARM_UP]
         self.process.call(Stopwatch.seconds, warm_up, self.decoding, execution)
         return list(self.process.call(Stopwatch.seconds, lines, self.decoding, execution))
 
     def tune(self, lines: list[str], protocol: Protocol) -> None:
-        """Finds the fastest threads for single sentences, and streams and size for batches."""
+        """Find the fastest threads for single sentences, and streams and size for batches."""
         times: dict[Execution, float] = {}
 
         def fastest(executions: list[Execution], sample: list[str]) -> Execution:
@@ -68,7 +68,7 @@ class _Measurement:
 def measure(
     systems: list[System | ExternalSystem], sample: Sample, protocol: Protocol, hardware: Hardware
 ) -> list[dict[str, Any]]:
-    """Times every system, and returns one row of results for each of its decoding settings."""
+    """Time every system, and return one row of results for each of its decoding settings."""
     lines, few = sample.lines, sample.lines[: protocol.latency_sentences]
     count = sum(len(system.decodings) for system in systems)
     measurements: list[_Measurement] = []

@@ -105,7 +105,7 @@ def _external_systems(
     models: list[NamedModel],
     decode: dict[str, Any],
 ) -> list[ExternalSystem]:
-    """The external models among `settings.run`. They translate and are scored as our first is."""
+    """Load the external models in `settings.run`. They take our first model's word rules."""
     if not (names := [name for name in listed(settings.run) if not is_ours(name)]):
         external.require_unused()
         return []

@@ -23,7 +23,7 @@ class Sample:
 
     @classmethod
     def of(cls, held_out: HeldOutSet, models: list[Model], count: int, is_scored: bool) -> Sample:
-        """Takes the first `count` lines that are neither blank nor too long for any model."""
+        """Take the first `count` lines that are neither blank nor too long for any model."""
 
         def fits(line: str, model: Model) -> bool:
             (ids,) = model.tokenizer.encode([line], "source", held_out.form)
@@ -49,5 +49,5 @@ class Sample:
         return self.held_out.form
 
     def bleu(self, outputs: list[str], rules: WordRules) -> Bleu:
-        """Scores a system's translations of the chosen lines."""
+        """Score a system's translations of the chosen lines."""
         return BleuScorer(self.held_out, rules).bleu(outputs, only=self.indices)

@@ -52,7 +52,7 @@ class Stopwatch:
         self._converted: dict[tuple[int, int], ConvertedTeacher] = {}
 
     def seconds(self, lines: list[str], decoding: Decoding, execution: Execution) -> list[float]:
-        """Returns the seconds for each line or, if batched, one figure for all the lines.
+        """Return the seconds for each line or, if batched, one figure for all the lines.
 
         No GPU synchronisation is needed, because producing text waits for the GPU.
         """
@@ -64,11 +64,11 @@ class Stopwatch:
         return times
 
     def outputs(self, lines: list[str], decoding: Decoding, execution: Execution) -> list[str]:
-        """Translates the lines into the tokenized form that a scorer takes."""
+        """Translate the lines into the tokenized form that a scorer takes."""
         return self._translator(decoding, execution, "tokenized")(lines)
 
     def megabytes(self, lines: list[str], decoding: Decoding, execution: Execution) -> float:
-        """Returns the memory that loading and translating add: RAM, or on a GPU the card's."""
+        """Return the memory that loading and translating add: RAM, or on a GPU the card's."""
         if self._files.converted:
             self._engine(execution.threads)  # only its tokenizer is needed
             import_module("ctranslate2")
@@ -158,7 +158,7 @@ class StopwatchProcess(ProcessPoolExecutor):
         super().__init__(1, get_context("spawn"), _create, (files, hardware, source_form))
 
     def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls a method of `Stopwatch` in the child, and returns its result."""
+        """Call a method of `Stopwatch` in the child, and return its result."""
         return self.submit(_call, method, *arguments).result()
 
 

@@ -60,7 +60,7 @@ class System:
         return self.named_model.model.tokenizer.rules
 
     def described(self, decoding: Decoding) -> dict[str, Any]:
-        """The keys of a row that depend on the model."""
+        """Return the keys of a row that depend on the model."""
         model = self.named_model.model
         parameters = model.network.parameter_count(decoding.layers or model.network.depth)
         settings = model.search(decoding).recorded(decoding)
@@ -84,7 +84,7 @@ def systems_of(
     scratch: Path,
     shortlist_text: list[str] | None = None,
 ) -> Iterator[System]:
-    """Yields the model's system for each runtime, converting it into `scratch` if needed.
+    """Yield the model's system for each runtime, converting it into `scratch` if needed.
 
     The runtimes fp32 and int8 mean ONNX Runtime or CTranslate2, as the model's family declares.
     """

@@ -17,7 +17,7 @@ from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
 
 @torch.no_grad()
 def untrained_model(architecture: Architecture, tokenizer: Tokenizer, card: ModelCard) -> Model:
-    """Builds a model with seeded random weights that writes as many tokens as it reads."""
+    """Build a model with seeded random weights that writes as many tokens as it reads."""
     torch.manual_seed(0)
     network = build_network(replace(architecture, vocab_size=len(tokenizer))).eval()
     network.initialise()

@@ -1,4 +1,4 @@
-"""nat-benchmark: time runs, exports and untrained shapes side by side."""
+"""nat-benchmark: time runs, exports and untrained models side by side."""
 
 from nat_lightning.config.hydra_app import Invocation, run_app
 

@@ -9,7 +9,7 @@ from nat_lightning.errors import needing_full_install
 
 
 def __getattr__(command: str) -> Callable[[], Any]:
-    """The function that runs `main` of the module of that name in this package."""
+    """Return the function that runs `main` of the module of that name in this package."""
     if command.startswith("_"):
         raise AttributeError(command)
 

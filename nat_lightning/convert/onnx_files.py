@@ -12,7 +12,7 @@ _ALIGNMENT = 64
 
 
 def joined(parts: Sequence[ModelProto]) -> ModelProto:
-    """One graph with the last part's outputs. An output feeds every later input of its name."""
+    """Join the parts into one graph. An output feeds every later input of its name."""
     whole = ModelProto(ir_version=parts[0].ir_version)
     graph, made = whole.graph, set[str]()
     graph.name = "one_pass"
@@ -30,7 +30,7 @@ def joined(parts: Sequence[ModelProto]) -> ModelProto:
 
 
 def _with_prefix(part: ModelProto, prefix: str) -> onnx.GraphProto:
-    """A copy of the graph in which only its inputs and outputs keep their names."""
+    """Copy the graph, with `prefix` before every name but those of its inputs and outputs."""
     graph = onnx.GraphProto()
     graph.CopyFrom(part.graph)
     kept = {"", *(each.name for each in (*graph.input, *graph.output))}
@@ -51,7 +51,7 @@ def _with_prefix(part: ModelProto, prefix: str) -> onnx.GraphProto:
 
 
 def with_shared_weights(models: dict[str, ModelProto]) -> dict[str, bytes]:
-    """The graphs' files, and one file of external data that holds each distinct weight once."""
+    """Serialise the graphs, with one file of external data that holds each weight once."""
     weights, offsets = bytearray(), dict[bytes, int]()
     for tensor in (each for model in models.values() for each in model.graph.initializer):
         if len(content := tensor.raw_data) > _INLINE_BYTES:

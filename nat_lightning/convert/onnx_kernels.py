@@ -23,7 +23,7 @@ def _operator(name: str, inputs: list[Tensor | None], shape: Any, **attributes: 
 
 
 def _quantised(rows: Tensor, largest: int) -> tuple[Tensor, Tensor]:
-    """int8 values, and one scale for each row."""
+    """Quantise to int8 values, with one scale for each row."""
     rows = rows.detach()
     scales = rows.abs().amax(1).clamp(min=1e-12) / largest
     return (rows / scales[:, None]).round().to(torch.int8), scales
@@ -102,7 +102,7 @@ class FusedAttention(nn.Module):
         self, states: Tensor, context: KeysValues, visible: Tensor, start: int = 0
     ) -> Tensor:
         grouped = states
-        if self.reads_source:  # whose rows the length candidates share
+        if self.reads_source:  # the length candidates share the source's rows
             grouped = states.reshape(context.keys.size(0), -1, states.size(-1))
         queries = self._rotated(self.query(grouped))
         barrier = torch.where(visible, 0.0, -1e9).expand(-1, -1, queries.size(1), -1)

@@ -32,7 +32,7 @@ class BlockReadout(Readout):
         self.blocks = math.isqrt(content)
         size = max(FIRST_CONTENT_ID, -(-content // self.blocks))
         self.pooled = min(pooled, self.blocks) if network.depth > 2 else 0
-        # Dealt in turn, which parts the commonest tokens. The last block has the reserved ids.
+        # Ids go to the blocks in turn, so the commonest are apart. Reserved ids fill the last.
         dealt = torch.arange(size * self.blocks).view(size, -1).T + FIRST_CONTENT_ID
         reserved = F.pad(
             torch.arange(FIRST_CONTENT_ID), (0, size - FIRST_CONTENT_ID), value=len(table)
@@ -50,7 +50,7 @@ class BlockReadout(Readout):
         return [best[..., 0], scores[..., 0], *(log_probs[..., -1, each] for each in self.reserved)]
 
     def _best(self, by_block: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The best content token of each of the `count` best blocks, [batch, length, count]."""
+        """Find the best content token in the `count` best blocks, [batch, length, count]."""
         scores, blocks = by_block.amax(-1)[..., :-1].topk(count)
         shape = (*blocks.shape, self.ids.size(1))
         chosen = torch.onnx.ops.symbolic(

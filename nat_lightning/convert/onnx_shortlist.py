@@ -24,7 +24,7 @@ SHORTLIST_NAMES = ["shortlist", "shortlist_bias"]
 _NEVER = -1e4  # added to the logit of padding, and of an id that is listed already
 
 
-class ListingEncoderGraph(EncoderGraph):
+class ShortlistEncoderGraph(EncoderGraph):
     """Also gives each sentence's own ids and the bias of their logits, both [sentences, listed]."""
 
     def __init__(self, network: Network, shortlist: Shortlist) -> None:
@@ -43,7 +43,7 @@ class ListingEncoderGraph(EncoderGraph):
         return [*outputs[:end], ids, bias, *outputs[end:]]
 
 
-class ListedDecoderGraph(DecoderGraph):
+class ShortlistDecoderGraph(DecoderGraph):
     """One pass in which every read-out is over the common ids and the sentence's own."""
 
     def __init__(self, network: Network, shortlist: Shortlist) -> None:
@@ -62,12 +62,12 @@ class ListedDecoderGraph(DecoderGraph):
             return torch.cat([self.projection(by_sentence), of_own], -1)
 
         ids = torch.cat([self.common.expand(own.size(0), -1), own], 1)
-        readout = _ListedReadout(ids, logits, self.network)
+        readout = _ShortlistReadout(ids, logits, self.network)
         return self.one_pass(tokens, memory, readout, *inputs)
 
 
 @dataclass(frozen=True)
-class _ListedReadout:
+class _ShortlistReadout:
     ids: Tensor  # [sentences, listed]; the reserved ids stand at their own places
     logits: Callable[[Tensor], Tensor]  # [sentences, the positions of all its candidates, listed]
     network: Network

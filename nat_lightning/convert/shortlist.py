@@ -18,7 +18,7 @@ from nat_lightning.text.vocabulary import BOS, FIRST_CONTENT_ID, PAD
 
 COMMON_PIECES, PIECES_PER_SOURCE_PIECE = 384, 8
 _ROUNDS = 4  # of expectation maximisation
-_MOST_LINKS = 40_000_000  # between a source and a target position, which bounds time and memory
+_MAX_LINKS = 40_000_000  # between a source and a target position, which bounds time and memory
 _FEW_PAIRS = 5000
 
 Ids = NDArray[np.int32]
@@ -38,7 +38,7 @@ def shortlist_of_files(source: Path, target: Path, tokenizer: Tokenizer, outputs
     links = 0
     for lines in read_pairs(source.expanduser(), target.expanduser()):
         pair = tokenizer.encode(lines[:1])[0], tokenizer.encode(lines[1:], "target")[0]
-        if (links := links + len(pair[0]) * len(pair[1])) > _MOST_LINKS:
+        if (links := links + len(pair[0]) * len(pair[1])) > _MAX_LINKS:
             warn(f"The shortlist is learnt from the first {len(pairs):,} pairs of {source}.")
             break
         if all(pair):
@@ -64,7 +64,7 @@ def learn_shortlist(
     by_count = (-counts[FIRST_CONTENT_ID:outputs]).argsort(kind="stable") + FIRST_CONTENT_ID
     common = np.concatenate([np.arange(FIRST_CONTENT_ID), by_count[:common_count]])
 
-    sources, targets, likelihoods = _model_one(pairs, vocabulary)
+    sources, targets, likelihoods = _ibm_model1(pairs, vocabulary)
     # A piece can always be copied, as names and numbers are.
     own, is_other = np.arange(vocabulary), sources != targets
     sources, targets = (np.concatenate([own, each[is_other]]) for each in (sources, targets))
@@ -78,10 +78,10 @@ def learn_shortlist(
     return Shortlist(common.astype(np.int32), table)
 
 
-def _model_one(
+def _ibm_model1(
     pairs: Iterable[tuple[list[int], list[int]]], vocabulary: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
-    """Every source id and target id that share a pair, and p(target id | source id).
+    """Estimate p(target id | source id) by IBM Model 1, for the ids that share a pair.
 
     bos stands for the empty word, which writes what no source piece does.
     """

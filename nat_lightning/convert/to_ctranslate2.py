@@ -23,7 +23,7 @@ _ACTIVATIONS = {"gelu": "GELU", "gelu_tanh": "GELUTanh", "relu": "RELU"}
 
 
 def is_expressible(network: Network) -> bool:
-    """Whether CTranslate2 can compute it: it has learned or rotary positions, but never both."""
+    """Tell whether CTranslate2 can run it. That takes learned or rotary positions, not both."""
     return not network.architecture.rotary
 
 

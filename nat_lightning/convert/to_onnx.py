@@ -23,8 +23,8 @@ from nat_lightning.convert.onnx_one_pass import LAST_STEPS, FirstInput
 from nat_lightning.convert.onnx_readout import BlockReadout
 from nat_lightning.convert.onnx_shortlist import (
     SHORTLIST_NAMES,
-    ListedDecoderGraph,
-    ListingEncoderGraph,
+    ShortlistDecoderGraph,
+    ShortlistEncoderGraph,
 )
 from nat_lightning.convert.shortlist import Shortlist, shortlist_of_files
 from nat_lightning.errors import UserError, import_extra
@@ -105,7 +105,7 @@ def cut_at(network: Network, depth: int | None) -> Network:
 def traced_graphs(
     network: Network, int8: bool, shortlist: Shortlist | None = None
 ) -> dict[str, bytes]:
-    """The graphs' files and their weights', by name. Tracing leaves `network` unusable."""
+    """Trace the graphs, and return the export's files by name. It leaves `network` unusable."""
     from nat_lightning.convert.onnx_files import joined, with_shared_weights  # needs the extra
 
     config = network.architecture
@@ -113,8 +113,8 @@ def traced_graphs(
         encoder = EncoderGraph(network)
         decoder = DecoderGraph(network, BlockReadout(network, _POOLED_GUESSES if int8 else 0))
     else:
-        encoder = ListingEncoderGraph(network, shortlist)
-        decoder = ListedDecoderGraph(network, shortlist)
+        encoder = ShortlistEncoderGraph(network, shortlist)
+        decoder = ShortlistDecoderGraph(network, shortlist)
     _swap_in_kernels(decoder, int8)
 
     sentences, candidates = torch.export.Dim("sentences"), torch.export.Dim("candidates")
@@ -162,7 +162,7 @@ def traced_graphs(
 
 
 def _steps_around(config: Architecture, family: type[NonAutoregressiveNetwork]) -> tuple[Any, Any]:
-    """The graphs that come before and after the decoder's in a translation of one pass."""
+    """Trace the graphs that come before and after the decoder's in a translation of one pass."""
     further = family.graph_inputs
     sentences, source, length = map(torch.export.Dim, ("sentences", "source", "target"))
     by_target = {0: sentences, 2: length}

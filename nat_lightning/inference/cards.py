@@ -10,7 +10,8 @@ from nat_lightning.errors import UserError
 
 _INDEX = "https://download.pytorch.org/whl"
 _LOWEST_DRIVER = {12: 525, 13: 580}  # for each major version of CUDA
-_TURING, _BLACKWELL = 7.5, 10.0  # CUDA 13 has no kernels below the one, and 12.6 none for the other
+# Compute capabilities. CUDA 13 has no kernels below Turing, and CUDA 12.6 has none for Blackwell.
+_TURING, _BLACKWELL = 7.5, 10.0
 _USE_CPU = (
     "To run on the CPU, say so: trainer.accelerator=cpu, device=cpu or --device cpu, "
     "or CUDA_VISIBLE_DEVICES= for every command."
@@ -61,7 +62,7 @@ def require_working(device: torch.device) -> None:
 
 
 def _ask_driver() -> str:
-    """A line of "name, driver" for each card, or what nvidia-smi says in their place."""
+    """Ask nvidia-smi for a line of "name, driver" for each card. It may give a message instead."""
     if shutil.which("nvidia-smi") is None:
         return ""
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]

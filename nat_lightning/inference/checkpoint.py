@@ -49,7 +49,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def network_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
-    """The checkpoint's weights, under the names that the network gives them."""
+    """Return the checkpoint's weights, under the names that the network gives them."""
     return {
         name.removeprefix("network."): weight
         for name, weight in checkpoint["state_dict"].items()
@@ -59,7 +59,7 @@ def network_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
 
 @contextmanager
 def unpacked(files: dict[str, bytes]) -> Iterator[Path]:
-    """A temporary folder that holds these files."""
+    """Yield a temporary folder that holds these files."""
     with TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, Path(name).name).write_bytes(content)
@@ -68,7 +68,7 @@ def unpacked(files: dict[str, bytes]) -> Iterator[Path]:
 
 @contextmanager
 def as_model_folder(path: Path, checkpoint: dict[str, Any] | None = None) -> Iterator[Path]:
-    """A temporary model folder for the checkpoint at `path`, which may have been read already."""
+    """Unpack the checkpoint at `path`, which may have been read already, into a model folder."""
     checkpoint = checkpoint or read_checkpoint(path)
     try:
         ours, weights = checkpoint[OURS], network_weights(checkpoint)
@@ -86,7 +86,7 @@ def as_model_folder(path: Path, checkpoint: dict[str, Any] | None = None) -> Ite
 
 
 def _describe(path: Path, ours: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
-    """The model.json for a version 1 checkpoint, which kept only its run's config."""
+    """Build the model.json for a version 1 checkpoint, which kept only its run's config."""
     config = ours["config"]
     model, size, network = config["model"], config["size"], dict(config["model"]["network"])
     head_width = size["width"] // size["heads"]
@@ -122,7 +122,7 @@ def _describe(path: Path, ours: dict[str, Any], weights: dict[str, Tensor]) -> d
 
 
 def _output_size(path: Path, ours: dict[str, Any]) -> int | None:
-    """How many pieces a version 1 checkpoint's trimmed output has, or None if that is unknown."""
+    """Count the pieces of a version 1 checkpoint's trimmed output, or return None if unknown."""
     if ours["config"]["init_from"]:  # it depends on the parent, so only the run's model records it
         stored = path.resolve().parent.parent / "model" / "model.json"
         architecture = json.loads(stored.read_bytes())["architecture"] if stored.exists() else {}

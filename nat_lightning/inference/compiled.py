@@ -26,14 +26,14 @@ from nat_lightning.text.vocabulary import PAD
 _LENGTH_STEP = 8  # divides max_positions
 
 
-def to_bucket(length: int) -> int:
-    """The number of padding positions that take `length` to the next multiple of 8."""
+def bucket_padding(length: int) -> int:
+    """Count the padding positions that take `length` to the next multiple of 8."""
     return -length % _LENGTH_STEP
 
 
 def padded(tokens: Tensor) -> Tensor:
     """Pad the last axis to its length bucket."""
-    return F.pad(tokens, (0, to_bucket(tokens.size(-1))), value=PAD)
+    return F.pad(tokens, (0, bucket_padding(tokens.size(-1))), value=PAD)
 
 
 def row_bucket(rows: int) -> int:
@@ -62,7 +62,7 @@ def in_row_buckets(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def compiled(network: Network) -> GraphNetwork:
-    """The network as compiled graphs, which a search uses as it would the network."""
+    """Compile the network into graphs, which a search uses as it would the network."""
     encoder = in_row_buckets(EncoderGraph(network))
     shared = (
         network.architecture,
@@ -77,7 +77,7 @@ def compiled(network: Network) -> GraphNetwork:
 
     def decode(tokens: Tensor, memory: list[Tensor], *inputs: Tensor) -> list[Tensor]:
         length = tokens.size(-1)
-        pairwise = [F.pad(each, (0, to_bucket(length)) * 2) for each in inputs]
+        pairwise = [F.pad(each, (0, bucket_padding(length)) * 2) for each in inputs]
         # Axis 1 is a graph's vertices in its links, and otherwise the length candidates.
         found = decoder(padded(tokens), memory, *pairwise)
         return [x[:, : length if x.size(1) > tokens.size(1) else None, :length] for x in found]

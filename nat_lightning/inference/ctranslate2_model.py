@@ -111,7 +111,7 @@ class CTranslate2Model(ExternalModel):
 
 
 def _source_vocabulary(folder: Path) -> list[str]:
-    """The encoder's tokens. Older converters wrote them as text, and newer ones as JSON."""
+    """Read the encoder's tokens. Older converters wrote them as text, and newer ones as JSON."""
     for path in (*folder.glob("shared_vocabulary.*"), *folder.glob("source_vocabulary.*")):
         if path.suffix in (".json", ".txt"):
             return list(
@@ -121,7 +121,7 @@ def _source_vocabulary(folder: Path) -> list[str]:
 
 
 def _piece_models(path: Path) -> tuple[Path, Path] | None:
-    """The source's and the target's SentencePiece model: this file, or those in this folder."""
+    """Find the two sides' SentencePiece models: this file, or those in this folder."""
     files = [path] if path.is_file() else sorted([*path.glob("*.spm"), *path.glob("*.model")])
     if len(files) == 1:
         return files[0], files[0]

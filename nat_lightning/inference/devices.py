@@ -17,7 +17,7 @@ _CARD_IS_FULL = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED", "'out of m
 
 
 def choose_device(name: str) -> torch.device:
-    """The device for `auto`, `cpu`, `cuda` (or `gpu`), or `cuda:N`, once it is known to work.
+    """Return the device for `auto`, `cpu`, `cuda` (or `gpu`) or `cuda:N`, once it has worked.
 
     `auto` is the CPU only where there is no GPU. A card that torch cannot use raises `UserError`.
     """
@@ -33,7 +33,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def count_gpus(accelerator: str, least: int = 1) -> int:
-    """How many GPUs `auto`, `cpu` or `gpu` can use, which is 0 on the CPU. No card is opened."""
+    """Count the GPUs that `auto`, `cpu` or `gpu` can use: 0 on the CPU. No card is opened."""
     if accelerator == "cpu":
         return 0
     # device_count alone also counts cards whose driver is too old for this torch.
@@ -51,7 +51,7 @@ def count_gpus(accelerator: str, least: int = 1) -> int:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    """For `auto`: bf16 where it is native, fp16 on older cards, otherwise fp32."""
+    """Check a precision. `auto` becomes bf16 where it is native, fp16 on older cards, or fp32."""
     checked_argument("precision", name, Literal["auto", *_DTYPES])
     if device.type == "cuda":
         native = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
@@ -64,7 +64,7 @@ def choose_precision(name: str, device: torch.device) -> str:
 
 
 def _limit_kernel_caches() -> None:
-    """oneDNN keeps a kernel for each of 1,024 shapes, which fragments the heap, in fp32 too.
+    """Shrink oneDNN's cache of 1,024 kernels, which fragments the heap, in fp32 too.
 
     Shapes recur within a batch and seldom after it. The limits are read at the first kernel.
     """
@@ -82,7 +82,7 @@ def _cpu_has_bf16() -> bool:
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """The context in which a model computes in this precision."""
+    """Return the context in which a model computes in this precision."""
     if precision == "fp32":
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, _DTYPES[precision])

@@ -15,7 +15,7 @@ from nat_lightning.inference.compiled import compiled
 from nat_lightning.inference.devices import inference_context
 from nat_lightning.inference.external_model import ExternalModel
 from nat_lightning.inference.model import Model
-from nat_lightning.inference.onnx_runtime import torch_search
+from nat_lightning.inference.plugin_search import torch_search
 from nat_lightning.inference.reranking import require_reranker, teacher_scores
 from nat_lightning.layers.network import Network
 from nat_lightning.runtime.engine import Candidate, RuntimeEngine, Translation
@@ -51,13 +51,13 @@ class Engine(RuntimeEngine):
         return self.batch_tokens or (4096 if self.device.type == "cpu" else 32768)
 
     def compiled(self) -> Engine:
-        """The same engine, with its network under torch.compile."""
+        """Return the same engine, with its network under torch.compile."""
         return replace(self, model=replace(self.model, network=compiled(self.model.module)))
 
     def forced_scores(
         self, sources: list[list[int]], targets: list[list[int]]
     ) -> list[list[float]]:
-        """The network's `forced_scores` of one batch of ids."""
+        """Score one batch of ids with the network's `forced_scores`."""
         network = self.model.network
         if not isinstance(network, Network):
             raise UserError("A compiled model can only translate. To score, do not compile it.")

@@ -60,7 +60,7 @@ class ExternalName:
 
 
 def ctranslate2_folder(name: str | Path) -> Path | None:
-    """The folder with a CTranslate2 model's weights. An Argos package keeps them in `model/`."""
+    """Find the folder of a CTranslate2 model's weights. An Argos package has them in `model/`."""
     path = Path(name).expanduser()
     return next((each for each in (path, path / "model") if (each / "model.bin").is_file()), None)
 
@@ -79,7 +79,7 @@ def is_ours(name: str | Path) -> bool:
 
 
 def external_grid(grid: dict[str, Any], refuses_others: bool = True) -> list[Decoding]:
-    """Every combination of the beams and length penalties in `grid`. The default beam is five."""
+    """List each combination of the beams and length penalties in `grid`. The default beam is 5."""
     given = {k: v if isinstance(v, list) else [v] for k, v in grid.items() if v is not None}
     if refuses_others and (others := sorted(given.keys() - {*_SEARCH_KEYS})):
         raise UserError(f"A Hugging Face or CTranslate2 model cannot honour decode.{others[0]}.")
@@ -91,5 +91,5 @@ def external_grid(grid: dict[str, Any], refuses_others: bool = True) -> list[Dec
 
 
 def recorded(decoding: Decoding) -> dict[str, Any]:
-    """An external model's decoding settings, as a row of results holds them."""
+    """Return an external model's decoding settings, as a row of results holds them."""
     return BUILT_IN["beam"].recorded(decoding)

@@ -55,7 +55,7 @@ class ExternalModel(ABC):
             raise UserError(f"{self.name} reads raw text, and this is {form}.")
 
     def fits(self, line: str) -> bool:
-        """Whether the line is translated whole."""
+        """Tell whether the line is translated whole."""
         return len(self.tokenizer.source(line)) <= MAX_TOKENS
 
     def translate(self, lines: Sequence[str], decoding: Decoding, first_line: int = 1) -> list[str]:
@@ -74,7 +74,7 @@ class ExternalModel(ABC):
         return [" ".join(line.split()) for line in joined]
 
     def mean_scores(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
-        """Each target's log-probability per token, eos included. Long texts are cut short."""
+        """Score each target's log-probability per token, eos included. Long texts are cut short."""
         start = self.tokenizer.target_start
         given = [self.tokenizer.source(self.prefix + line)[:MAX_TOKENS] for line in sources]
         forced = [start + self.tokenizer.target(line)[:MAX_TOKENS] for line in targets]
@@ -103,8 +103,8 @@ class ExternalModel(ABC):
 
     @abstractmethod
     def _search(self, sources: list[Tokens], decoding: Decoding, longest: int) -> list[Tokens]:
-        """The best translation of each source, as at most `longest` tokens."""
+        """Find the best translation of each source, as at most `longest` tokens."""
 
     @abstractmethod
     def _forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
-        """The log-probability of each target's tokens, and then of eos."""
+        """Return the log-probability of each target's tokens, and then of eos."""

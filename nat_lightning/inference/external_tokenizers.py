@@ -24,13 +24,13 @@ class ExternalTokenizer(Protocol):
     target_start: Tokens  # the target language's token, for a multilingual model
 
     def source(self, line: str) -> Tokens:
-        """The tokens that the encoder is given, special ones included."""
+        """Return the tokens that the encoder is given, special ones included."""
 
     def target(self, line: str) -> Tokens:
-        """The line's own tokens in the target's vocabulary."""
+        """Return the line's own tokens in the target's vocabulary."""
 
     def text(self, tokens: Tokens) -> str:
-        """The text of a translation, without its special tokens."""
+        """Return the text of a translation, without its special tokens."""
 
 
 class HubTokenizer:
@@ -137,7 +137,7 @@ def _of_language(code: str, tokens: Collection[str]) -> list[str]:
 
 
 def task_prefix(named: ExternalName, config: Any) -> str:
-    """The words that tell T5 its task, as its Hugging Face config lists them. Others have none."""
+    """Find the words that tell T5 its task in its Hugging Face config. Other models have none."""
     if named.settings.prefix is not None:
         return named.settings.prefix
     tasks = getattr(config, "task_specific_params", None) or {}

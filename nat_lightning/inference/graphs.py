@@ -22,12 +22,12 @@ from nat_lightning.text.vocabulary import BLANK, BOS, EOS, FIRST_CONTENT_ID
 
 
 def as_tensors(memory: Memory) -> list[Tensor]:
-    """A memory as the flat list that a graph takes."""
+    """Flatten a memory into the list that a graph takes."""
     return [memory.states, memory.present, *(each for pair in memory.projected for each in pair)]
 
 
 def as_memory(tensors: Sequence[Tensor], length_logits: Tensor | None = None) -> Memory:
-    """The inverse of `as_tensors`."""
+    """Rebuild a memory from the list that `as_tensors` gives."""
     states, present, *projected = tensors
     pairs = list(map(KeysValues, projected[::2], projected[1::2]))
     return Memory(states, present, pairs, length_logits)
@@ -48,12 +48,12 @@ class EncoderGraph(nn.Module):
 
 
 def reserved_outputs(network: Network) -> list[int]:
-    """The reserved ids whose log-probabilities a readout gives: CTC's blank, or scored ends."""
+    """List the reserved ids that a read-out also scores: CTC's blank, or bos and eos."""
     return [BLANK] * (network.first_output == BLANK) + [BOS, EOS] * network.architecture.scored_ends
 
 
 def best_content_tokens(logits: Tensor, reserved: list[int], with_mask: bool) -> list[Tensor]:
-    """The best content tokens, their log-probabilities, and then those of the `reserved` ids."""
+    """Return the best content tokens, their log-probabilities, then those of the `reserved` ids."""
     log_probs = log_probabilities(logits.float(), with_mask)
     scores, best = log_probs[..., FIRST_CONTENT_ID:].max(-1)
     return [best + FIRST_CONTENT_ID, scores, *(log_probs[..., each] for each in reserved)]
@@ -71,11 +71,11 @@ class Readout(nn.Module):
         self.projection.weight = nn.Parameter(network.output_weight.detach())
 
     def forward(self, states: Tensor) -> list[Tensor]:
-        """The best content tokens, their log-probabilities, and any of reserved ids."""
+        """Return the best content tokens, their log-probabilities, and any of reserved ids."""
         return best_content_tokens(self.projection(states), self.reserved, self.with_mask)
 
     def guesser(self) -> Callable[[Tensor], Tensor]:
-        """A function for one pass, which gives each lower layer's best tokens in turn."""
+        """Make a function for one pass, which gives each lower layer's best tokens in turn."""
         return lambda states: self.projection(states)[..., self.first :].argmax(-1) + self.first
 
 
@@ -96,7 +96,7 @@ class DecoderGraph(nn.Module):
     def one_pass(
         self, tokens: Tensor, memory: list[Tensor], readout: GraphReadout, *inputs: Tensor
     ) -> list[Tensor]:
-        """As `forward`, for a subclass that makes a read-out for each batch."""
+        """Run `forward` with this read-out, for a subclass that makes one for each batch."""
         rows, *rest = (each.flatten(0, 1) for each in (tokens, *inputs))
         found = self.network.graph_pass(as_memory(memory), rows, readout, *rest)
         # Scores of pairs of positions, as a graph's links, have no axis for the candidates.

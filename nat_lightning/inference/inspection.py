@@ -14,7 +14,7 @@ from nat_lightning.search.length_beam import candidate_lengths
 
 
 def first_pass_by_layer(engine: Engine, lines: Sequence[str]) -> list[list[str]]:
-    """For each line, its one-pass translation from every exit layer of a parallel model.
+    """Translate each line in one pass, from every exit layer of a parallel model.
 
     One forward pass gives them all, since a layer's output does not depend on those above.
     """

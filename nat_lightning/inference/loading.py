@@ -51,7 +51,7 @@ def open_engine(
                 external=ExternalSettings(reranker_prefix),
             )
     _require_defaults(path, device, precision, compile)
-    torch = sys.modules.get("torch")  # whose set_num_threads holds for exports too
+    torch = sys.modules.get("torch")  # if it is loaded, set_num_threads holds for exports too
     model = load_export(folder, torch.get_num_threads() if torch else None)
     forms = _forms(model, text)
     return RuntimeEngine(model, "fp32", batch_tokens, None, *forms, plugin_search=_plugin_search)
@@ -108,7 +108,7 @@ def _require_defaults(export: str | Path, device: str, precision: str, compile: 
 
 
 def _forms(model: RuntimeModel, text: str | None) -> tuple[str, str]:
-    """The forms of the source text and of the target text."""
+    """Choose the forms of the source text and of the target text."""
     form: str = checked_argument("text", text or "raw", Literal[*FORMS])
     if text is None and not model.tokenizer.subwords.can_segment:
         warn("This model was trained without its subword codes, so its input must be segmented.")
@@ -117,6 +117,6 @@ def _forms(model: RuntimeModel, text: str | None) -> tuple[str, str]:
 
 
 def _plugin_search(*arguments: Any) -> Found:
-    from nat_lightning.inference.onnx_runtime import torch_search
+    from nat_lightning.inference.plugin_search import torch_search
 
     return torch_search(*arguments)

@@ -35,7 +35,7 @@ from nat_lightning.search.registry import SEARCHES, FamilySearches, Search
 from nat_lightning.storage import file_hash, write_bytes, write_versioned
 from nat_lightning.text.tokenizer import Tokenizer
 
-__all__ = ["VERSIONS", "Model", "ModelCard", "is_export", "model_folder"]
+__all__ = ["VERSIONS", "Model", "ModelCard", "model_folder"]
 
 _WEIGHTS, _COUNTS = "model.safetensors", "source_counts.json"
 
@@ -62,7 +62,7 @@ class Model(RuntimeModel):
         return super().searches if self.origin else searches_of(self.network.architecture)
 
     def search(self, decoding: Decoding) -> Search:
-        """The PyTorch function of `declared_search`."""
+        """Return the PyTorch function of `declared_search`."""
         return SEARCHES.get(self.declared_search(decoding).name)
 
     @property
@@ -101,7 +101,7 @@ class Model(RuntimeModel):
         set_aside: bool = False,
         **details: Any,
     ) -> None:
-        """A folder of that kind, with the tokenizer and a description beside `files`."""
+        """Write a folder of that kind, with the tokenizer and a description beside `files`."""
         files = {**files, **self.tokenizer.files()}
         with described_files(folder, kind).replacing(set_aside) as partial:
             for name, content in files.items():
@@ -141,7 +141,7 @@ def named_models(paths: list[str]) -> dict[str, Path]:
 
 
 def model_hash(path: Path) -> str:
-    """A checksum that changes with the weights of the model at `path`."""
+    """Compute a checksum that changes with the weights of the model at `path`."""
     folder = model_folder(path)
     if folder.is_file():
         return file_hash(folder)
@@ -149,7 +149,7 @@ def model_hash(path: Path) -> str:
 
 
 def source_of(path: Path, model: Model) -> Path | None:
-    """The model folder or checkpoint at `path`. For an export, it is the one that was exported."""
+    """Find the model folder or checkpoint at `path`. For an export, find the one it came from."""
     folder = model_folder(path)
     if model.origin is None:
         return folder
@@ -162,7 +162,7 @@ def source_of(path: Path, model: Model) -> Path | None:
 
 
 def run_behind(path: Path, model: Model) -> RunFolder | None:
-    """The run that trained the model loaded from `path`, if it is still where it was."""
+    """Find the run that trained the model loaded from `path`, if it is still where it was."""
     if (folder := source_of(path, model)) is None:
         return None
     if folder.is_file() and (holder := folder.resolve().parent).name == "checkpoints":

@@ -48,7 +48,7 @@ def require_reranker(model: Model, teacher: Model | ExternalModel) -> None:
 def teacher_scores(
     teacher: Model | ExternalModel, sources: list[str], candidates: list[str], form: str
 ) -> Tensor:
-    """The teacher's mean log-probability of each candidate, eos included, [sentences, m].
+    """Return the teacher's mean log-probability of each candidate, eos included, [sentences, m].
 
     It works on text, so the two models need not share a vocabulary.
     """

@@ -11,24 +11,24 @@ NOTHING = "·"  # stands for a blank frame, or a vertex that the path skips
 Stages = Sequence[Mapping[str, Any]]
 
 
-class _Look(NamedTuple):
+class _Style(NamedTuple):
     terminal: str  # a style of rich
     notebook: str  # CSS
 
 
 class _Cell(NamedTuple):
     text: str
-    look: _Look
+    style: _Style
 
 
-_SURE = _Look("green", "color:#000;background:#c8ecc8")
-_UNSURE = _Look("yellow", "color:#000;background:#f8e8b0")
-_DOUBTFUL = _Look("red", "color:#000;background:#f6c4c4")
-_QUIET = _Look("dim", "opacity:0.6")
+_SURE = _Style("green", "color:#000;background:#c8ecc8")
+_UNSURE = _Style("yellow", "color:#000;background:#f8e8b0")
+_DOUBTFUL = _Style("red", "color:#000;background:#f6c4c4")
+_QUIET = _Style("dim", "opacity:0.6")
 
 
 def text_lines(stages: Stages, width: int | None = None) -> Iterator[Text]:
-    """A line for each stage. Columns that do not fit in `width` go on in a further block."""
+    """Yield a line for each stage. Columns that do not fit in `width` go on in a further block."""
     labels = [f"pass {stage['pass']:<2} layer {stage['layer']:<2}" for stage in stages]
     rows = [_cells(stage) for stage in stages]
     sizes = [
@@ -42,30 +42,30 @@ def text_lines(stages: Stages, width: int | None = None) -> Iterator[Text]:
         for label, row in zip(labels, rows, strict=True):
             line = Text.assemble((label, _QUIET.terminal))
             for cell, size in zip(row[block], sizes[block], strict=False):
-                line.append(" ").append(cell.text, cell.look.terminal)
+                line.append(" ").append(cell.text, cell.style.terminal)
                 line.append(" " * (size - cell_len(cell.text)))
             line.rstrip()
             yield line
 
 
 def text_key(stages: Stages) -> Text:
-    """The line that explains the colours and marks."""
-    return Text("  ").join(Text(cell.text, cell.look.terminal) for cell in _key(stages))
+    """Make the line that explains the colours and marks."""
+    return Text("  ").join(Text(cell.text, cell.style.terminal) for cell in _key(stages))
 
 
 def html_table(stages: Stages) -> str:
-    """A row for each stage, with each token over its probability, then the text and the key."""
+    """Draw a row for each stage, each token over its probability, then the text and the key."""
     rows = []
     for stage in stages:
         cells = "".join(
-            f'<td style="text-align:center;{cell.look.notebook}">{escape(cell.text)}<br>'
-            f"<small>{'' if cell.look is _QUIET else f'{probability:.2f}'}</small></td>"
+            f'<td style="text-align:center;{cell.style.notebook}">{escape(cell.text)}<br>'
+            f"<small>{'' if cell.style is _QUIET else f'{probability:.2f}'}</small></td>"
             for cell, probability in zip(_cells(stage), stage["probabilities"], strict=True)
         )
         rows.append(f"<tr><th>pass {stage['pass']}, layer {stage['layer']}</th>{cells}</tr>")
     text = escape(stages[-1].get("text", "")) if stages else ""
     key = " &nbsp; ".join(
-        f'<span style="{cell.look.notebook}">{escape(cell.text)}</span>' for cell in _key(stages)
+        f'<span style="{cell.style.notebook}">{escape(cell.text)}</span>' for cell in _key(stages)
     )
     # Jupyter would take the text between two dollar signs for mathematics.
     return (
@@ -76,14 +76,14 @@ def html_table(stages: Stages) -> str:
 
 def _cells(stage: Mapping[str, Any]) -> list[_Cell]:
     return [
-        _Cell(token if is_masked else f"[{token}]", _look(token, probability))
+        _Cell(token if is_masked else f"[{token}]", _style(token, probability))
         for token, probability, is_masked in zip(
             stage["tokens"], stage["probabilities"], stage["masked"], strict=True
         )
     ]
 
 
-def _look(token: str, probability: float) -> _Look:
+def _style(token: str, probability: float) -> _Style:
     if token == NOTHING:
         return _QUIET
     return _SURE if probability >= 0.7 else _UNSURE if probability >= 0.4 else _DOUBTFUL
@@ -101,7 +101,7 @@ def _key(stages: Stages) -> list[_Cell]:
 
 
 def _blocks(sizes: Sequence[int], room: int | None) -> Iterator[slice]:
-    """The runs of columns that fit in `room`, with a space before each column."""
+    """Yield the runs of columns that fit in `room`, with a space before each column."""
     start = used = 0
     for column, size in enumerate(sizes):
         if room is not None and column > start and used + 1 + size > room:

@@ -56,7 +56,7 @@ class Trace(list[dict[str, Any]]):
         return html_table(self)
 
     def as_text(self, colour: bool = False) -> str:
-        """Aligned columns. With `colour`, they have a key and fit the terminal's width."""
+        """Draw aligned columns. With `colour`, they have a key and fit the terminal's width."""
         if not colour:
             return str(self)
         console = Console(force_terminal=True, force_jupyter=False)
@@ -119,7 +119,7 @@ def _stages(engine: Engine, line: str, decoding: Decoding) -> list[Stage]:
 
 
 def _recording_one_length(engine: Engine, search: Search, translation: str) -> Search:
-    """`search`, with its recording cut down to the length candidate that gives `translation`."""
+    """Wrap `search`, so that it records only the length candidate that gives `translation`."""
 
     def narrowed(network: Any, source: Tensor, decoding: Decoding) -> Hypotheses:
         with network.recording() as seen:
@@ -138,7 +138,7 @@ def _recording_one_length(engine: Engine, search: Search, translation: str) -> S
 def _merged(
     network: Network, tokens: Tensor, scores: Tensor, source: Tensor, decoding: Decoding
 ) -> list[int]:
-    """One row's ids, less the repeats that the search would remove."""
+    """Return one row's ids, less the repeats that the search would remove."""
     if decoding.remove_repeats:
         on_path = tokens != BLANK
         tokens, scores = tokens[on_path], scores[on_path]

@@ -66,7 +66,7 @@ class Translator:
         terms: Iterable[str] = (),
         **decoding: Any,
     ) -> list[str]:
-        """One translation for each line, in order. Omitted settings are the model's defaults.
+        """Translate each line, in order. Omitted settings are the model's defaults.
 
         Links, placeholders, tags and emoji come back unchanged, as do matches of the regular
         expressions in `protect`, and the words or phrases in `terms`.
@@ -85,7 +85,7 @@ class Translator:
         terms: Iterable[str] = (),
         **decoding: Any,
     ) -> list[Translation]:
-        """As `translate`, with each line's `text`, `score`, `passes` and `candidates`."""
+        """Translate as `translate` does, giving each `text`, `score`, `passes` and `candidates`."""
         settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)
         finder = SpanFinder(protect, terms)
         return self._pipeline.translate_lines(_as_lines(lines), settings, finder)
@@ -102,14 +102,14 @@ class Translator:
         return self._pipeline.translate_document(text, settings, SpanFinder(protect, terms))[0]
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[PairScore]:
-        """The model's log-probability of each target, given the source at the same place.
+        """Return the model's log-probability of each target, given the source at the same place.
 
         Each result has the `score`, its `mean` per token, the `tokens` and their `token_scores`.
         """
         return score_pairs(self._engine, _as_lines(sources), _as_lines(targets))
 
     def trace(self, line: str, **decoding: Any) -> Trace:
-        """What every decoder layer writes in every pass, as one sentence is translated.
+        """Show what every decoder layer writes in every pass, as one sentence is translated.
 
         Each entry has the `pass` and `layer`, the `text`, and for each position its `tokens`,
         `probabilities` and whether it was `masked`. It takes the settings of `translate`.

@@ -53,19 +53,19 @@ class GlanceAlignment:
     wrong_share: Tensor  # λ2, [batch, 1]
 
     def reveal(self, masks: Tensor, ratio: float, draws: Tensor | None = None) -> Tensor:
-        """`masks`, with each position shown with probability λ1·λ2. `ratio` is λ1."""
+        """Reveal each position of `masks` with probability λ1·λ2. `ratio` is λ1."""
         draws = torch.rand(masks.shape, device=masks.device) if draws is None else draws
         return torch.where(draws < ratio * self.wrong_share, self.shown, masks)
 
 
 def symbol_logits(network: Network, states: Tensor, symbols: Tensor) -> Tensor:
-    """The logits of these symbols alone, [batch, length, symbols], never in half precision."""
+    """Compute only these symbols' logits, [batch, length, symbols], never in half precision."""
     rows: Tensor = network.output_table(symbols)
     with torch.autocast(states.device.type, enabled=False):
         return states.to(rows.dtype) @ rows.mT
 
 
 def symbol_log_probs(network: Network, states: Tensor, symbols: Tensor) -> Tensor:
-    """The log-probabilities of these symbols alone, [batch, length, symbols]."""
+    """Compute the log-probabilities of these symbols alone, [batch, length, symbols]."""
     normalisers, _ = log_normalisers(states.flatten(0, 1), network.output_weight)
     return symbol_logits(network, states, symbols) - normalisers.view(len(states), -1, 1)

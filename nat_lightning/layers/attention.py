@@ -70,7 +70,7 @@ class Attention(nn.Module):
         self.gate: Callable[[Tensor], Tensor] | None = None
 
     def project(self, context: Tensor, start: Start = 0) -> KeysValues:
-        """The keys and values of `context`, whose first position is `start`."""
+        """Compute the keys and values of `context`, whose first position is `start`."""
         return KeysValues(self._split(self.key(context), start), self._split(self.value(context)))
 
     def forward(

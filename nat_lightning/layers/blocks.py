@@ -36,7 +36,7 @@ class Residual(nn.Module):
 
 
 def final_norm(config: Architecture) -> nn.Module:
-    """The norm at the top of a stack, which only pre-norm layers need."""
+    """Make the norm at the top of a stack, which only pre-norm layers need."""
     return nn.LayerNorm(config.width) if config.pre_norm and config.final_norm else nn.Identity()
 
 
@@ -117,7 +117,7 @@ class DecoderLayer(nn.Module):
         context: Tensor | None = None,
         history: History | None = None,
     ) -> Tensor:
-        """The layer's output for `states`, [batch, length, width].
+        """Compute the layer's output for `states`, [batch, length, width].
 
         `visible` is true at the target positions that may be attended to. Self-attention reads
         `context` if it is given, and otherwise the states and their `history`.

@@ -16,7 +16,7 @@ def smoothed_cross_entropy(
     smoothing: float,
     first: int = FIRST_CONTENT_ID,
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss of `states @ weight.T` against `targets`, and each row's best token.
+    """Return the summed loss of `states @ weight.T` against `targets`, and each row's best token.
 
     Each chunk of logits gives its loss, argmax and gradients at once, and is then dropped.
     Without `targets`, the caller still has to subtract (1 - smoothing) times the gold logits.
@@ -28,7 +28,7 @@ def smoothed_cross_entropy(
 def log_normalisers(
     states: Tensor, weight: Tensor, first: int = FIRST_CONTENT_ID
 ) -> tuple[Tensor, Tensor]:
-    """Each row's logsumexp of `states @ weight.T`, and its best token.
+    """Return each row's logsumexp of `states @ weight.T`, and its best token.
 
     The backward pass finds the logits again.
     """
@@ -43,7 +43,7 @@ def _equal_chunks(rows: int, weight: Tensor) -> list[slice]:
 
 
 def _log_normalisers(logits: Tensor, probs: Tensor, dtype: torch.dtype) -> Tensor:
-    """Each row's logsumexp, as z[k] - log p[k] at the largest k, which cannot underflow."""
+    """Find each row's logsumexp, as z[k] - log p[k] at the largest k, which cannot underflow."""
     return logits.amax(-1).to(dtype) - probs.amax(-1).to(dtype).log()
 
 

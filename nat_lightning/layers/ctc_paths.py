@@ -11,7 +11,7 @@ from nat_lightning.text.vocabulary import EOS, PAD
 
 
 def log_path_sum(logits: Tensor, target: Tensor, frames: list[int], tokens: list[int]) -> Tensor:
-    """log Σ over a target's paths of exp(their summed logits), [batch].
+    """Compute log Σ over a target's paths of exp(their summed logits), [batch].
 
     torch's gradient is right only if the columns sum to one, so they are normalised among
     themselves, which is then undone. A token that occurs twice uses its first column.
@@ -25,7 +25,7 @@ def log_path_sum(logits: Tensor, target: Tensor, frames: list[int], tokens: list
 
 
 def best_path(logits: Tensor, target: Tensor, frames: Tensor, tokens: Tensor) -> Tensor:
-    """Each frame's state, [batch, frames]: 2k + 1 writes token k, and 2k is a blank before it."""
+    """Align frames with states, [batch, frames]: 2k + 1 writes token k, 2k is a blank before it."""
     states = torch.arange(2 * target.size(1) + 1, device=logits.device)
     emitted = logits[..., (states + 1) // 2 * (states % 2)]
     skip = torch.full_like(emitted[:, 0], -torch.inf)
@@ -45,7 +45,7 @@ def best_path(logits: Tensor, target: Tensor, frames: Tensor, tokens: Tensor) ->
 
 
 def next_token_scores(log_probs: Tensor, is_frame: Tensor, target: Tensor) -> Tensor:
-    """log p(y_k | y_<k, x) for each token of `target`, [batch, tokens], whose rows end in eos.
+    """Compute log p(y_k | y_<k, x) for each token of `target`, whose rows end in eos.
 
     A prefix's probability is that of the paths that begin with it, whatever follows.
     """

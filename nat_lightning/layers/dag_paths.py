@@ -11,12 +11,12 @@ from torch import Tensor
 
 from nat_lightning.text.vocabulary import EOS, PAD
 
-_LEAST_MASS = 1e-290  # the backward pass divides by a mass, and a double ends at 1e308
-_LEAST_GRADIENT = 1e-20  # smaller ones would become denormal floats, which are slow on the CPU
+_MIN_MASS = 1e-290  # the backward pass divides by a mass, and a double ends at 1e308
+_MIN_GRADIENT = 1e-20  # smaller ones would become denormal floats, which are slow on the CPU
 
 
 def log_path_sum(links: Tensor, emitted: Tensor, last: Tensor, tokens: Tensor) -> Tensor:
-    """log Σ over the paths from vertex 0 to `last` that write `tokens` tokens, [batch]."""
+    """Compute log Σ over the paths from vertex 0 to `last` that write `tokens` tokens, [batch]."""
     total: Tensor = _ForwardBackward.apply(links, emitted, last, tokens)  # type: ignore[no-untyped-call]
     return total
 
@@ -42,11 +42,11 @@ class _ForwardBackward(torch.autograd.Function):
         for written in writing.split(1, 1):
             mass = (masses[-1] @ steps) * written
             # A sentence has no mass left after its last token.
-            scales.append(mass.sum(2, keepdim=True).clamp(min=_LEAST_MASS))
+            scales.append(mass.sum(2, keepdim=True).clamp(min=_MIN_MASS))
             masses.append(mass / scales[-1])
         forwards, scale = torch.cat(masses, 1), torch.cat(scales, 1)
         closing = (forwards[rows, tokens] * steps[rows, :, last]).sum(1)
-        weights = writing / scale * (forwards[:, 1:] > _LEAST_MASS)
+        weights = writing / scale * (forwards[:, 1:] > _MIN_MASS)
         ctx.save_for_backward(links, forwards, weights, closing, last, tokens)
         return ((scale.log() * (left > 0)).sum((1, 2)) + closing.log()).to(emitted.dtype)
 
@@ -66,14 +66,14 @@ class _ForwardBackward(torch.autograd.Function):
             forwards[:, 1:] * torch.cat(backwards[::-1], 1),
         )
         links_grad, emitted_grad = (
-            torch.threshold_(each.to(links.dtype), _LEAST_GRADIENT, 0) * row_grads[:, None, None]
+            torch.threshold_(each.to(links.dtype), _MIN_GRADIENT, 0) * row_grads[:, None, None]
             for each in posteriors
         )
         return links_grad, emitted_grad, None, None
 
 
 def best_prefixes(links: Tensor, emitted: Tensor) -> Tensor:
-    """The score of the best path from vertex 0 that writes its token t at j, [batch, t, j]."""
+    """Score the best path from vertex 0 that writes its token t at j, [batch, t, j]."""
     prefixes = [links[:, 0] + emitted[:, 0]]
     for scores in emitted.unbind(1)[1:]:
         prefixes.append((prefixes[-1][..., None] + links).amax(1) + scores)
@@ -81,7 +81,7 @@ def best_prefixes(links: Tensor, emitted: Tensor) -> Tensor:
 
 
 def backtrack(links: Tensor, prefixes: Tensor, counts: Tensor, last: Tensor) -> Tensor:
-    """The vertices [batch, t] of the best path that writes `counts` tokens and ends at `last`."""
+    """List the vertices [batch, t] of the best path of `counts` tokens that ends at `last`."""
     rows, vertex, path = torch.arange(len(links), device=links.device), last, []
     for step in reversed(range(prefixes.size(1))):
         before = (prefixes[:, step] + links[rows, :, vertex]).argmax(1)
@@ -91,7 +91,7 @@ def backtrack(links: Tensor, prefixes: Tensor, counts: Tensor, last: Tensor) -> 
 
 
 def next_token_scores(links: Tensor, emitted: Tensor, last: Tensor, target: Tensor) -> Tensor:
-    """log p(y_t | y_<t, x) for each token of `target`, [batch, t], whose rows end in eos.
+    """Compute log p(y_t | y_<t, x) for each token of `target`, [batch, t], whose rows end in eos.
 
     It is the forward pass of the sum over paths, in which only vertex `last` writes eos.
     """
@@ -102,5 +102,5 @@ def next_token_scores(links: Tensor, emitted: Tensor, last: Tensor, target: Tens
     for written in writing.split(1, 1):
         mass = (mass @ steps) * written
         scales.append(mass.sum(2))
-        mass = mass / scales[-1][..., None].clamp(min=_LEAST_MASS)
+        mass = mass / scales[-1][..., None].clamp(min=_MIN_MASS)
     return torch.cat(scales, 1).log().masked_fill(target == PAD, 0).float()

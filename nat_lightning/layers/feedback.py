@@ -26,7 +26,7 @@ class Fusion(nn.Module):
         self.token_scale = config.width**0.5 / 2
 
     def matrices(self) -> tuple[Tensor, Tensor]:
-        """The A and B with which the fusion is A·h + B·e (+ b)."""
+        """Return the A and B with which the fusion is A·h + B·e (+ b)."""
         of_states, of_tokens = self.linear.weight.detach().chunk(2, 1)
         identity = torch.eye(len(of_states), device=of_states.device) * self.is_residual
         return of_states + identity, of_tokens + identity * self.token_scale

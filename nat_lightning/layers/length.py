@@ -18,7 +18,7 @@ class LengthHead(nn.Module):
         self.classifier = nn.Linear(width, LENGTH_CLASSES, bias=False)
 
     def forward(self, source_states: Tensor, present: Tensor) -> Tensor:
-        """Logits [sentences, offsets from the source's length], never in half precision."""
+        """Return logits [sentences, offsets from the source's length], never in half precision."""
         with torch.autocast(source_states.device.type, enabled=False):
             states = source_states.to(self.classifier.weight.dtype) * present[..., None]
             logits: Tensor = self.classifier(states.sum(1) / present.sum(1, keepdim=True))
@@ -36,15 +36,15 @@ class LengthHead(nn.Module):
 
 
 def length_to_class(target_length: Tensor, source_length: Tensor) -> Tensor:
-    """The length classifier's label: the target's offset from the source's length."""
+    """Return the length classifier's label: the target's offset from the source's length."""
     return (target_length - source_length + _ZERO_OFFSET).clamp(0, LENGTH_CLASSES - 1)
 
 
 def upsampled_lengths(config: Architecture, source_length: Tensor) -> Tensor:
-    """The number of frames or vertices for sources of these lengths."""
+    """Return the number of frames or vertices for sources of these lengths."""
     return config.upsampled(source_length).clamp(max=config.max_positions)
 
 
 def class_to_length(label: Tensor, source_length: Tensor) -> Tensor:
-    """The target length that a label of the length classifier stands for."""
+    """Return the target length that a label of the length classifier stands for."""
     return label - _ZERO_OFFSET + source_length

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from nat_lightning.layers.architecture import Architecture
 
-_LEAST_PROBABILITY = 1e-30  # so that a path that exists never has probability zero
+_MIN_PROBABILITY = 1e-30  # so that a path that exists never has probability zero
 
 
 class Links(nn.Module):
@@ -19,7 +19,7 @@ class Links(nn.Module):
         self.gates = nn.Linear(2 * config.width, config.width // config.head_width)
 
     def forward(self, states: Tensor, present: Tensor) -> Tensor:
-        """Log-probabilities [batch, from, to], never in half precision. -inf is no link."""
+        """Return log-probabilities [batch, from, to], never in half precision. -inf is no link."""
         order, exact = torch.arange(states.size(1), device=states.device), self.positions.weight
         joined = torch.cat([states, exact[order].to(states.dtype).expand_as(states)], -1)
         queries, keys = (
@@ -32,5 +32,5 @@ class Links(nn.Module):
             # Finite, since the last vertex and the padding have no successor.
             barrier = torch.where(allowed, 0.0, -1e9)[:, None]
             by_head = (queries * self.head_width**-0.5 @ keys.mT).add_(barrier).softmax(-1)
-            mixed: Tensor = (gates * by_head).sum(1).clamp(min=_LEAST_PROBABILITY)
+            mixed: Tensor = (gates * by_head).sum(1).clamp(min=_MIN_PROBABILITY)
             return mixed.log().masked_fill(~allowed, -torch.inf)

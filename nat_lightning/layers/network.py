@@ -37,7 +37,7 @@ class Memory:
         return self.present[:, None, None]
 
     def select(self, rows: Tensor) -> Memory:
-        """The memory of these sentences alone."""
+        """Return the memory of these sentences alone."""
         projected = [layer.select(rows) for layer in self.projected]
         return Memory(self.states[rows], self.present[rows], projected)
 
@@ -136,7 +136,7 @@ class Network(nn.Module):
         return self.embedding.weight.device
 
     def parameter_count(self, depth: int) -> int:
-        """The number of parameters used when the decoder exits at layer `depth`."""
+        """Count the parameters used when the decoder exits at layer `depth`."""
         unused = tuple(
             f"{stack}.{k}." for stack in ("layers", "fusions") for k in range(depth, self.depth)
         )
@@ -148,7 +148,7 @@ class Network(nn.Module):
         return 0
 
     def token_costs(self, source_lengths: Tensor, target_lengths: Tensor) -> Tensor:
-        """The memory that training on each pair takes, in tokens of a plain Transformer.
+        """Estimate the memory that training on each pair takes, in tokens of a plain Transformer.
 
         The lengths count bos and eos. `data.micro_batch_tokens` limits these costs.
         """
@@ -160,7 +160,7 @@ class Network(nn.Module):
         return positions + positions**2 * self.floats_per_position_pair // floats_per_position
 
     def embed(self, tokens: Tensor, table: nn.Embedding | None = None) -> Tensor:
-        """The tokens' rows of `table`, or else of `embedding`, scaled by √d for a stack's input."""
+        """Look the tokens up in `table` or else `embedding`, scaled by √d for a stack's input."""
         embedded: Tensor = (table or self.embedding)(tokens)
         config = self.architecture
         # With fused positions, the √d is needed only to match the scale of soft-copied states.
@@ -168,7 +168,7 @@ class Network(nn.Module):
         return embedded * math.sqrt(config.width) if is_scaled else embedded
 
     def embed_with_copy(self, memory: Memory, tokens: Tensor) -> Tensor:
-        """As `embed`, with soft-copied source states in place of masks if the recipe has them."""
+        """Embed the tokens, with soft-copied source states at masks if the recipe has them."""
         embedded = self.embed(tokens)
         if not self.architecture.soft_copy:
             return embedded
@@ -186,16 +186,16 @@ class Network(nn.Module):
         return Memory(states, present, [layer.cross_attention.project(states) for layer in layers])
 
     def encoder_output(self, states: Tensor, present: Tensor) -> Tensor:
-        """The source states that the decoder reads. Override it to change the encoder's output."""
+        """Return the source states that the decoder reads. Override it to change them."""
         return states
 
     def length_logits(self, memory: Memory) -> Tensor:
-        """Scores of the target's length as an offset from the source's, [sentences, classes]."""
+        """Score the target's length as an offset from the source's, [sentences, classes]."""
         logits: Tensor = self.length_head(memory.states, memory.present)
         return logits
 
     def forced_scores(self, source: Tensor, targets: Tensor) -> Tensor:
-        """A log-probability for each target token after bos, and 0 at padding.
+        """Return a log-probability for each target token after bos, and 0 at padding.
 
         A row's sum, eos included, is the family's log p(target | source).
         """
@@ -205,15 +205,15 @@ class Network(nn.Module):
         )
 
     def following_tokens(self, targets: Tensor) -> Tensor:
-        """The tokens after bos, with the unknown token for any that the decoder cannot write."""
+        """Return the tokens after bos, with unk for any that the decoder cannot write."""
         return targets[:, 1:].masked_fill(targets[:, 1:] >= len(self.output_weight), UNK)
 
     def trace(self, search: Any, source: Tensor, decoding: Any) -> list[LayerOutput]:
-        """What each layer writes in each pass, as `search` translates one sentence."""
+        """Record what each layer writes in each pass, as `search` translates one sentence."""
         raise NotImplementedError
 
     def replay(self, search: Any, source: Tensor, decoding: Any) -> Callable[[], PositionOutputs]:
-        """A function that translates one sentence in whole passes, whose attention can be read."""
+        """Make a function that translates one sentence in whole passes, to read its attention."""
         raise NotImplementedError
 
     @torch.no_grad()

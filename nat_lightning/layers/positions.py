@@ -74,7 +74,7 @@ class Positions(nn.Module):
 
 
 def soft_copy(source_states: Tensor, source_present: Tensor, target_present: Tensor) -> Tensor:
-    """Each target position's average of the source states near its length-scaled position.
+    """Average, for each target position, the source states near its length-scaled position.
 
     Consecutive target rows may share a source row.
     """

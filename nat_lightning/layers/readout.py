@@ -10,7 +10,7 @@ _CPU_CHUNK, _GPU_CHUNK = 1 << 22, 1 << 26
 
 
 def chunk_rows(weight: Tensor) -> int:
-    """How many rows of logits to compute at a time with this output weight."""
+    """Choose how many rows of logits to compute at a time with this output weight."""
     return max(1, (_CPU_CHUNK if weight.is_cpu else _GPU_CHUNK) // weight.size(0))
 
 
@@ -23,7 +23,7 @@ def in_compute_dtype(tensor: Tensor) -> Tensor:
 
 
 def best_content(logits: Tensor, first: int = FIRST_CONTENT_ID) -> Tensor:
-    """Each row's best token from id `first` on. Overwrites the lower ids' logits."""
+    """Find each row's best token from id `first` on. It overwrites the lower ids' logits."""
     logits[:, :first] = -torch.inf
     if not logits.is_cpu:
         return logits.argmax(-1)
@@ -40,14 +40,14 @@ def best_content(logits: Tensor, first: int = FIRST_CONTENT_ID) -> Tensor:
 
 @torch.no_grad()
 def best_tokens(states: Tensor, weight: Tensor, first: int = FIRST_CONTENT_ID) -> Tensor:
-    """The best token for each row of `states`, found without a softmax."""
+    """Find the best token for each row of `states`, without a softmax."""
     weight = in_compute_dtype(weight)
     chunks = states.split(chunk_rows(weight))
     return torch.cat([best_content(chunk @ weight.T, first) for chunk in chunks])
 
 
 def log_probabilities(logits: Tensor, with_mask: bool = True) -> Tensor:
-    """The log-softmax, over every id or over all but the mask, whose logit is then overwritten."""
+    """Take the log-softmax over every id, or over all but the mask, whose logit is overwritten."""
     if not with_mask:
         logits[..., MASK] = -torch.inf
     # bf16 would round confident log-probabilities into ties.
@@ -58,7 +58,7 @@ def log_probabilities(logits: Tensor, with_mask: bool = True) -> Tensor:
 def scored_tokens(
     states: Tensor, weight: Tensor, tokens: Tensor | None = None, with_mask: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """The given `tokens`, or else the best ones, with their log-probabilities."""
+    """Return the given `tokens`, or else the best ones, with their log-probabilities."""
     weight = in_compute_dtype(weight)
     rows = chunk_rows(weight)
     chosen, scores = [], []
@@ -73,7 +73,7 @@ def scored_tokens(
 def read_out(
     states: Tensor, weight: Tensor, wanted: Tensor, with_mask: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """The best tokens and their log-probabilities, [batch, length], at `wanted` positions only."""
+    """Find the best tokens and their log-probabilities, [batch, length], only where `wanted`."""
     positions = flat_positions(wanted)
     best, scores = scored_tokens(take(states, positions), weight, None, with_mask)
     return (
@@ -90,17 +90,17 @@ def token_log_probs(states: Tensor, weight: Tensor, tokens: Tensor, with_mask: b
 
 
 def flat_positions(mask: Tensor, count: int | None = None) -> Tensor:
-    """Indices of the true entries of the flattened mask. A known `count` saves a host sync."""
+    """List the indices at which the flattened mask is true. A known `count` saves a host sync."""
     if count is None:
         return mask.flatten().nonzero()[:, 0]
     return torch.nonzero_static(mask.flatten(), size=count)[:, 0]
 
 
 def take(padded: Tensor, positions: Tensor) -> Tensor:
-    """The entries of `padded`, [batch, length, ...], at the flat `positions`."""
+    """Gather the entries of `padded`, [batch, length, ...], at the flat `positions`."""
     return padded.flatten(0, 1).index_select(0, positions)
 
 
 def put(padded: Tensor, positions: Tensor, values: Tensor) -> Tensor:
-    """A copy of `padded`, [batch, length], with `values` at the flat `positions`."""
+    """Copy `padded`, [batch, length], with `values` at the flat `positions`."""
     return padded.flatten().index_copy(0, positions, values).view(padded.shape)

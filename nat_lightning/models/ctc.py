@@ -52,7 +52,7 @@ class CtcNetwork(MaskFillingNetwork):
     def predict_frames(
         self, memory: Memory, tokens: Tensor, depth: int | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each frame's best token and its log-probability, then the blank's log-probability."""
+        """Return each frame's best token, its log-probability, and the blank's log-probability."""
         return self._read_frames(self.decode(memory, tokens, depth), tokens)
 
     def _read_frames(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -74,7 +74,7 @@ class CtcNetwork(MaskFillingNetwork):
         return without_repeats(filled, torch.zeros_like(filled))[0]
 
     def forced_scores(self, source: Tensor, targets: Tensor) -> Tensor:
-        """Each token's log-probability after those before it, summed over all paths."""
+        """Return each token's log-probability after those before it, summed over all paths."""
         masks = masked_targets(upsampled_lengths(self.architecture, (source != PAD).sum(1)))
         states, following = self.decode(self.encode(source), masks), self.following_tokens(targets)
         log_probs = symbol_log_probs(self, states, F.pad(following, (1, 0), value=BLANK))
@@ -91,7 +91,7 @@ class CtcNetwork(MaskFillingNetwork):
 def normaliser_loss(
     network: CtcNetwork, states: Tensor, frames: AlignmentBatch, smoothing: float
 ) -> tuple[Tensor, Tensor]:
-    """The first term of -log p(y | x) = Σ frames' normalisers - log Σ paths, and the best symbols.
+    """Return the first term of -log p(y | x) = Σ normalisers - log Σ paths, and the best symbols.
 
     Its gradient does not depend on the alignment, so each chunk of full logits is needed only once.
     """
@@ -103,7 +103,7 @@ def normaliser_loss(
 def path_loss(
     network: CtcNetwork, layers: list[Tensor], frames: AlignmentBatch, smoothing: float
 ) -> Tensor:
-    """The second term, -log Σ paths, as a mean over the layers with these outputs.
+    """Compute the second term, -log Σ paths, as a mean over the layers with these outputs.
 
     The layers go through torch's CTC together, since on a GPU each call waits for it six times.
     """
@@ -116,7 +116,7 @@ def path_loss(
 def bigram_loss(
     network: CtcNetwork, states: Tensor, frames: AlignmentBatch
 ) -> tuple[Tensor, Tensor]:
-    """1 - the expected bigram F1, summed over target tokens; and each frame's best symbol."""
+    """Return 1 - the expected bigram F1, summed over target tokens, and the best symbols."""
     found, best = log_normalisers(take(states, frames.positions), network.output_weight, BLANK)
     normalisers = put(found.new_zeros(frames.masks.shape), frames.positions, found)[:, 1:-1, None]
     is_frame = frames.scored[:, 1:-1]
@@ -138,5 +138,5 @@ def align_glance(network: CtcNetwork, states: Tensor, frames: AlignmentBatch) ->
 
 
 def _frame_logits(network: CtcNetwork, states: Tensor, frames: AlignmentBatch) -> Tensor:
-    """[batch, frames, 1 + tokens]: the blank's logit, then each target token's."""
+    """Compute the blank's logit and then each target token's, [batch, frames, 1 + tokens]."""
     return symbol_logits(network, states[:, 1:-1], F.pad(frames.target, (1, 0), value=BLANK))

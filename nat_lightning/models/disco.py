@@ -41,19 +41,19 @@ class DiscoNetwork(NonAutoregressiveNetwork):
         depth: int | None = None,
         sees: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The best tokens and their log-probabilities at the `wanted` positions."""
+        """Return the best tokens and their log-probabilities at the `wanted` positions."""
         return read_out(self.decode(memory, tokens, sees, depth), self.output_weight, wanted)
 
     def decode(
         self, memory: Memory, tokens: Tensor, sees: Tensor | None, depth: int | None = None
     ) -> Tensor:
-        """The output states [batch, length, width] of layer `depth`."""
+        """Return the output states [batch, length, width] of layer `depth`."""
         return self.last_states(self.layer_states(memory, tokens, depth, sees), tokens)
 
     def layer_states(
         self, memory: Memory, tokens: Tensor, depth: int | None = None, sees: Tensor | None = None
     ) -> Iterator[Tensor]:
-        """Each layer's states in turn, before the final norm. By default no content is seen."""
+        """Yield each layer's states, before the final norm. By default no content is seen."""
         content = is_content(tokens)
         # All rows see bos and eos, so that no softmax is empty.
         visible = ((tokens == BOS) | (tokens == EOS))[:, None]

@@ -28,12 +28,12 @@ def register_family(name: str) -> Callable[[Family], Family]:
 
 
 def family_of(architecture: Architecture) -> type[Network]:
-    """The class of the architecture's family. If a plug-in is missing, the error names it."""
+    """Find the class of the architecture's family. If a plug-in is missing, the error names it."""
     return FAMILIES.get(architecture.family, architecture.provider)
 
 
 def own_settings(family: str) -> dict[str, Setting]:
-    """The keys that a family adds under `model.network`."""
+    """Return the keys that a family adds under `model.network`."""
     return settings_of(FAMILIES.get(family).Settings)
 
 
@@ -75,11 +75,11 @@ def _checked(architecture: Architecture) -> Architecture:
 
 
 def searches_of(architecture: Architecture) -> FamilySearches:
-    """What the architecture's family declares about its searches."""
+    """Return what the architecture's family declares about its searches."""
     family = family_of(architecture)
     return FamilySearches(architecture.family, family.decoder.__name__, family.searches)
 
 
 def search_for(architecture: Architecture, decoding: Decoding) -> Search:
-    """The search that `decoding` names, or else the family's own for those settings."""
+    """Return the search that `decoding` names, or else the family's own for those settings."""
     return SEARCHES.get(searches_of(architecture).chosen(decoding).name)

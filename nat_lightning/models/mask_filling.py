@@ -37,7 +37,7 @@ class MaskFillingNetwork(NonAutoregressiveNetwork):
     def decode(
         self, memory: Memory, tokens: Tensor, depth: int | None = None, feed: Feed | None = None
     ) -> Tensor:
-        """The output states [batch, length, width] of layer `depth`. Higher layers never run.
+        """Return layer `depth`'s output states, [batch, length, width]. Higher layers never run.
 
         With feedback, `feed` turns each lower layer's output into the tokens for the next. By
         default they are its best predictions.
@@ -53,7 +53,7 @@ class MaskFillingNetwork(NonAutoregressiveNetwork):
         return self.fusions.layer_states(self, memory, tokens, depth, feed or (lambda _: tokens))
 
     def fed_back(self, tokens: Tensor) -> Tensor:
-        """The positions at which a layer is fed a prediction, and not the input token."""
+        """Mark the positions at which a layer is fed a prediction, and not the input token."""
         return self.fusions.fed_back(tokens)
 
     def argmax_feed(self, tokens: Tensor, positions: Tensor) -> Feed:
@@ -69,11 +69,11 @@ class MaskFillingNetwork(NonAutoregressiveNetwork):
     def glance_alignments(
         self, memory: Memory, batch: Batch
     ) -> tuple[Tensor, list[GlanceAlignment]]:
-        """The all-mask input for the batch's targets, and what a glance from each layer finds."""
+        """Return the targets' all-mask input, and what a glance from each layer finds."""
         raise NotImplementedError
 
     def graph_states(self, memory: Memory, tokens: Tensor, readout: GraphReadout) -> Tensor:
-        """As `decode` through the layers that `memory` has, feeding upward by `readout`."""
+        """Decode through the layers that `memory` has, feeding tokens upward by `readout`."""
         guess, fed_back = readout.guesser(), self.fed_back(tokens)
 
         def feed(states: Tensor) -> Tensor:

@@ -21,10 +21,10 @@ class GraphReadout(Protocol):
     """Turns states into tokens at every position, in a form that can be exported or compiled."""
 
     def __call__(self, states: Tensor) -> list[Tensor]:
-        """The best content tokens, their log-probabilities, then any of the blank or an end."""
+        """Return the best content tokens, their log-probabilities, then the blank's or ends'."""
 
     def guesser(self) -> Callable[[Tensor], Tensor]:
-        """A function for one pass, which gives each lower layer's best tokens in turn."""
+        """Make a function for one pass, which gives each lower layer's best tokens in turn."""
 
 
 class LayerStates(NamedTuple):
@@ -60,7 +60,7 @@ class NonAutoregressiveNetwork(Network):
     def layer_states(
         self, memory: Memory, tokens: Tensor, depth: int | None = None
     ) -> Iterator[Tensor]:
-        """Each layer's states in turn, before the final norm. Layers above `depth` never run."""
+        """Yield each layer's states, before the final norm. Layers above `depth` never run."""
         raise NotImplementedError
 
     def last_states(self, layers: Iterator[Tensor], tokens: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ class NonAutoregressiveNetwork(Network):
     def read_layer(
         self, states: Tensor, tokens: Tensor, memory: Memory, decoding: Decoding
     ) -> tuple[Tensor, Tensor]:
-        """`tokens` as the layer with this output completes them, and their log-probabilities."""
+        """Complete `tokens` from a layer's output `states`, and give their log-probabilities."""
         wanted = self.rewritten(tokens, decoding)
         best, scores = read_out(
             states, self.output_weight, wanted, self.architecture.mask_in_softmax
@@ -82,7 +82,7 @@ class NonAutoregressiveNetwork(Network):
         return torch.where(wanted, best, tokens), scores
 
     def rewritten(self, tokens: Tensor, decoding: Decoding) -> Tensor:
-        """The positions of `tokens` that a pass writes."""
+        """Mark the positions of `tokens` that a pass writes."""
         return (tokens == MASK) | (is_content(tokens) & (decoding.kept_scores == "rewrite"))
 
     def written(self, filled: Tensor, decoding: Decoding) -> Tensor:
@@ -92,11 +92,11 @@ class NonAutoregressiveNetwork(Network):
     def graph_pass(
         self, memory: Memory, tokens: Tensor, readout: GraphReadout, *inputs: Tensor
     ) -> list[Tensor]:
-        """One pass, giving `graph_outputs`, with no shape that depends on a tensor's values."""
+        """Run one pass for `graph_outputs`, with no shape that depends on a tensor's values."""
         raise NotImplementedError
 
     def forced_scores(self, source: Tensor, targets: Tensor) -> Tensor:
-        """Each token's log-probability in one pass over masks. eos has that of the length."""
+        """Score each token in one pass over masks. eos gets the log-probability of the length."""
         if not self.predicts_length:
             return super().forced_scores(source, targets)
         memory, following = self.encode(source), self.following_tokens(targets)

@@ -27,12 +27,12 @@ class AutoregressiveNetwork(Network):
     tokens_per_source_token, length_margin = 2, 10
 
     def length_caps(self, source_present: Tensor) -> Tensor:
-        """The longest output for each sentence, eos included. It does not depend on the batch."""
+        """Return each sentence's longest output, eos included. It does not depend on the batch."""
         caps = self.tokens_per_source_token * source_present.sum(1) + self.length_margin
         return caps.clamp(self.architecture.least_length_cap, self.architecture.max_positions - 1)
 
     def decode(self, memory: Memory, tokens: Tensor) -> Tensor:
-        """The states [batch, length, width], each of which predicts the following token."""
+        """Return the states [batch, length, width], each of which predicts the following token."""
         length = tokens.size(1)
         causal = torch.ones(1, 1, length, length, dtype=torch.bool, device=tokens.device).tril()
         return self._run(memory, tokens, causal, [None] * self.depth)
@@ -44,7 +44,7 @@ class AutoregressiveNetwork(Network):
         histories: list[History],
         visible: Tensor | None = None,
     ) -> Tensor:
-        """The states [batch, width] after one more token. Extends each layer's history."""
+        """Decode one more token, and extend each layer's history. The states are [batch, width]."""
         return self._run(memory, latest[:, None], visible, histories)[:, 0]
 
     def _run(
@@ -64,7 +64,7 @@ class AutoregressiveNetwork(Network):
         return output
 
     def forced_scores(self, source: Tensor, targets: Tensor) -> Tensor:
-        """The log-probability of each target token after bos. Consecutive rows share a source."""
+        """Return each target token's log-probability after bos. Consecutive rows share a source."""
         following, with_mask = self.following_tokens(targets), self.architecture.mask_in_softmax
         states = self.decode(self.encode(source), targets[:, :-1])
         return token_log_probs(states, self.output_weight, following, with_mask)

@@ -13,7 +13,7 @@ _BUILT_IN = SpanFinder()
 _SYMBOL = re.compile(r"[/\\<>{}\[\]%@=&`_*$#~\u200d\ufe0f\u20e3]")
 _PIECE = re.compile(r"[^\W\d]{3,}")
 _RANGE = re.compile(r"\d+[-\u2013x\u00d7]\d+")
-_MOST_COMPARED = 20  # garbled numbers, each of which is compared with each lost one
+_MAX_COMPARED = 20  # garbled numbers, each of which is compared with each lost one
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Copies:
 def find_copies(
     output: str, spans: Sequence[Span], shown: Sequence[str | None], languages: tuple[str, str]
 ) -> Copies:
-    """Pairs the `spans` of a source, which the model saw as `shown`, with pieces of `output`."""
+    """Pair the `spans` of a source, which the model saw as `shown`, with pieces of `output`."""
     expected = [text or span.text for span, text in zip(spans, shown, strict=True)]
     candidates = _BUILT_IN.find(output, numbers=False)
     words = Counter(
@@ -58,7 +58,7 @@ def find_copies(
     for span in left:
         is_new = span.kind == Kind.NUMBER and span.text not in known
         (copies.added if is_new else copies.surplus).append(span)
-    for index, _ in values if len(copies.added) <= _MOST_COMPARED else ():
+    for index, _ in values if len(copies.added) <= _MAX_COMPARED else ():
         if shown[index] and index not in copies.found:
             garbled = [each for each in copies.added if _resembles(each.text, expected[index])]
             if len(garbled) == 1:
@@ -68,7 +68,7 @@ def find_copies(
 
 
 def has_debris(output: str, copies: Copies, prose: str, spans: Iterable[Span]) -> bool:
-    """Whether `output` holds parts of `spans` beside their copies. `prose` is the source's rest."""
+    """Tell whether `output` has parts of `spans` beside their copies, and not from the `prose`."""
     rest = blanked(output, sorted(copies.found.values(), key=lambda span: span.start), " ")
     if copies.surplus or Counter(_SYMBOL.findall(rest)) - Counter(_SYMBOL.findall(prose)):
         return True
@@ -77,7 +77,7 @@ def has_debris(output: str, copies: Copies, prose: str, spans: Iterable[Span]) -
 
 
 def _numbers(output: str, expected: Sequence[str]) -> Iterator[Span]:
-    """The numbers of `output`. A range that the model made, as of "3 to 6", counts as two."""
+    """Find the numbers of `output`. A range that the model made, as of "3 to 6", counts as two."""
     whole = set(map(digits, expected))
     for span in find_numbers(output):
         if _RANGE.fullmatch(span.text) and digits(span.text) not in whole:
@@ -88,7 +88,7 @@ def _numbers(output: str, expected: Sequence[str]) -> Iterator[Span]:
 
 
 def _occurrences(output: str, text: str, kind: Kind, count: int) -> list[Span]:
-    """Where a term, a name that stands in, or an entity's character is in `output`."""
+    """Find where a term, a name that stands in, or an entity's character is in `output`."""
 
     def search(flags: int) -> list[Span]:
         return [
@@ -114,7 +114,7 @@ def _pair(
     candidates: list[Span],
     key: Callable[[Span], Hashable],
 ) -> list[Span]:
-    """Gives each wanted index the next candidate with its key, and returns those left over."""
+    """Give each wanted index the next candidate with its key, and return those left over."""
     waiting: dict[Hashable, deque[int]] = defaultdict(deque)
     for index, value in wanted:
         if value is not None and index not in copies.found:

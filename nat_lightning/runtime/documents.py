@@ -44,7 +44,7 @@ class Document:
     def parse(
         cls, text: str, languages: tuple[str, str], finder: SpanFinder | None = None
     ) -> Document:
-        """Finds the sentences of `text`. Every refusal is raised here, before any translating."""
+        """Find the sentences of `text`. Every refusal is raised here, before any translating."""
         require_document(text)
         spans = (finder or SpanFinder()).find(text)
         view = outline(text, spans)
@@ -58,7 +58,7 @@ class Document:
         return cls(text, sentences, languages)
 
     def rebuilt(self, attempts: Sequence[Attempt]) -> TranslatedDocument:
-        """The document with the translation of each sentence in its place."""
+        """Rebuild the document with the translation of each sentence in its place."""
         parts, position, previous = [], 0, ""
         for sentence, attempt in zip(self.sentences, attempts, strict=True):
             (start, _), (_, end) = sentence.lines[0], sentence.lines[-1]
@@ -74,7 +74,7 @@ class Document:
         return TranslatedDocument("".join(parts) + self.text[position:], list(attempts))
 
     def _respaced(self, gap: str, before: str, after: str) -> str:
-        """The gap between two sentences, with the space that the target's script needs or lacks."""
+        """Add or drop the space between two sentences, as the target's script needs."""
         if any(character in gap for character in "\r\n"):
             return gap
         separator = sentence_separator(before, after, self.languages[1])
@@ -97,7 +97,7 @@ class TranslatedDocument:
 def translate_documents(
     documents: Sequence[Document], translate: Translate
 ) -> list[TranslatedDocument]:
-    """Translates the sentences of all `documents` in one call of `translate`.
+    """Translate the sentences of all `documents` in one call of `translate`.
 
     Only sentences in which the model lost a span are sent again, in at most three more calls.
     """
@@ -111,7 +111,7 @@ def translate_documents(
 
 
 def require_document(text: object) -> None:
-    """Refuses what is not text, or is too long."""
+    """Refuse what is not text, or is too long."""
     if not isinstance(text, str):
         raise UserError(f"A document must be one string, not a {type(text).__name__}.")
     if len(text) > MAX_DOCUMENT_CHARACTERS:
@@ -124,7 +124,7 @@ def require_document(text: object) -> None:
 
 
 def _sentence_lines(view: str, paragraph: list[Range], language: str) -> Iterator[list[Range]]:
-    """For each sentence of a paragraph, its range on each line that it touches."""
+    """Yield, for each sentence of a paragraph, its range on each line that it touches."""
     offset = paragraph[0][0]
     # Margins become spaces, so that a position in `flat` is one in the document.
     flat = view[slice(*paragraph[0])] + "".join(
@@ -141,7 +141,7 @@ def _sentence_lines(view: str, paragraph: list[Range], language: str) -> Iterato
 
 
 def _without_lone_marks(sentence: str) -> Range:
-    """The range within quotation marks or brackets that only stand round a sentence."""
+    """Find the range within quotation marks or brackets that only stand round a sentence."""
     start, end = 0, len(sentence)
     for marks in (QUOTES, _BRACKETS):
         inner = sentence[start:end].strip(f"{marks} \u00a0\u202f")

@@ -68,11 +68,11 @@ class RuntimeEngine:
         return self.batch_tokens or default
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        """Each source line's ids, without bos and eos."""
+        """Return each source line's ids, without bos and eos."""
         return self.model.tokenizer.encode(lines, "source", self.source_form)
 
     def text_of(self, row: list[int], form: str | None = None) -> str:
-        """The text of a row's content tokens."""
+        """Return the text of a row's content tokens."""
         return self.model.tokenizer.decode(content_ids(row), form or self.target_form)
 
     def batches(self, lengths: dict[int, int], candidates: int = 1) -> list[list[int]]:
@@ -109,7 +109,7 @@ class RuntimeEngine:
     def _pieces(
         self, lines: Sequence[str], first_line: int | None
     ) -> tuple[list[str], list[list[int]], list[int]]:
-        """The lines, cut to the model's limit: the texts, their ids, and where each line ends."""
+        """Cut lines to the model's limit. Return the texts, their ids, and where each line ends."""
         limit, language = self.model.source_limit, self.model.tokenizer.rules.source_language
         texts: list[str] = []
         sources: list[list[int]] = []

@@ -42,19 +42,19 @@ class Origin:
 
 
 def is_export(folder: Path) -> bool:
-    """Whether `folder` is what nat-export writes."""
+    """Tell whether `folder` is what nat-export writes."""
     return (folder / "export.json").is_file()
 
 
 def is_checkpoint(path: Path) -> bool:
-    """Whether `path` is a file that is named like a checkpoint, or is an archive as one is."""
+    """Tell whether `path` is a file that is named like a checkpoint, or is an archive as one is."""
     import zipfile  # slow to import, and a folder does not need it
 
     return path.is_file() and (path.suffix == ".ckpt" or zipfile.is_zipfile(path))
 
 
 def model_folder(path: Path) -> Path:
-    """`path` itself, or the model folder of the run at `path`. A checkpoint stands for one."""
+    """Find the model folder at `path`, or in the run there. A checkpoint stands for one."""
     path = path.expanduser()
     for folder in (path, path / "model"):
         finish_replacing(folder)

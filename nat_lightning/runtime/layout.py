@@ -46,7 +46,7 @@ class _Line:
 
 
 def outline(text: str, spans: Sequence[Span]) -> str:
-    """`text` at the same length, with its spans disguised so that nothing cuts through them."""
+    """Disguise the spans of `text`, at the same length, so that nothing cuts through them."""
     parts, position = [], 0
     for span in spans:
         if span.kind == Kind.NUMBER:
@@ -59,7 +59,7 @@ def outline(text: str, spans: Sequence[Span]) -> str:
 
 
 def paragraphs(text: str, language: str) -> Iterator[list[Range]]:
-    """Each run of prose in an `outline`, as the ranges that it takes on one line or several."""
+    """Yield each run of prose in an `outline`, as the ranges that it takes on its lines."""
     block: list[_Line] = []
     for match in _LINE.finditer(text):
         line = _read_line(match, block[-1] if block else None)
@@ -99,12 +99,12 @@ def _read_line(match: re.Match[str], previous: _Line | None) -> _Line:
 
 
 def _runs_into_ordinal(line: _Line) -> bool:
-    """Whether a "3." on the next line is the date in "am 3. Mai", and not a list's number."""
+    """Tell whether a "3." on the next line is the date in "am 3. Mai", and not a list's number."""
     return line.text.endswith((" am", " im", " vom", " zum", " zur", " der", " dem", " den"))
 
 
 def _unwrapped(block: list[_Line], language: str) -> Iterator[list[Range]]:
-    """Groups the lines of a block that are one hard-wrapped paragraph."""
+    """Group the lines of a block that are one hard-wrapped paragraph."""
     if not block:
         return
     width = max(line.width for line in block)
@@ -126,7 +126,7 @@ def _ends_sentence(line: _Line) -> bool:
 
 
 def _runs_on(line: _Line, following: _Line, width: int, ends_later: bool, language: str) -> bool:
-    """Whether the break after `line` only wraps. `ends_later` says that a full stop follows."""
+    """Tell whether the break after `line` only wraps. `ends_later` says a full stop follows."""
     first = _FIRST_WORD.match(following.text)
     assert first
     word = first[1]

@@ -11,7 +11,7 @@ from nat_lightning.text.spans import SpanFinder
 def protected_lines(
     lines: Sequence[str], languages: tuple[str, str], finder: SpanFinder
 ) -> dict[int, Attempt]:
-    """The first attempt for each line that has a span, by its index.
+    """Make the first attempt for each line that has a span, by its index.
 
     Numbers alone do not count, so that an ordinary sentence gets the model's own translation.
     """
@@ -24,7 +24,7 @@ def protected_lines(
 
 
 def is_paragraph(line: str, language: str, finder: SpanFinder) -> bool:
-    """Whether `line` holds a line break or several sentences."""
+    """Tell whether `line` holds a line break or several sentences."""
     if "\n" in line.strip():
         return True
     if not may_hold_sentences(line):

@@ -64,7 +64,7 @@ class RuntimeModel:
         return family
 
     def declared_search(self, decoding: Decoding) -> Declaration:
-        """The search that `decoding` names, or else the family's own for those settings."""
+        """Return the search that `decoding` names, or else the family's own for those settings."""
         is_default = decoding.search == self.card.decoding.search
         return self.searches.chosen(decoding, self.card.search_provider if is_default else None)
 

@@ -24,7 +24,7 @@ class Encoded(list[Array]):
         return self[1]
 
     def select(self, rows: Array) -> Encoded:
-        """The memory of these sentences alone."""
+        """Return the memory of these sentences alone."""
         return Encoded(each[rows] for each in self)
 
 
@@ -50,7 +50,7 @@ class OnnxNetwork:
         return ONE_PASS_FILE in self.sessions.files
 
     def parameter_count(self, depth: int) -> int:
-        """The number of parameters used when the decoder exits at layer `depth`."""
+        """Count the parameters used when the decoder exits at layer `depth`."""
         return self.parameters_by_layer[depth - 1]
 
     def one_pass(self, source: Array, **options: float) -> tuple[Array, Array]:
@@ -61,14 +61,14 @@ class OnnxNetwork:
         return tokens[:, None], scores[:, None]
 
     def encode(self, source: Array) -> tuple[Encoded, Array | None]:
-        """The memory of a padded batch, and its length logits if the family has them."""
+        """Return the memory of a padded batch, and its length logits if the family has them."""
         outputs = self.run(ENCODER_FILE, source)
         if len(outputs) % 2:  # a memory's arrays come in pairs
             return Encoded(outputs[:-1]), outputs[-1]
         return Encoded(outputs), None
 
     def decode(self, memory: Encoded, tokens: Array, *inputs: Array) -> list[Array]:
-        """One pass over `tokens`, [sentences, m, length], with the family's further inputs."""
+        """Run one pass over `tokens`, [sentences, m, length], with the family's further inputs."""
         return self.run(DECODER_FILE, tokens, *memory, *inputs)
 
     def run(self, graph: str, *inputs: Array) -> list[Array]:

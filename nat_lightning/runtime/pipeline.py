@@ -28,7 +28,7 @@ class Pipeline:
     def translate_lines(
         self, lines: Sequence[str], decoding: Decoding, finder: SpanFinder, first_line: int = 1
     ) -> list[Translation]:
-        """One translation for each line. `first_line` numbers the lines in messages."""
+        """Translate each line. `first_line` numbers the lines in messages."""
         for number, line in enumerate(lines, first_line):
             require_translatable(line, f"Line {number}")
         inputs = [line.replace("\n", " ") for line in lines]
@@ -50,7 +50,7 @@ class Pipeline:
     def translate_document(
         self, text: str, decoding: Decoding, finder: SpanFinder
     ) -> tuple[str, list[tuple[str, Translation]]]:
-        """The document's translation, and each of its sentences with its own."""
+        """Return the document's translation, and each of its sentences with its own."""
         self._require_raw("Translating a document")
         model = CachedTranslator(self._engine, decoding)
         (result,) = translate_documents([Document.parse(text, self._languages, finder)], model)
@@ -87,7 +87,7 @@ class CachedTranslator:
         return [self.known[each].text for each in sentences]
 
     def scored(self, attempt: Attempt) -> Translation:
-        """The result of a finished attempt, with the spans back in each candidate."""
+        """Return the result of a finished attempt, with the spans back in each candidate."""
         if not attempt.has_words:
             return Translation(attempt.source, None, 0, ())
         result = self.known[attempt.input]

@@ -49,7 +49,7 @@ class _Token:
 
 
 def runs_of(source: str, spans: Sequence[Span]) -> list[Run]:
-    """Groups spans with only white space between them, and takes in brackets round a group."""
+    """Group spans with only white space between them, and take in brackets round a group."""
     groups: list[list[Span]] = []
     for span in spans:
         if groups and not source[groups[-1][-1].end : span.start].strip():
@@ -72,7 +72,7 @@ def runs_of(source: str, spans: Sequence[Span]) -> list[Run]:
 
 
 def enclosed_phrases(source: str, runs: Sequence[Run]) -> dict[int, str]:
-    """The short phrases within a pair of tags, by the index of the opening run."""
+    """Find the short phrases within a pair of tags, by the index of the opening run."""
     phrases = {}
     for index, (opening, closing) in enumerate(pairwise(runs)):
         phrase = source[opening.end : closing.start]
@@ -91,7 +91,7 @@ def insert_runs(
     glosses: Mapping[str, str],
     unspaced: bool,
 ) -> str:
-    """`target` with the `runs` of `source`, in their order.
+    """Insert the `runs` of `source` into `target`, in their order.
 
     `placed` pairs each other span of the source with its copy in the target, and `glosses` holds
     the translations of `enclosed_phrases`.
@@ -129,7 +129,7 @@ def insert_runs(
 
 
 def _tokens(text: str, spans: Sequence[Span], keys: Sequence[str]) -> list[_Token]:
-    """The words and marks of `text`. Each span is one token, with its key."""
+    """Split `text` into words and marks. Each span is one token, with its key."""
     rest = blanked(text, sorted(spans, key=lambda span: span.start), " ")
     tokens = [_Token(span.start, span.end, key) for span, key in zip(spans, keys, strict=True)]
     tokens += [_Token(m.start(), m.end(), _key(m[0])) for m in _TOKEN.finditer(rest)]
@@ -144,7 +144,7 @@ def _key(token: str) -> str:
 
 
 def _project(gaps: Sequence[int], ours: list[_Token], theirs: list[_Token]) -> list[int]:
-    """Maps gaps between the source's tokens to gaps between the target's, in the same order."""
+    """Map gaps between the source's tokens to gaps between the target's, in the same order."""
     keys = [token.key for token in ours], [token.key for token in theirs]
     anchors = [
         (block.a + offset, block.b + offset)
@@ -170,7 +170,7 @@ def _project(gaps: Sequence[int], ours: list[_Token], theirs: list[_Token]) -> l
 
 
 def _locate(words: set[str], size: int, tokens: list[_Token], start: int, end: int) -> list[int]:
-    """The gaps round the best stretch of `words` near the gaps `start` and `end`, or else those.
+    """Find the gaps round the best stretch of `words` near `start` and `end`, or keep those two.
 
     A phrase of `size` tokens is expected. Long words count most, as articles are everywhere.
     """
@@ -190,7 +190,7 @@ def _locate(words: set[str], size: int, tokens: list[_Token], start: int, end: i
 def _spaced(
     source: str, runs: Sequence[Run], before: str, space: str, after: str, unspaced: bool
 ) -> str:
-    """What replaces the `space` between the target's characters `before` and `after`."""
+    """Return what replaces the `space` between the target's characters `before` and `after`."""
     first, last = runs[0], runs[-1]
     text = ("" if all(run.is_markup for run in runs) else " ").join(run.text for run in runs)
     left, right = source[first.start - 1 : first.start], source[last.end : last.end + 1]

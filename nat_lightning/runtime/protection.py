@@ -35,7 +35,7 @@ _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
 
 
 def translate_protected(attempts: Sequence[Attempt], translate: Translate) -> list[Attempt]:
-    """The attempt that succeeded for each sentence, with its `output`."""
+    """Translate each sentence until an attempt succeeds, and return that with its `output`."""
     attempts = list(attempts)
     glosses: dict[str, str] = {}
     pending: Sequence[int] = range(len(attempts))
@@ -70,7 +70,7 @@ class Attempt:
 
     @classmethod
     def first(cls, source: str, spans: Sequence[Span], languages: tuple[str, str]) -> Attempt:
-        """Shows the spans as they are written, but for markup and emoji round the sentence."""
+        """Show the spans as they are written, but for markup and emoji round the sentence."""
         attempt = cls(source, spans, languages, tuple(span.text for span in spans))
         if not spans:
             return attempt
@@ -122,7 +122,7 @@ class Attempt:
         return list(enclosed_phrases(self.source, self._hidden).values())
 
     def retry(self, output: str, hide_all: bool) -> Attempt | None:
-        """The next attempt, or None if `output` will do. One that shows no span cannot fail."""
+        """Make the next attempt, or None if `output` will do. One showing no span cannot fail."""
         if not any(self.shown):
             return None
         has_unknown, output = _UNKNOWN.search(output), _UNKNOWN.sub("", output)
@@ -152,7 +152,7 @@ class Attempt:
         return replace(self, tried=self.tried | added, added=added)._replacing(failed)
 
     def restore(self, output: str) -> str:
-        """Any translation of `input`, with every span in it exactly once."""
+        """Put every span exactly once into `output`, which is any translation of `input`."""
         output = _UNKNOWN.sub("", output)
         if not self.spans:
             return " ".join(filter(None, output.split(" ")))
@@ -196,7 +196,7 @@ class Attempt:
         )
 
     def _copies(self, output: str) -> Copies:
-        """The copies in `output`. Those of an ordered group count only if all are in order."""
+        """Find the copies in `output`. Those of an ordered group count only if all are in order."""
         copies = find_copies(output, self.spans, self.shown, self.languages)
         for group in self._ordered_groups:
             starts = [copies.found[index].start for index in group if index in copies.found]
@@ -205,7 +205,7 @@ class Attempt:
         return copies
 
     def _replacing(self, failed: set[int]) -> Attempt:
-        """Gives each failed span its next stand-in, or leaves it out if it has none."""
+        """Give each failed span its next stand-in, or leave it out if it has none."""
         shown = list(self.shown)
         taken = {*self.tried, *re.findall(r"\d+|[^\W\d]+", self.source.lower())}
         for index in sorted(failed):
@@ -227,7 +227,7 @@ class Attempt:
         return replace(self, shown=tuple(shown), tried=frozenset(taken))
 
     def _stand_alone(self, span: Span, stand_in: str) -> str:
-        """The stand-in, with a space on each side where it would otherwise join a word."""
+        """Put a space on each side of the stand-in where it would otherwise join a word."""
         if span.kind == Kind.ENTITY:
             return stand_in
         stand_in = stand_in.upper() if self._prose.isupper() else stand_in
@@ -235,7 +235,7 @@ class Attempt:
         return " " * before.isalnum() + stand_in + " " * after.isalnum()
 
     def _swap(self, index: int, copy: Span, text: str, output: str) -> _Edit:
-        """Puts `text` in the place of a copy, and mends what the model attached to a stand-in."""
+        """Put `text` in the place of a copy, and mend what the model attached to a stand-in."""
         kind, end = self.spans[index].kind, copy.end
         if copy.text == text or kind == Kind.ENTITY:
             return copy.start, end, text
@@ -245,7 +245,7 @@ class Attempt:
         return copy.start, end, text + " " * bool(runs_on)
 
     def _uncapitalised(self, target: str, starts: Sequence[int]) -> str:
-        """Takes the capital from a word that started the sentence only because a span was out."""
+        """Take the capital from a word that started the sentence only because a span was out."""
         word = re.match(r"[^\W\d]{2,}", target)
         if not word or not word[0].istitle() or word[0] in self.source or 0 in starts:
             return target
@@ -263,14 +263,14 @@ def _stand_ins(span: Span) -> Sequence[str]:
 
 
 def _deletion(output: str, span: Span) -> _Edit:
-    """Deletes a span, and the space before it unless a word follows at once."""
+    """Delete a span, and the space before it unless a word follows at once."""
     has_space = output[span.start - 1 : span.start] == " "
     joins_word = output[span.end : span.end + 1].isalnum()
     return span.start - (has_space and not joins_word), span.end, ""
 
 
 def _edited(text: str, edits: Sequence[_Edit]) -> tuple[str, list[int]]:
-    """`text` after `edits`, which do not overlap, and where each replacement starts in it."""
+    """Apply `edits`, which do not overlap. Return the text and where each replacement starts."""
     parts, starts, position, length = [], [0] * len(edits), 0, 0
     for index in sorted(range(len(edits)), key=edits.__getitem__):
         start, end, replacement = edits[index]

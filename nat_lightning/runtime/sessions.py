@@ -17,7 +17,7 @@ _WITHOUT_COPY = "session.use_external_initializer_file_buffers_directly"
 
 
 def default_threads() -> int:
-    """OMP_NUM_THREADS, as PyTorch would read it, or else the cores that this process may use."""
+    """Read OMP_NUM_THREADS as PyTorch would, or else count the cores that this process may use."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
@@ -38,7 +38,7 @@ class Sessions:
         self._lock = Lock()
 
     def get(self, name: str, threads: int) -> tuple[Any, list[str]]:
-        """The session that runs this graph on so many threads, and the names of its inputs."""
+        """Return the session that runs this graph on so many threads, and its inputs' names."""
         if (name, threads) not in self.opened:
             with self._lock:
                 if (name, threads) not in self.opened:

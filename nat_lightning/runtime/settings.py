@@ -15,7 +15,7 @@ _REMEMBERED = 256  # requests for each model
 
 
 def resolve_decoding(model: RuntimeModel, **requested: Any) -> Decoding:
-    """The model's defaults with the `requested` settings that are not None.
+    """Combine the model's defaults with the `requested` settings that are not None.
 
     A setting that the search would ignore is refused.
     """
@@ -44,7 +44,7 @@ def resolve_decoding(model: RuntimeModel, **requested: Any) -> Decoding:
 
 
 def requested_search(model: RuntimeModel, requested: dict[str, Any]) -> Declaration:
-    """The search that these settings name or ask for, or else the model's own."""
+    """Return the search that these settings name or ask for, or else the model's own."""
     given = {name: value for name, value in requested.items() if value is not None}
     decoding = Decoding.of(model.card.decoding.flat() | given)
     if "search" not in given and model.searches.unnamed(decoding) != model.searches.searches[0]:
@@ -64,7 +64,7 @@ def _require_exit(model: RuntimeModel, layer: int) -> None:
 
 
 def _remembered(model: RuntimeModel, requested: dict[str, Any]) -> Decoding:
-    """`resolve_decoding`, once for the same request. A short sentence would feel its cost."""
+    """Call `resolve_decoding` once for the same request. A short sentence would feel its cost."""
     if any(type(each) not in (bool, int, float, str, NoneType) for each in requested.values()):
         return resolve_decoding(model, **requested)
     key, known = repr(requested), model.resolved
@@ -76,7 +76,7 @@ def _remembered(model: RuntimeModel, requested: dict[str, Any]) -> Decoding:
 
 
 def checked_decoding(model: RuntimeModel, reranker: object, requested: dict[str, Any]) -> Decoding:
-    """As `resolve_decoding`, with a warning for what is legal but known to do harm."""
+    """Resolve the `requested` settings, and warn of any that are legal but known to do harm."""
     card, decoding = model.card, _remembered(model, requested)
     if decoding.iterations > 1 and not card.iterative:
         warn(

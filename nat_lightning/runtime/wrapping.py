@@ -23,7 +23,7 @@ _MARKS = ",.;:!?，、。"  # noqa: RUF001
 def unwrapped(
     text: str, lines: Sequence[Range], spans: Sequence[Span], language: str
 ) -> tuple[str, list[Span]]:
-    """The `lines` of `text` as one, and their `spans` as they stand in it."""
+    """Join the `lines` of `text` into one, and move their `spans` to where they stand in it."""
     sentence, remaining = "", list(reversed(spans))
     moved: list[Span] = []
     for start, end in lines:
@@ -46,7 +46,7 @@ def unwrapped(
 def rewrapped(
     translation: str, lines: Sequence[str], breaks: Sequence[str], spans: Sequence[Span]
 ) -> str:
-    """Breaks `translation` so that each line has about its share of the source's `lines`."""
+    """Break `translation` so that each line has about its share of the source's `lines`."""
     if not breaks:
         return translation
     view = translation

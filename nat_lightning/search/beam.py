@@ -13,7 +13,7 @@ from nat_lightning.search.protocols import IncrementalDecoder
 from nat_lightning.search.registry import implements
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
 
-_BLOCK = 64
+_BLOCK = 64  # tokens in each of the blocks into which `_top` splits the vocabulary
 
 
 @implements(BUILT_IN["beam"])
@@ -73,7 +73,7 @@ def _ban_tokens(log_probs: Tensor, first_step: bool) -> None:
 def _best_extensions(
     log_probs: Tensor, totals: Tensor, count: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each sentence's best extensions: their totals, parent rows and tokens, [active, count]."""
+    """Find each sentence's best extensions: totals, parent rows and tokens, [active, count]."""
     active, beams = totals.shape
     scores, tokens = _top(log_probs, min(count, log_probs.size(1)))
     extended = (scores + totals.reshape(-1, 1)).view(active, -1)

@@ -37,6 +37,6 @@ def ctc_search(network: CtcDecoder, source: Tensor, decoding: Decoding) -> Hypot
 def with_blanks(
     best: Tensor, scores: Tensor, blanks: Tensor, penalty: float | Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each frame's label and score: the blank where, less `penalty`, it beats the best token."""
+    """Label and score each frame: the blank where, less `penalty`, it beats the best token."""
     is_blank = blanks - penalty >= scores
     return best.masked_fill(is_blank, BLANK), torch.where(is_blank, blanks, scores)

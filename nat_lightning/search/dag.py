@@ -28,7 +28,7 @@ def path_search(network: DagDecoder, source: Tensor, decoding: Decoding) -> Hypo
 def best_path(
     graph: tuple[Tensor, Tensor, Tensor], masks: Tensor, memory: Memory, decoding: Decoding
 ) -> tuple[Tensor, Tensor]:
-    """Each vertex's token and score, with padding at those that the chosen path skips.
+    """Return each vertex's token and score, with padding at those that the chosen path skips.
 
     A beam's sentence is a sum of paths, so the best single path, Viterbi's, stands for it.
     """
@@ -50,7 +50,7 @@ def in_path_order(tokens: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def walk(links: Tensor, last: Tensor) -> Tensor:
-    """Which vertices the best links lead through, from vertex 0."""
+    """Mark the vertices that the best links lead through, from vertex 0."""
     path = walked_vertices(links, last, links.size(1))
     return torch.zeros_like(links[..., 0], dtype=torch.bool).scatter(1, path, True)
 
@@ -66,7 +66,7 @@ def walked_vertices(links: Tensor, last: Tensor, steps: int) -> Tensor:
 
 
 def viterbi(links: Tensor, scores: Tensor, last: Tensor, caps: Tensor, penalty: float) -> Tensor:
-    """Which vertices are on the path with the best (links + token scores) / tokens ** penalty."""
+    """Mark the vertices of the path with the best (links + token scores) / tokens ** penalty."""
     counts = torch.arange(1, int(caps.max()) + 1, device=links.device)
     prefixes = best_prefixes(links, scores[:, None].expand(-1, len(counts), -1))
     closing = links[torch.arange(len(links), device=links.device), :, last]

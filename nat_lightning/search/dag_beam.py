@@ -77,7 +77,7 @@ def best_sentences(
 
 
 def _steps(tokens: Tensor, scores: Tensor, links: Tensor, is_repeat: Tensor) -> Tensor:
-    """The probability of writing one more token, from vertex i and ending at j, [batch, i, j]."""
+    """Find the probability of writing one more token, from vertex i to j, [batch, i, j]."""
     writing = (links + scores[:, None]).double().exp() * (tokens != PAD)[:, None]
     repeats = writing * is_repeat
     # A new token N and then any number of repeats R: N·(I + R + R² + ...) = N·(I - R)⁻¹.

@@ -42,13 +42,13 @@ class Declaration:
         return (*self.reads, *self.own_settings)
 
     def checked_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        """All of its own settings: the given ones checked, and the rest at their defaults."""
+        """Check the given values of its own settings, and give the rest their defaults."""
         if unknown := [key for key in options if key not in self.own_settings]:
             raise UserError(f"In the search {self.name}: {unknown_key(unknown[0], self.keys)}")
         return {} if self.settings is None else asdict(parse(self.settings, options))
 
     def recorded(self, decoding: Decoding) -> dict[str, Any]:
-        """The settings as a row of results holds them, with None for those that it ignores."""
+        """Return the settings as a row of results holds them, with None for those it ignores."""
         honoured = {*self.reads, "layers"}
         shared = {k: getattr(decoding, k) if k in honoured else None for k in settings_of(Decoding)}
         own = self.checked_options(decoding.options)

@@ -49,5 +49,5 @@ class Decoding:
         return cls(**shared, options={k: v for k, v in values.items() if k not in shared})
 
     def flat(self) -> dict[str, Any]:
-        """Every setting by the name that users give it: the inverse of `of`."""
+        """Return every setting by the name that users give it: the inverse of `of`."""
         return {name: getattr(self, name) for name in settings_of(Decoding)} | self.options

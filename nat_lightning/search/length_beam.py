@@ -59,7 +59,7 @@ def search_lengths(
 
 
 def candidate_lengths(network: SourceEncoder, memory: Memory, decoding: Decoding) -> Tensor:
-    """The decoder's lengths, [sentences, m], counting bos and eos."""
+    """Choose the decoder's lengths, [sentences, m], counting bos and eos."""
     if network.architecture.upsample is not None:
         return upsampled_lengths(network.architecture, memory.present.sum(1, keepdim=True))
     logits, count = cast(LengthPredictor, network).length_logits(memory), decoding.length_beam
@@ -73,7 +73,7 @@ def candidate_lengths(network: SourceEncoder, memory: Memory, decoding: Decoding
 
 
 def sentence_scores(tokens: Tensor, token_scores: Tensor, length_penalty: float) -> Tensor:
-    """Each row's log-probability / length ^ penalty. bos and eos count in the length alone."""
+    """Score rows by log-probability / length ^ penalty. bos and eos count only in the length."""
     scores: Tensor = token_scores.sum(-1) / (tokens != PAD).sum(-1) ** length_penalty
     return scores
 

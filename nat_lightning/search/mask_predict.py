@@ -47,7 +47,7 @@ def refine(
 
 
 def to_remask(scores: Tensor, content: Tensor, done: int, iterations: int) -> Tensor:
-    """The ⌊N·(T-t)/T⌋ least confident of a row's N content positions, after t of T passes."""
+    """Mark the ⌊N·(T-t)/T⌋ least confident of a row's N content positions, after t of T passes."""
     count = content.sum(1, keepdim=True) * (iterations - done) // iterations
     order = scores.masked_fill(~content, torch.inf).argsort(dim=1, stable=True)
     return order.argsort(dim=1) < count

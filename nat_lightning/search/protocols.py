@@ -23,7 +23,7 @@ class LengthPredictor(SourceEncoder, Protocol):
     """Predicts the target's length from the encoded source."""
 
     def length_logits(self, memory: Memory) -> Tensor:
-        """Scores of the target's length as an offset from the source's, [sentences, classes]."""
+        """Score the target's length as an offset from the source's, [sentences, classes]."""
 
 
 class ParallelDecoder(LengthPredictor, Protocol):
@@ -32,7 +32,7 @@ class ParallelDecoder(LengthPredictor, Protocol):
     def predict(
         self, memory: Memory, tokens: Tensor, wanted: Tensor, depth: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The best tokens and their log-probabilities, shaped like `tokens`.
+        """Return the best tokens and their log-probabilities, shaped like `tokens`.
 
         Only the positions at which `wanted` is true have a meaning.
         """
@@ -49,7 +49,7 @@ class DiscoDecoder(LengthPredictor, Protocol):
         depth: int | None = None,
         sees: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """As `ParallelDecoder.predict`, where `sees[b, i, j]` shows token j to position i."""
+        """Predict as `ParallelDecoder` does, where `sees[b, i, j]` shows token j to position i."""
 
 
 class CtcDecoder(SourceEncoder, Protocol):
@@ -58,7 +58,7 @@ class CtcDecoder(SourceEncoder, Protocol):
     def predict_frames(
         self, memory: Memory, tokens: Tensor, depth: int | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each frame's best token and its log-probability, then the blank's log-probability."""
+        """Return each frame's best token, its log-probability, and the blank's log-probability."""
 
 
 class DagDecoder(SourceEncoder, Protocol):
@@ -67,7 +67,7 @@ class DagDecoder(SourceEncoder, Protocol):
     def predict_graph(
         self, memory: Memory, masks: Tensor, depth: int | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each vertex's best token and its log-probability, then the links', [batch, from, to]."""
+        """Return each vertex's best token and its log-probability, and links [batch, from, to]."""
 
 
 class IncrementalDecoder(SourceEncoder, Protocol):
@@ -78,7 +78,7 @@ class IncrementalDecoder(SourceEncoder, Protocol):
         """The output projection, [tokens, width]."""
 
     def length_caps(self, source_present: Tensor) -> Tensor:
-        """The longest output for each sentence, eos included."""
+        """Return the longest output for each sentence, eos included."""
 
     def step(self, memory: Memory, latest: Tensor, histories: list[History]) -> Tensor:
-        """The states [batch, width] after one more token. Extends each layer's history."""
+        """Decode one more token, and extend each layer's history. The states are [batch, width]."""

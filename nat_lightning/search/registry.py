@@ -84,7 +84,7 @@ def implements(declared: Declaration) -> Callable[[Function], Function]:
 
 
 def declaration(name: str, provider: str | None = None) -> Declaration:
-    """What the search of that name declares. Only a plug-in's has to be imported for that."""
+    """Return what the search of that name declares. Only a plug-in's has to be imported."""
     if name in BUILT_IN:
         return BUILT_IN[name]
     with needing_full_install(f"The search {name}"):
@@ -92,7 +92,7 @@ def declaration(name: str, provider: str | None = None) -> Declaration:
 
 
 def own_settings() -> dict[str, Setting]:
-    """The settings that the installed searches add to the shared ones."""
+    """Return the settings that the installed searches add to the shared ones."""
     searches = map(declaration, SEARCHES.names())
     return {key: each for search in searches for key, each in search.own_settings.items()}
 
@@ -106,7 +106,7 @@ class FamilySearches:
     searches: Sequence[str]  # the first is the default
 
     def chosen(self, decoding: Decoding, provider: str | None = None) -> Declaration:
-        """The search that `decoding` names, or else the family's own for those settings."""
+        """Return the search that `decoding` names, or else the family's own for those settings."""
         search = declaration(decoding.search or self.unnamed(decoding), provider)
         if not self.suits(search):
             suitable = [name for name in SEARCHES.names() if self.suits(declaration(name))]
@@ -117,12 +117,12 @@ class FamilySearches:
         return search
 
     def unnamed(self, decoding: Decoding) -> str:
-        """The search that the settings ask for, as a threshold does, or else the first."""
+        """Name the search that the settings ask for, as a threshold does, or else the first."""
         for search in map(declaration, self.searches[1:]):
             if search.chosen_when is not None and search.chosen_when(decoding):
                 return search.name
         return self.searches[0]
 
     def suits(self, search: Declaration) -> bool:
-        """Whether the family lists the search, or answers the protocol that it asks for."""
+        """Tell whether the family lists the search, or answers the protocol that it asks for."""
         return search.name in self.searches or search.decoder == self.decoder

@@ -8,17 +8,17 @@ from nat_lightning.text.vocabulary import PAD
 
 
 def is_repeat(tokens: Tensor) -> Tensor:
-    """The content positions that hold the same token as the one before."""
+    """Mark the content positions that hold the same token as the one before."""
     return (tokens == tokens.roll(1, -1)) & is_content(tokens)
 
 
 def doubled_words(source: Tensor, repeatable: Tensor) -> Tensor:
-    """How often each source repeats a token that is not among the `repeatable`, [sentences, 1]."""
+    """Count each source's repeats of a token that is not among the `repeatable`, [sentences, 1]."""
     return (is_repeat(source) & ~torch.isin(source, repeatable)).sum(1, keepdim=True)
 
 
 def meant_repeats(tokens: Tensor, scores: Tensor, source: Tensor, repeatable: Tensor) -> Tensor:
-    """The repeats that must stay. Consecutive rows of `tokens` may share a row of `source`.
+    """Mark the repeats that must stay. Consecutive rows of `tokens` may share a row of `source`.
 
     A `repeatable` token, a digit or a byte, is always meant. So is one of the other repeats, the
     surest, for each token that the source itself repeats, as in "very very".

@@ -39,7 +39,7 @@ def make_app(
     key: str | None = None,
     trace_line: TraceLine | None = None,
 ) -> FastAPI:
-    """The application. With a `key`, the routes that take text refuse a request that lacks it."""
+    """Make the application. With a `key`, the routes that take text refuse a request without it."""
     api = _Api(router, batcher, limits, key, Traces(router, batcher, limits, trace_line))
     # FastAPI's own documentation pages load scripts from other hosts.
     app = FastAPI(openapi_url=None)
@@ -93,7 +93,7 @@ class _Api:
     async def _translated(
         self, asked: TranslationRequest, sources: list[str], target: str
     ) -> list[Versions]:
-        """Each text's versions. One that is in the target language already comes back as it is."""
+        """Translate each text. One that is in the target language already comes back as it is."""
         jobs = {}
         for source in dict.fromkeys(sources):
             if direction := self._router.direction(source, target):
@@ -117,7 +117,7 @@ class _Api:
 
     @asynccontextmanager
     async def _admission(self, request: Request) -> AsyncIterator[dict[str, Any]]:
-        """Gives the request's fields, and holds its place in the queue."""
+        """Give the request's fields, and hold its place in the queue."""
         fields = await read_fields(request, self._limits)
         if self._key is not None:
             scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -183,7 +183,7 @@ async def _disabled(request: Request) -> Response:
 
 
 async def _page(request: Request) -> Response:
-    """The page, with a policy under which only its own script runs and nothing else loads."""
+    """Serve the page, with a policy under which only its own script runs and nothing else loads."""
     page = files("nat_lightning.server").joinpath("page.html").read_text("utf-8")
     (script,) = re.findall("<script>(.*?)</script>", page, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -195,7 +195,7 @@ async def _page(request: Request) -> Response:
 
 
 async def _error(request: Request, fault: Exception) -> Response:
-    """Every fault as {"error": message}. The traceback of an unexpected one goes to the log."""
+    """Answer any fault with {"error": message}. An unexpected one's traceback goes to the log."""
     if isinstance(fault, HTTPException):
         message = f"{fault.detail}: {request.method} {request.scope['path']}"
         return Reply({"error": message}, fault.status_code, fault.headers)

@@ -51,7 +51,7 @@ class EarlyReply(Reply):
 
 
 async def read_fields(request: Request, limits: Limits) -> dict[str, Any]:
-    """The fields of the query string and the body. A form's repeated field becomes a list."""
+    """Read the fields of the query string and the body. A form's repeated field becomes a list."""
     body = await _read_body(request, limits)
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     try:

@@ -71,7 +71,7 @@ class Direction:
         }
 
     def _decoding(self, given: tuple[tuple[str, Any], ...], alternatives: int) -> Decoding:
-        """The defaults with the `given` settings. The search widens to find `alternatives`."""
+        """Combine the defaults with the `given` settings. The search widens for `alternatives`."""
         model, asked = self.engine.model, dict(given)
         decoding = resolve_decoding(model, **self._defaults | asked)
         if not alternatives or asked.keys() & {*_WIDTHS, "path"}:
@@ -87,14 +87,14 @@ class Direction:
         return decoding
 
     def translate(self, jobs: Sequence[Job], share: int = 1) -> list[list[Versions]]:
-        """Translates jobs with equal settings together, on one part in `share` of the threads."""
+        """Translate jobs with equal settings together, on one part in `share` of the threads."""
         cached = CachedTranslator(self._engine_for(share), jobs[0].decoding)
         parsed = [[self._parsed(text, job.is_html) for text in job.texts] for job in jobs]
         documents = [document for job in parsed for text in job for _, document in text]
         results = zip(documents, translate_documents(documents, cached), strict=True)
 
         def versions(text: list[tuple[Passage | None, Document]], count: int) -> Versions:
-            """The version of each rank has every sentence's candidate of that rank, or its best."""
+            """Build a version for each rank, from every sentence's candidate there or its best."""
             columns = []
             for (passage, _), (document, best) in zip(
                 text, islice(results, len(text)), strict=True
@@ -131,7 +131,7 @@ class Direction:
 
 
 def _other_candidates(best: Attempt, found: Mapping[str, Translation]) -> list[Attempt]:
-    """The sentence with each candidate that reads differently from the best, in their order."""
+    """List the sentence with each candidate that reads differently from the best, in order."""
     if not best.has_words:
         return []
     distinct = {best.translation: best}

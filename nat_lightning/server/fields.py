@@ -31,7 +31,7 @@ class TranslationRequest:
 
     @classmethod
     def of(cls, fields: Mapping[str, Any], limits: Limits) -> TranslationRequest:
-        """Raises `UserError` for a field that is missing, wrong or beyond the `limits`."""
+        """Raise `UserError` for a field that is missing, wrong or beyond the `limits`."""
         texts = checked_texts(fields, limits)
         source, target = _language(fields, "source"), _language(fields, "target")
         if (form := str(short_value(fields, "format") or "text").lower()) not in ("text", "html"):
@@ -49,14 +49,14 @@ class TranslationRequest:
 
 
 def ceiling(name: str, limits: Limits) -> int | None:
-    """The most that a request may ask of a setting whose cost grows with its value."""
+    """Return the most that a request may ask of a setting whose cost grows with its value."""
     if name in ("length_beam", "beam", "alternatives"):
         return limits.max_candidates
     return limits.max_iterations if name == "iterations" else None
 
 
 def checked_texts(fields: Mapping[str, Any], limits: Limits) -> list[str]:
-    """The field q as a list, whether it was one or a single text."""
+    """Check the field q, and return it as a list, whether it was one or a single text."""
     if (q := fields.get("q")) in (None, "", []):
         raise UserError("The field q, the text, is missing or empty.")
     texts = q if isinstance(q, list) else [q]
@@ -75,7 +75,7 @@ def checked_texts(fields: Mapping[str, Any], limits: Limits) -> list[str]:
 
 
 def short_value(fields: Mapping[str, Any], name: str) -> Any:
-    """A short field's value, or None if it is missing or empty."""
+    """Return a short field's value, or None if it is missing or empty."""
     if (value := fields.get(name)) is None or value == "":
         return None
     if isinstance(value, list | dict) or len(str(value)) > _LONGEST_VALUE:

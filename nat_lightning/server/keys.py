@@ -13,7 +13,7 @@ KEY_VARIABLE = "NAT_API_KEY"
 
 
 def read_key(path: Path | None, given: str | None) -> str | None:
-    """The key in a file, a flag or the environment. An empty one would leave the server open."""
+    """Read the key from a file, a flag or the environment. An empty one is refused, as unsafe."""
     if path is not None:
         origin, lines = str(path), list(read_lines(path))
     elif given is not None:
@@ -29,7 +29,7 @@ def read_key(path: Path | None, given: str | None) -> str | None:
 
 
 def require_key(given: object, key: str) -> None:
-    """Refuses a wrong API key, in a time that tells nothing about the right one."""
+    """Refuse a wrong API key, in a time that tells nothing about the right one."""
     if given is None or given == "":
         raise Refusal(403, "This server needs an API key. Send it in the field api_key.")
     digests = (hashlib.sha256(str(x).encode(errors="surrogatepass")).digest() for x in (given, key))

@@ -72,7 +72,7 @@ class Passage:
     kept: tuple[str, ...] = ()  # the markup of {0}, {1}, ...
 
     def restored(self, translation: str) -> str:
-        """A translation of `text` as HTML. All but the source's own markup is escaped."""
+        """Turn a translation of `text` into HTML. All but the source's own markup is escaped."""
         if translation == self.text:
             return self.original
         tags, entities = deque(self.tags), set(_ENTITY.findall(self.text))
@@ -91,7 +91,7 @@ class Passage:
 
 
 def passages(page: str) -> list[Passage]:
-    """All of `page`, in order. Joined, the `original` of each passage gives it back."""
+    """Cut all of `page` into passages. Joined, the `original` of each gives it back."""
     groups = groupby(_pieces(page), lambda piece: piece[0] is _Kind.BLOCK)
     return [_passage(list(pieces)) for _, pieces in groups]
 
@@ -110,7 +110,7 @@ def _passage(pieces: list[tuple[_Kind, str]]) -> Passage:
         return f"{{{len(kept) - 1}}}"
 
     def disambiguate(match: re.Match[str]) -> str:
-        """Rewrites text that could be taken for a stand-in, and entities that lack their `;`."""
+        """Rewrite text that could be taken for a stand-in, and entities that lack their `;`."""
         if match[0].startswith("{"):
             return keep(match[0])
         if match[0].endswith(";") or (match[0] != "<" and html.unescape(match[0]) == match[0]):
@@ -135,7 +135,7 @@ def _passage(pieces: list[tuple[_Kind, str]]) -> Passage:
 
 
 def _pieces(page: str) -> Iterator[tuple[_Kind, str]]:
-    """Every tag and every text of the page, in order."""
+    """Yield every tag and every text of the page, in order."""
     elements, position = _OpenElements(), 0
     for match in [*_MARKUP.finditer(page), None]:
         if text := page[position : match.start() if match else len(page)]:

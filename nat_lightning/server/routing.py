@@ -43,11 +43,11 @@ class Router:
         self._lock = Lock()
 
     def targets(self, source: str) -> list[str]:
-        """The languages into which `source` is translated."""
+        """List the languages into which `source` is translated."""
         return [each.target for each in self.directions if each.source == source]
 
     def served(self, code: str) -> str:
-        """The served language that `code` names. `pt` stands for `pt-BR`, and `de-AT` for `de`."""
+        """Find the served language of `code`. `pt` stands for `pt-BR`, and `de-AT` for `de`."""
         if code in self.names:
             return code
         tag = language_code(code)
@@ -58,7 +58,7 @@ class Router:
         raise UserError(f"{code!r} is not supported. This server translates {self._pairs()}.")
 
     def direction(self, source: str, target: str) -> Direction | None:
-        """The model for two served languages, or None if they are the same one."""
+        """Return the model for two served languages, or None if they are the same one."""
         if source != target and (source, target) not in self._by_pair:
             raise UserError(
                 f"{source} to {target} is not supported. This server translates {self._pairs()}."
@@ -66,11 +66,11 @@ class Router:
         return self._by_pair.get((source, target))
 
     def detect(self, text: str) -> Detection:
-        """The language of `text`. Where that is unsure, the likeliest of the served languages."""
+        """Detect the language of `text`. If that is unsure, take the likeliest served one."""
         return self._likeliest(text, list(self.names))
 
     def detect_source(self, text: str, target: str, is_html: bool) -> Detection:
-        """The source language for `source=auto`. Raises `UserError` if no model reads the text."""
+        """Detect the language for `source=auto`. Raise `UserError` if no model reads the text."""
         if not (sources := [each.source for each in self.directions if each.target == target]):
             raise UserError(f"No model writes {target}. This server translates {self._pairs()}.")
         if is_html:
@@ -100,7 +100,7 @@ class Router:
         return Detection(round(100 * probability, 1), first)
 
     def _loaded(self) -> Any:
-        """The language identifier. It takes 80 MB, so only a server that is asked loads it."""
+        """Load the language identifier when it is first needed, since it takes 80 MB."""
         with self._lock:
             if self._identifier is None:
                 from py3langid.langid import MODEL_FILE, LanguageIdentifier

@@ -24,7 +24,7 @@ from nat_lightning.server.traces import TraceLine
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """A listening socket. Port 0 takes any free one."""
+    """Open a listening socket. Port 0 takes any free one."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)
@@ -40,7 +40,7 @@ def listen(host: str, port: int) -> socket.socket:
 def load_directions(
     paths: Sequence[str], load: Callable[[str], RuntimeEngine], defaults: Mapping[str, Any]
 ) -> list[Direction]:
-    """Loads each model and translates with it once, so that no request is the first to fail."""
+    """Load each model and translate with it once, so that no request is the first to fail."""
     directions = []
     for path in paths:
         engine = load(path)
@@ -54,7 +54,7 @@ def load_directions(
 
 
 def http_server(app: FastAPI) -> uvicorn.Server:
-    """A server that logs only faults, since a request's address may hold its text or its key."""
+    """Make a server that logs only faults, since a request's address may hold its text or key."""
     config = uvicorn.Config(
         app,
         loop="asyncio",
@@ -76,7 +76,7 @@ def serve(
     workers: int | None = None,
     trace_line: TraceLine | None = None,
 ) -> None:
-    """Serves until SIGTERM or SIGINT, then finishes the requests that have begun and returns."""
+    """Serve until SIGTERM or SIGINT, then finish the requests that have begun and return."""
     router = Router(directions)
     host, port = listener.getsockname()[:2]
     if key is None and not ipaddress.ip_address(host).is_loopback:

@@ -38,7 +38,7 @@ class Traces:
         }
 
     def refusal(self, direction: Direction) -> str | None:
-        """Why this model gives no trace, or None if it gives one."""
+        """Say why this model gives no trace, or return None if it gives one."""
         if direction.engine.model.origin is not None:
             return (
                 "This model is an export, which gives the output of its last layer only. "
@@ -47,7 +47,7 @@ class Traces:
         return None if direction in self._tracers else "This server gives no traces."
 
     async def reply(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """The reply to a request with these fields. Raises `UserError` for a wrong one."""
+        """Answer a request with these fields. Raise `UserError` for a wrong one."""
         asked, router = TranslationRequest.of(fields, self._limits), self._router
         if isinstance(fields["q"], list) or asked.is_html:
             raise UserError("A trace is of plain text, so q cannot be a list or HTML.")
@@ -85,7 +85,7 @@ class _Tracer(Direction):
         return [[] for _ in jobs]
 
     def _sentence_at(self, text: str, cursor: int) -> str:
-        """The last sentence that starts at or before the cursor, or else the first."""
+        """Find the last sentence that starts at or before the cursor, or else the first."""
         sentences = Document.parse(text, self._languages).sentences
         begun = [each for each in sentences if each.lines[0][0] <= cursor] or sentences[:1]
         return begun[-1].text if begun else ""

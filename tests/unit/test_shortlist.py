@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from nat_lightning import TranslationWarning, UserError
 from nat_lightning.batch import masked_targets, pad_sentences
-from nat_lightning.convert.onnx_shortlist import ListedDecoderGraph, ListingEncoderGraph
+from nat_lightning.convert.onnx_shortlist import ShortlistDecoderGraph, ShortlistEncoderGraph
 from nat_lightning.convert.shortlist import learn_shortlist, shortlist_of_files
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, PAD
@@ -38,9 +38,9 @@ def test_it_finds_each_words_translation_and_lets_it_be_copied(seed):
 def test_the_readout_is_a_softmax_over_each_sentences_distinct_ids():
     net, listed = network(vocab=40), learn_shortlist(word_for_word(0), 40, 40, 2, 4)
     sources = [*sentences([6, 1], vocab=40), [30, 30, 31]]
-    *memory, _ = ListingEncoderGraph(net, listed)(pad_sentences(sources))
+    *memory, _ = ShortlistEncoderGraph(net, listed)(pad_sentences(sources))
     masks = masked_targets(torch.tensor([[6, 6]] * 3))
-    best, scores = ListedDecoderGraph(net, listed)(masks.view(3, 2, 6), memory)
+    best, scores = ShortlistDecoderGraph(net, listed)(masks.view(3, 2, 6), memory)
     for row, source in enumerate(sources):
         ids = torch.tensor(sorted({*listed.common, *listed.by_source[[1, *source]].flat})).long()
         states = net.decode(net.encode(pad_sentences([source])), masks[:1])[0, 1:-1]

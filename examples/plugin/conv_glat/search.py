@@ -53,7 +53,7 @@ def repair_repeats(
 
 
 def weaker_repeats(tokens: Tensor, scores: Tensor, window: int) -> Tensor:
-    """The positions whose token also stands within `window` of them, with a higher score."""
+    """Mark the positions whose token also stands within `window` of them, with a higher score."""
     places = torch.arange(tokens.size(1), device=tokens.device)
     is_near = (places - places[:, None]).abs() <= window
     is_same = tokens[:, :, None] == tokens[:, None]

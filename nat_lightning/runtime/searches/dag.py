@@ -69,7 +69,7 @@ def _graphs(network: OnnxNetwork, memory: Encoded, masks: Array) -> list[Graph]:
 
 
 def _walk(links: Array) -> list[int]:
-    """The vertices that the best links lead through."""
+    """List the vertices that the best links lead through."""
     following, path = links.argmax(-1).tolist(), [0]
     while path[-1] < len(links) - 1:
         path.append(max(following[path[-1]], path[-1] + 1))
@@ -77,7 +77,7 @@ def _walk(links: Array) -> list[int]:
 
 
 def _viterbi(links: Array, scores: Array, cap: int, penalty: float) -> list[int]:
-    """The path of at most `cap` tokens with the best (links + token scores) / tokens ** penalty."""
+    """Find the path of up to `cap` tokens with the best (links + scores) / tokens ** penalty."""
     prefixes = [links[0] + scores]  # by their number of tokens, then by their last vertex
     for _ in range(min(cap, len(links) - 2) - 1):
         prefixes.append((prefixes[-1][:, None] + links).max(0) + scores)
@@ -92,7 +92,7 @@ def _viterbi(links: Array, scores: Array, cap: int, penalty: float) -> list[int]
 def _best_sentences(
     graph: Graph, merges: Array, cap: int, decoding: Decoding
 ) -> list[tuple[float, list[int]]]:
-    """The best sentences by log Σ paths / length ^ length_penalty, with their scores."""
+    """Find the best sentences by log Σ paths / length ^ length_penalty, with their scores."""
     tokens, scores, links = graph
     size = len(tokens)
     is_alike = tokens[:, None] == tokens

@@ -7,7 +7,7 @@ import numpy as np
 
 from nat_lightning.layers.architecture import MIN_LENGTH
 from nat_lightning.runtime.network import Array, Encoded, OnnxNetwork
-from nat_lightning.runtime.searches.repeats import without_accidents
+from nat_lightning.runtime.searches.repeats import merge_accidental_repeats
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
 
@@ -58,7 +58,7 @@ def search_lengths(
 def candidate_lengths(
     network: OnnxNetwork, source: Array, logits: Array | None, decoding: Decoding
 ) -> Array:
-    """The decoder's lengths, [sentences, m], counting bos and eos."""
+    """Choose the decoder's lengths, [sentences, m], counting bos and eos."""
     config, count = network.architecture, decoding.length_beam
     source_lengths = (source != PAD).sum(1, keepdims=True)
     if logits is None:
@@ -74,7 +74,7 @@ def candidate_lengths(
 
 
 def masked_targets(lengths: Array) -> Array:
-    """A row of bos, masks, eos and padding for each length."""
+    """Make a row of bos, masks, eos and padding for each length."""
     last, positions = lengths[..., None] - 1, np.arange(lengths.max())
     tokens = np.where(positions < last, MASK, np.where(positions == last, EOS, PAD))
     tokens[..., 0] = BOS
@@ -82,7 +82,7 @@ def masked_targets(lengths: Array) -> Array:
 
 
 def sentence_scores(tokens: Array, token_scores: Array, length_penalty: float) -> Array:
-    """Each row's log-probability / length ^ penalty. bos and eos count in the length alone."""
+    """Score rows by log-probability / length ^ penalty. bos and eos count only in the length."""
     scores: Array = token_scores.sum(-1) / (tokens != PAD).sum(-1) ** float(length_penalty)
     return scores
 
@@ -91,7 +91,7 @@ def ranked(filled: Filled, network: OnnxNetwork, source: Array, decoding: Decodi
     """Merge repeats if asked to, score each sentence's rows, and sort them."""
     tokens, token_scores, passes = filled
     if decoding.remove_repeats:
-        tokens, token_scores = without_accidents(
+        tokens, token_scores = merge_accidental_repeats(
             tokens, token_scores, source, network.is_repeatable
         )
     scores = sentence_scores(tokens, token_scores, decoding.length_penalty)

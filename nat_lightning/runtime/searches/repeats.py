@@ -7,12 +7,12 @@ from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, PAD
 
 
 def ranks_of(keys: Array) -> Array:
-    """Each entry's place in the ascending order of the last axis. Ties go to the earlier one."""
+    """Rank the entries of the last axis in ascending order. Ties go to the earlier one."""
     return keys.argsort(kind="stable").argsort()
 
 
 def is_repeat(tokens: Array) -> Array:
-    """The content positions that hold the same token as the one before."""
+    """Mark the content positions that hold the same token as the one before."""
     repeats = np.zeros(tokens.shape, bool)
     later = tokens[..., 1:]
     repeats[..., 1:] = (later == tokens[..., :-1]) & (later >= FIRST_CONTENT_ID)
@@ -20,12 +20,12 @@ def is_repeat(tokens: Array) -> Array:
 
 
 def doubled_words(source: Array, is_repeatable: Array) -> Array:
-    """How often each source repeats a token that is not a digit or a byte, [sentences, 1]."""
+    """Count how often each source repeats a token that is not a digit or a byte, [sentences, 1]."""
     counts: Array = (is_repeat(source) & ~is_repeatable[source]).sum(1, keepdims=True)
     return counts
 
 
-def without_accidents(
+def merge_accidental_repeats(
     tokens: Array, scores: Array, source: Array, is_repeatable: Array
 ) -> tuple[Array, Array]:
     """Merge the repeats, but for digits, bytes and the surest one for each in the source."""

@@ -12,7 +12,7 @@ from nat_lightning.search.registry import SEARCHES
 
 
 def with_tensors(exported: OnnxNetwork) -> GraphNetwork:
-    """The export as a network that takes and gives tensors."""
+    """Wrap the export as a network that takes and gives tensors."""
 
     def run(graph: str, *inputs: Tensor) -> list[Tensor]:
         return list(map(torch.from_numpy, exported.run(graph, *(x.numpy() for x in inputs))))
