@@ -29,7 +29,7 @@ from nat_lightning.objectives.losses import Objective
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.storage import write_bytes
-from nat_lightning.text.listed_pieces import CONTINUES, join_pieces, piece_marker
+from nat_lightning.text.languages import base_language
 
 # A larger share of unseen subwords suggests text in another language. A German Multi30k model
 # finds 1% in German news, and 20% in English.
@@ -59,6 +59,7 @@ class HeadAnalysis:
     language: str | None
     show: list[str]
     decoder_sentences: int
+    pattern_share: float
     importance: ImportanceSettings
     pruning: PruningSettings
     seed: int
@@ -75,7 +76,7 @@ class HeadAnalysis:
         shown = shown or [
             self._sentence_maps(statistics, analyzed, each) for each in statistics.short_sentences
         ]
-        results = statistics.results()
+        results = statistics.results(self.pattern_share)
         importance = self._importance(analyzed)
         scores = importance(model.module, open_gates(model.module)) if importance else {}
         _add_importance([*results["heads"], *results["decoder_heads"]], scores)
@@ -106,7 +107,7 @@ class HeadAnalysis:
                 raise UserError(f"{path} has no sentence that {analyzed.name} can read.")
             share = (statistics.unseen_pieces - unseen) / (statistics.pieces - pieces)
             stated = self.language or treebank_language(path)
-            if stated and _base_language(stated) != _base_language(language):
+            if stated and base_language(stated) != base_language(language):
                 warn(f"{path} is in language {stated}, but {analyzed.name} reads {language}.")
             elif stated is None and share > _FOREIGN_SHARE:
                 warn(
@@ -184,10 +185,6 @@ class HeadAnalysis:
         return curve
 
 
-def _base_language(tag: str) -> str:
-    return tag.lower().replace("_", "-").partition("-")[0]
-
-
 def _to_base64(weights: torch.Tensor) -> str:
     """Encodes attention weights as one byte each."""
     return base64.b64encode((weights * 255).round().byte().numpy().tobytes()).decode()
@@ -198,10 +195,8 @@ def _unannotated(text: str) -> Sentence:
 
 
 def _sources(held_out: HeldOutSet) -> Iterator[Sentence]:
-    marker = piece_marker(held_out.sources) or CONTINUES
-    for line in held_out.sources:
-        words = join_pieces(line, marker) if held_out.form == "segmented" else line
-        yield Sentence(line, words.split(), [], held_out.form)
+    for line, joined in zip(held_out.sources, held_out.joined_sources, strict=True):
+        yield Sentence(line, joined.split(), [], held_out.form)
 
 
 def _add_importance(rows: list[dict[str, Any]], scores: ByHead) -> None:

@@ -109,13 +109,13 @@ class HeadStatistics:
             if key[0].attention != "encoder":
                 self._decoder.setdefault(key, Patterns(len(maps))).add(maps)
 
-    def results(self) -> dict[str, Any]:
+    def results(self, pattern_share: float) -> dict[str, Any]:
         """Returns the statistics as an analysis's results.json stores them."""
         probes = dict(sorted(self._probes.items()))
         scores = {relation: probe.by_head() for relation, probe in probes.items()}
         heads = []
         for index, (patterns, rare) in enumerate(
-            zip(self._patterns.rows(), self._rare.scores, strict=True)
+            zip(self._patterns.rows(pattern_share), self._rare.scores, strict=True)
         ):
             own = {relation: rows[index] for relation, rows in scores.items()}
             by_relation = {
@@ -126,6 +126,7 @@ class HeadStatistics:
             heads.append(self._heads[index] | patterns | {"rare_word": rare} | by_relation | labels)
         return {
             "sentences": self.sentences,
+            "pattern_share": pattern_share,
             "skipped": dict(self.skipped),
             "baseline": {relation: probe.baseline for relation, probe in probes.items()},
             "rare_word_baseline": self._rare.baseline,
@@ -134,6 +135,6 @@ class HeadStatistics:
             "decoder_heads": [
                 {**block._asdict(), "head": head, "pass": number, **row}
                 for (block, number), patterns in sorted(self._decoder.items())
-                for head, row in enumerate(patterns.rows(), 1)
+                for head, row in enumerate(patterns.rows(pattern_share), 1)
             ],
         }

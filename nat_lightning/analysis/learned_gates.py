@@ -1,4 +1,4 @@
-"""Hard-concrete L0 gates, learned while the network is fine-tuned (Voita et al. 2019)."""
+"""Learns hard-concrete L0 gates while the network is fine-tuned (Voita et al. 2019)."""
 
 import copy
 import math
@@ -26,14 +26,17 @@ _TEMPERATURE, _STRETCH, _INITIAL_LOGIT = 0.33, 0.1, 3.0
 
 
 def _stretched(logits: Tensor) -> Tensor:
+    """Stretches a sigmoid past 0 and 1 and clips it, so that a gate can close exactly."""
     return ((1 + 2 * _STRETCH) * logits.sigmoid() - _STRETCH).clamp(0, 1)
 
 
 def sampled_gate(logits: Tensor) -> Tensor:
+    """Draws each gate from its hard-concrete distribution."""
     return _stretched((torch.rand_like(logits).logit(1e-6) + logits) / _TEMPERATURE)
 
 
 def chance_of_open(logits: Tensor) -> Tensor:
+    """Returns the probability that each sampled gate is above zero."""
     return (logits + _TEMPERATURE * math.log(1 + 1 / _STRETCH)).sigmoid()
 
 
@@ -63,7 +66,7 @@ class LearnedGates(pl.Callback):
         self._optimiser.zero_grad()
 
     def gates(self) -> ByHead:
-        """The learned gates, without noise."""
+        """Returns the learned gates, without noise."""
         return {block: _stretched(row.detach()) for block, row in self._logits.items()}
 
 
@@ -76,13 +79,13 @@ class FineTuning:
     data: TranslationDataModule
     optimiser: OptimiserSettings
     updates: int
-    rate_factor: float  # of the run's peak rates, falling to zero
+    rate_factor: float  # the share of the run's peak learning rates to start from
     gate_lr: float
-    encoder_only: bool  # which leaves the shared embeddings alone too
+    encoder_only: bool  # trains only the encoder's layers, and not the shared embeddings
     seed: int
 
     def __call__(self, original: Network, heads: ByHead, penalty: float) -> tuple[Network, ByHead]:
-        """A fine-tuned copy, and the gates learned for `heads`, of which there may be none."""
+        """Returns a fine-tuned copy, and the gates learned for `heads`, which may be empty."""
         network, device = copy.deepcopy(original), original.device
         network.requires_grad_(not self.encoder_only).encoder.requires_grad_(True)
         learned = LearnedGates(self.objective, heads, penalty, self.gate_lr)
@@ -107,7 +110,7 @@ class FineTuning:
         return network.to(device).requires_grad_(True).eval(), learned.gates()
 
     def _optim(self) -> dict[str, Any]:
-        """The run's optimiser, with rates that fall linearly from the first update."""
+        """Returns the run's optimiser settings, with rates that fall linearly from the start."""
         lr, muon_lr = self.optimiser.lr, self.optimiser.muon_lr
         return asdict(self.optimiser) | {
             "lr": self.rate_factor * lr,

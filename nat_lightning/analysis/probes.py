@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 _MARGIN = 0.1  # over the fixed offset, for a head to be called syntactic (Voita et al. 2019)
-_Z = 1.96
+Z_95 = 1.96  # standard errors on each side of a 95% interval
 
 
 def wilson_interval(hits: int, count: int) -> list[float]:
     """Returns Wilson's 95% confidence interval for `hits` out of `count`."""
-    centre = hits + _Z**2 / 2
-    radius = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4)
-    return [min(1, max(0, (centre + side * radius) / (count + _Z**2))) for side in (-1, 1)]
+    centre = hits + Z_95**2 / 2
+    radius = Z_95 * math.sqrt(hits * (count - hits) / count + Z_95**2 / 4)
+    return [min(1, max(0, (centre + side * radius) / (count + Z_95**2))) for side in (-1, 1)]
 
 
 def most_attended_words(maps: Tensor) -> Tensor:

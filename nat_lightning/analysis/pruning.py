@@ -105,6 +105,7 @@ def pruning_curve(
         seconds, bleu = time.perf_counter() - started, scorer.bleu(outputs)
         return {
             "bleu": bleu.score,
+            "bleu_interval": bleu.interval,
             "parameters": network.parameter_count(network.depth),
             "sentences_per_second": len(outputs) / seconds,
         }

@@ -34,6 +34,7 @@ def plan_analysis(
         settings.language,
         listed(settings.show),
         settings.decoder_sentences,
+        settings.pattern_share,
         importance,
         pruning,
         settings.seed,

@@ -1,4 +1,4 @@
-"""The keys of nat-analyze."""
+"""Declares the settings of nat-analyze."""
 
 from typing import Annotated, Literal
 
@@ -29,6 +29,12 @@ class AnalysisSettings:
     )
     decoder_sentences: int = setting(
         50, "The number of sentences translated to label the decoder's heads.", ge=0
+    )
+    pattern_share: float = setting(
+        0.9,
+        "The share of words that must follow a pattern for a head to get its label.",
+        gt=0,
+        le=1,
     )
     device: str = setting("auto", "`auto`, `cpu`, `cuda` or `cuda:N`.")
     seed: int = setting(

@@ -6,6 +6,7 @@ from typing import Any
 from nat_lightning.training.wandb_run import WandbRun
 
 _COLUMNS = ["layer", "head", "pattern", "confidence", "rare_word", "importance"]
+_COLUMNS += ["diagonal_share", "vertical_share"]
 
 
 def log_analysis(wandb: WandbRun, documents: list[dict[str, Any]], figures: list[Path]) -> None:

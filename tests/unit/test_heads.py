@@ -51,16 +51,28 @@ def test_planted_patterns_get_their_labels():
     patterns, far = Patterns(5), (WORDS + 6) % 20 + 1
     nearly = torch.where(WORDS > 3, WORDS, far)  # 85% on the diagonal, 90% with a column
     patterns.add(planted(WORDS + 1, 21, torch.where(WORDS % 2 == 0, WORDS - 1, 0), far, nearly))
-    rows = patterns.rows()
+    rows = patterns.rows(0.9)
     assert [row["pattern"] for row in rows] == ["diagonal", "vertical", "both", "other", "both"]
     assert (rows[0]["offset"], rows[0]["offset_share"]) == (1, 1)
     assert [rows[k]["confidence"] for k in (1, 3)] == pytest.approx([0.2 / 22, 0.8 + 0.2 / 22])
 
 
+def test_a_lower_share_labels_more_heads_and_shares_have_intervals_over_sentences():
+    patterns, far = Patterns(1), (WORDS + 6) % 20 + 1
+    near = [10, 12, 14, 16]  # of each sentence's 20 words
+    for count in near:
+        patterns.add(planted(torch.where(count >= WORDS, WORDS, far)))
+    labels = [patterns.rows(share)[0]["pattern"] for share in (0.9, 0.69, 0.6)]
+    assert labels == ["other", "both", "diagonal"]
+    radius = 1.96 * float((torch.tensor(near) / 20).std()) / len(near) ** 0.5
+    (row,) = patterns.rows(0.9)
+    assert row["diagonal_interval"] == pytest.approx([0.65 - radius, 0.65 + radius])
+
+
 def test_cross_attentions_diagonal_is_stretched():
     patterns = Patterns(1)
     patterns.add(F.one_hot(3 * torch.arange(8), 22).float()[None])
-    assert patterns.rows()[0]["pattern"] == "diagonal"
+    assert patterns.rows(0.9)[0]["pattern"] == "diagonal"
 
 
 def test_a_planted_head_beats_the_offset_and_a_positional_one_does_not():
