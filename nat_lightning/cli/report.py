@@ -16,8 +16,24 @@ def main() -> None:
     )
     add("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
     add("--baseline", metavar="SYSTEM", help="to test the others against (at, or else the first)")
+    add(
+        "--name",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("SYSTEM", "NAME"),
+        help="what to call a model, a system or the run in a folder; may be repeated",
+    )
+    add(
+        "--compare",
+        nargs=2,
+        metavar="SYSTEM",
+        help="two outputs to set side by side, as in: at 'cmlm T=4' "
+        "(the baseline and the best other system)",
+    )
     options = parser.parse_args()
     with reporting_errors():
         from nat_lightning.report.page import write_report
 
-        print(write_report(options.runs, options.out.expanduser(), options.baseline))
+        out = options.out.expanduser()
+        print(write_report(options.runs, out, options.baseline, options.name, options.compare))

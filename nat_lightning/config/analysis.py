@@ -25,7 +25,7 @@ from nat_lightning.training.wandb_run import WandbRun
 
 
 def analyze(config: dict[str, Any]) -> tuple[list[dict[str, Any]], RunFolder, Path]:
-    """Run what a resolved config describes. Returns the findings, their folder and the report."""
+    """Runs what a resolved config describes, and returns the results, their folder and the page."""
     settings = top_level(AnalysisSettings, config)
     analysis = plan_analysis(
         settings,
@@ -39,9 +39,11 @@ def analyze(config: dict[str, Any]) -> tuple[list[dict[str, Any]], RunFolder, Pa
         for name, folder in model_folders(settings, out).items()
     ]
     with analysed(analysis, models, out, settings.device, config) as findings:
-        page, documents = write_report(list(findings), out.path, None), list(findings.values())
+        page, documents = write_report(list(findings), out.path), list(findings.values())
         wandb = WandbRun(logger, out, config)
-        log_analysis(wandb, documents, sorted(out.path.glob("*.png")))
+        # The figures beside the page have the names that W&B has always known them by.
+        figures = [*out.path.glob("*.png"), *out.path.glob("figures/head_shares*.png")]
+        log_analysis(wandb, documents, sorted(figures))
         wandb.close(succeeded=True)
     return documents, out, page
 
@@ -49,7 +51,7 @@ def analyze(config: dict[str, Any]) -> tuple[list[dict[str, Any]], RunFolder, Pa
 def _analyzed_model(
     name: str, folder: Path, analysis: HeadAnalysis, is_trusted: bool, config: dict[str, Any]
 ) -> AnalyzedModel:
-    """Load a model, and rebuild its objective from its run's stored config."""
+    """Loads a model, and rebuilds its objective from its run's stored config."""
     model = Model.load(folder)
     run, objective, lack = run_behind(folder, model), None, None
     model.module  # noqa: B018 - refuses an export
@@ -79,6 +81,7 @@ def _fine_tuning(
     analysis: HeadAnalysis,
     moved: dict[str, Any],
 ) -> FineTuning:
+    """Loads the run's training corpus, from where `moved` says that it is now."""
     assert run is not None
     assert objective is not None
     trained, settings = with_defaults(run.read_config(), is_stored=True), analysis.pruning

@@ -1,7 +1,5 @@
-"""Chooses the lines of the report's figures. A figure with no data is left out."""
+"""Chooses the lines of the figures of scores and speeds."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import fmean
@@ -9,59 +7,98 @@ from typing import Any
 
 import numpy as np
 
+from nat_lightning.evaluation.scores import mean_interval
 from nat_lightning.report.labels import decoding_label
-from nat_lightning.report.plotting import Chart, Panel, Point
-from nat_lightning.report.runs import Run
+from nat_lightning.report.outputs import Subset
+from nat_lightning.report.plotting import Chart, Interval, Panel, Point, span
 from nat_lightning.report.scores import Cell, Column
+from nat_lightning.text.languages import count_words
 
 _RATIO, _GLANCE_LAYER = "model.glance_ratio", "model.glance_layer"
-_PROBE_KEY = re.compile(r"glance/layer_(\d+)/lambda1_([\d.]+)/(\w+)")
-
-
-def charts(runs: list[Run], columns: list[Column]) -> Iterator[Chart]:
-    """Yields the charts of each test set, and then the training curves of each corpus."""
-    for number, column in enumerate(columns, 1):
-        for name, draw in _BY_TEST_SET.items():
-            title, panels, note = draw(column)
-            if any(panel.lines for panel in panels):
-                yield Chart(f"{name}_{number}", f"{title}: {column.title}", panels, note)
-    by_corpus = defaultdict(list)
-    for run in runs:
-        if run.curves:
-            by_corpus[run.corpus, run.settings.get("data.convention")].append(run)
-    for number, ((corpus, _), members) in enumerate(by_corpus.items(), 1):
-        yield Chart(f"learning_curves_{number}", f"Learning curves: {corpus}", _learning(members))
-        if (probe := _probe(members))[0].lines:
-            note = "A diagnostic, not a translation score: the decoder is shown gold tokens."
-            yield Chart(f"glance_probe_{number}", f"λ1 probe: {corpus}", probe, note)
-
-
-def frontier_chart(benchmark: dict[str, Any], name: str) -> Chart | None:
-    """Plots BLEU against latency and throughput, with the Pareto front of each."""
-    panels = Panel("sentences/s, one at a time", "BLEU"), Panel("sentences/s, batched", "BLEU")
-    rows = benchmark["results"]
-    scores = {(r["system"], decoding_label(r)): r["bleu"] for r in rows if r["bleu"] is not None}
-    note = "The grey line joins the settings that no other beats on both axes."
-    if any(row["weights"] == "stand-in" for row in rows):
-        note += " A stand-in is drawn at the BLEU that its teacher has in PyTorch, if that was run."
-    for row in rows:
-        system, bleu = f"{row['system']}, {row['runtime']}", row["bleu"]
-        if row["weights"] == "stand-in":
-            system, bleu = f"{system} (stand-in)", scores.get((row["system"], decoding_label(row)))
-        speeds = 1000 / row["latency"]["median_ms"], row["throughput"]["sentences_per_second"]
-        for panel, speed in zip(panels, speeds, strict=True):
-            if bleu is not None:
-                panel.add(system, Point(speed, bleu, None, decoding_label(row).replace(" m=1", "")))
-            panel.log_x = panel.frontier = True
-    title = f"Quality-speed frontier: {benchmark['machine']}"
-    return Chart(name, title, list(panels), note) if panels[0].lines else None
-
+_TRADE_OFFS = "threshold=", "T=", "beam=", "path="  # the settings that buy quality with time
+_BARS_NOTE = "Bars on BLEU are 95% bootstrap intervals."
+_SEEDS_NOTE = "A point is the mean of its seeds. Dashes, and bars on speed, show single seeds."
+_SPEED_NOTE = "Speed is of the batched translation that was scored."
 
 Drawing = tuple[str, list[Panel], str]  # a chart's title, panels and note
 
 
-def _point(x: float, cell: Cell, label: str = "") -> Point:
-    return Point(x, cell.mean(), cell.spread, label)
+def score_charts(columns: list[Column]) -> Iterator[Chart]:
+    """Yields the charts of each test set. A chart that the results do not allow has no lines."""
+    for number, column in enumerate(columns, 1):
+        has_seeds = any(len(cell.by_seed) > 1 for cell in column.cells)
+        key = f"{_BARS_NOTE} {_SEEDS_NOTE}" if has_seeds else _BARS_NOTE
+        for name, draw in _BY_TEST_SET.items():
+            title, panels, note = draw(column)
+            title, note = f"{title}: {column.title}", f"{note} {key}".strip()
+            yield Chart(f"{name}_{number}", title, panels, note, column.title)
+
+
+def frontier_chart(benchmark: dict[str, Any], name: str) -> Chart:
+    """Plots BLEU against latency and throughput, with the Pareto front of each."""
+    single, batched = (
+        Panel(f"sentences/s, {how}", "BLEU", log_x=True, frontier=True)
+        for how in ("one at a time", "batched")
+    )
+    rows = benchmark["results"]
+    scored = {(row["system"], decoding_label(row)): row for row in rows if row["bleu"] is not None}
+    note = "The grey line joins the settings that no other beats on both axes."
+    note += " Bars on speed are its range over the repeats."
+    if any(row.get("bleu_interval") for row in rows):
+        note += f" {_BARS_NOTE}"
+    if any(row["weights"] == "stand-in" for row in rows):
+        note += " A stand-in is drawn at the BLEU that its teacher has in PyTorch, if that was run."
+    for row in rows:
+        line, label, quality = f"{row['system']}, {row['runtime']}", decoding_label(row), row
+        if row["weights"] == "stand-in":
+            line, quality = f"{line} (stand-in)", scored.get((row["system"], label), row)
+        if quality["bleu"] is None:
+            continue
+        latency, rate = row["latency"], row["throughput"]
+        for panel, speed, repeats in (
+            (
+                single,
+                1000 / latency["median_ms"],
+                [1000 / t for t in latency["median_ms_by_repeat"]],
+            ),
+            (batched, rate["sentences_per_second"], rate["by_repeat"]),
+        ):
+            bleu, interval = quality["bleu"], quality.get("bleu_interval")
+            panel.add(line, Point(speed, bleu, interval, _short_label(row, rows), span(repeats)))
+    title = f"Quality-speed frontier: {benchmark['machine']}"
+    return Chart(name, title, [single, batched], note, benchmark.get("name", ""))
+
+
+def _short_label(row: dict[str, Any], rows: list[dict[str, Any]]) -> str:
+    """Labels a timed decoding, without the minor settings that all of its system's rows share."""
+    alike = [decoding_label(each).split() for each in rows if each["system"] == row["system"]]
+    return " ".join(
+        word
+        for word in decoding_label(row).split()
+        if word != "m=1"
+        and (word.startswith((*_TRADE_OFFS, "m=")) or not all(word in words for words in alike))
+    )
+
+
+def _point(x: float, cell: Cell, label: str = "", x_interval: Interval | None = None) -> Point:
+    if (interval := cell.interval) is None:  # without the seeds' text, their intervals' mean
+        low, high = np.mean(cell.values("bleu_interval"), 0)
+        interval = low, high
+    return Point(x, cell.mean(), interval, label, x_interval, cell.values())
+
+
+def _speed_range(cell: Cell) -> Interval | None:
+    return span([cell.row["sentences"] / max(1e-3, each) for each in cell.values("seconds")])
+
+
+def _line_and_label(cell: Cell) -> tuple[str, str]:
+    """Splits a decoding into the setting that trades speed for quality, and its line's name."""
+    words = [word for word in cell.setting.split() if word != "m=1"]
+    label = next((word for key in _TRADE_OFFS for word in words if word.startswith(key)), "")
+    line = " ".join([cell.run.system, *(word for word in words if word != label)])
+    if label.startswith("threshold="):
+        return f"{line}, by threshold", label.removeprefix("threshold=")
+    return line, label
 
 
 def _exit_layers(column: Column) -> Drawing:
@@ -80,13 +117,10 @@ def _exit_layers(column: Column) -> Drawing:
             )
             line, layers = f"{system} {cell.setting}", cell.row["layers"]
             panels[0].add(line, _point(layers, cell))
-            panels[1].add(line, Point(layers, cell.speed))
+            panels[1].add(line, Point(layers, cell.speed, _speed_range(cell)))
             panels[2].add(line, Point(layers, cell.parameters / 1e6))
-    return (
-        "Exit layers",
-        panels,
-        "An autoregressive point is a model trained with that many layers.",
-    )
+    note = f"An autoregressive point is a model trained with that many layers. {_SPEED_NOTE}"
+    return "Exit layers", panels, note
 
 
 def _glance_ratio(column: Column) -> Drawing:
@@ -116,76 +150,51 @@ def _quality_and_speed(column: Column) -> Drawing:
         if (machine := cell.platform) is None:
             continue
         panel = panels.setdefault(machine, Panel("sentences/s", "BLEU", title=machine, log_x=True))
-        candidates = (cell.row["length_beam"] or 1) > 1
-        line = f"{cell.run.system} m={cell.row['length_beam']}" if candidates else cell.run.system
-        panel.add(line, _point(cell.speed, cell, cell.setting.partition(" ")[0]))
-    return (
-        "Quality and speed",
-        list(panels.values()),
-        "Speed is of the batched translation that was scored.",
-    )
+        line, label = _line_and_label(cell)
+        panel.add(line, _point(cell.speed, cell, label, _speed_range(cell)))
+    return "Quality and speed", list(panels.values()), _SPEED_NOTE
+
+
+def _by_passes(column: Column) -> Drawing:
+    """Plots BLEU against the mean number of passes, whether they are fixed or by threshold."""
+    panel = Panel("decoder passes for a sentence (mean)", "BLEU", log_x=True)
+    cells = [cell for cell in column.full_depth if cell.row["mean_passes"]]
+    if any((cell.row["iterations"] or 1) > 1 for cell in cells):
+        for cell in cells:
+            line, label = _line_and_label(cell)
+            label = "" if label.startswith("T=") else label  # the axis shows it
+            panel.add(line, _point(cell.mean("mean_passes"), cell, label))
+    has_threshold = any(cell.row.get("threshold") is not None for cell in cells)
+    note = "A number beside a point is its confidence threshold." if has_threshold else ""
+    return "BLEU by decoding passes", [panel], note
 
 
 def _by_length(column: Column) -> Drawing:
-    """Plots BLEU against reference length, for each system's first and last decoding setting."""
-    panel = Panel("reference length (words)", "BLEU")
-    by_system = defaultdict(list)
-    for cell in column.full_depth:
-        by_system[cell.run.system].append(cell)
-    for system, cells in by_system.items():
-        for cell in (cells[index] for index in {0, len(cells) - 1} if cells[index].outputs):
-            lengths = np.array([len(line.split()) for line in cell.outputs[0].references])
-            cuts = np.quantile(lengths, [0.2, 0.4, 0.6, 0.8], method="lower")
-            ranges = list(pairwise(sorted({lengths.min() - 1, *cuts, lengths.max()})))
-            panel.ticks = [
-                f"{low + 1}-{high}" if high > low + 1 else str(high) for low, high in ranges
-            ]
-            for index, (low, high) in enumerate(ranges):
-                chosen = np.flatnonzero((low < lengths) & (lengths <= high))
-                score = fmean(seed.of(chosen) for seed in cell.outputs)
-                panel.add(f"{system} {cell.setting}", Point(index, score))
-    return "BLEU by sentence length", [panel], ""
+    """Plots BLEU for each fifth of the test set, from the shortest references to the longest."""
+    panel = Panel("reference length in words (and number of sentences)", "BLEU")
+    if cells := [cell for cell in column.main_cells if cell.outputs]:
+        lengths = np.array([round(count_words(line)) for line in cells[0].outputs[0].references])
+        cuts = np.quantile(lengths, [0.2, 0.4, 0.6, 0.8], method="lower")
+        panel.ticks = []
+        for x, (low, high) in enumerate(
+            pairwise(sorted({lengths.min() - 1, *cuts, lengths.max()}))
+        ):
+            chosen = np.flatnonzero((low < lengths) & (lengths <= high))
+            words = f"{low + 1}-{high}" if high > low + 1 else str(high)
+            panel.ticks.append(f"{words}\n({len(chosen):,})")
+            for cell in cells:
+                seeds = [Subset(output, chosen) for output in cell.outputs]
+                scores = [seed.score for seed in seeds]
+                panel.add(cell.label, Point(x, fmean(scores), mean_interval(seeds), seeds=scores))
+    note = "Each system is shown with its first decoding setting and the best of its others."
+    return "BLEU by sentence length", [panel], note
 
 
 _BY_TEST_SET = {
     "quality_speed": _quality_and_speed,
+    "bleu_by_passes": _by_passes,
+    "bleu_by_length": _by_length,
     "figure2_exit_layers": _exit_layers,
     "figure3_glance_ratio": _glance_ratio,
     "figure4_glance_layer": _glance_layer,
-    "bleu_by_length": _by_length,
 }
-
-
-def _learning(runs: list[Run]) -> list[Panel]:
-    """Plots loss and validation BLEU, averaged over seeds. An unfinished run has its own line."""
-    panels = {
-        "train/loss": Panel("update", "training loss", markers=False),
-        "val/bleu": Panel("update", "validation BLEU (one pass, or greedy)"),
-    }
-    for key, panel in panels.items():
-        values = defaultdict(list)
-        for run in runs:
-            line = run.system if run.document else f"{run.name} ({run.state})"
-            for step, row in run.curves.items():
-                if key in row:
-                    values[line, step].append(row[key])
-        for (line, step), seeds in values.items():
-            panel.add(line, Point(step, fmean(seeds)))
-    return list(panels.values())
-
-
-def _probe(runs: list[Run]) -> list[Panel]:
-    """Plots the λ1 probe at the end of training, glancing from each system's last layer."""
-    panels = {
-        "revealed": Panel("λ1", "share revealed"),
-        "accuracy": Panel("λ1", "accuracy on the rest"),
-    }
-    values = defaultdict(list)
-    for run in runs:
-        for key, value in run.curves[max(run.curves)].items() if run.document else []:
-            match = _PROBE_KEY.fullmatch(key)
-            if match and match[3] in panels and int(match[1]) == run.document["decoder_layers"]:
-                values[match[3], run.system, float(match[2])].append(value)
-    for (measure, system, ratio), seeds in values.items():
-        panels[measure].add(system, Point(ratio, fmean(seeds)))
-    return list(panels.values())

@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import fmean, pstdev
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from nat_lightning.report.head_tables import Analysis
-from nat_lightning.report.plotting import Chart, Panel, Point, render_figure
+from nat_lightning.report.head_tables import Analysis, pattern_share
+from nat_lightning.report.plotting import Chart, Panel, Point, over_repeats, render_figure
 
 _COLUMNS, _MOST_RELATIONS = 5, 32
 
@@ -23,12 +22,24 @@ class HeadMaps:
 
     name: str
     analysis: Analysis
-    note: str = "Encoder heads. D, V, B and O are diagonal, vertical, both and other."
+
+    @property
+    def subject(self) -> str:
+        """The analysed run."""
+        return str(self.analysis["name"])
+
+    @property
+    def note(self) -> str:
+        """The key to the first map's letters."""
+        return (
+            "Encoder heads. D, V, B and O are diagonal, vertical, both and other. "
+            f"A head has a pattern if {pattern_share(self.analysis):.0%} of words follow it."
+        )
 
     @property
     def title(self) -> str:
         """The title, which names the analysed run."""
-        return f"Heads: {self.analysis['name']}"
+        return f"Heads: {self.subject}"
 
     def render(self) -> dict[str, bytes]:
         """Returns the figure's files, by suffix."""
@@ -37,7 +48,8 @@ class HeadMaps:
     def _draw(self) -> Figure:
         heads, analysis = self.analysis["heads"], self.analysis
         panels = {"pattern, by confidence": [head["confidence"] for head in heads]}
-        panels["importance"] = [head["importance"] for head in heads]
+        for key in ("diagonal_share", "vertical_share", "importance"):
+            panels[key.replace("_", " ")] = [head[key] for head in heads]
         if (chance := analysis["rare_word_baseline"]) is not None:
             panels[f"rare word\nguessing {chance:.2f}"] = [head["rare_word"] for head in heads]
         for relation, baseline in list(analysis["baseline"].items())[:_MOST_RELATIONS]:
@@ -118,16 +130,21 @@ def attention_picture(sentence: dict[str, Any], kind: str) -> Callable[[], Figur
     return draw
 
 
-def pruning_chart(analysis: Analysis, name: str) -> Chart | None:
-    """Plots BLEU against heads removed, or returns None if nothing was pruned."""
+def pruning_chart(analysis: Analysis, name: str) -> Chart:
+    """Plots BLEU against heads removed. The chart has no lines if nothing was pruned."""
+    title = f"Pruning: {analysis['name']}"
     if (pruning := analysis["pruning"]) is None:
-        return None
+        return Chart(name, title, [])
     panel = Panel(f"heads removed, of {pruning['heads']}", f"{pruning['split']} BLEU")
     has_controls = any(point["random_bleu"] for point in pruning["curve"])
     for point in pruning["curve"]:
-        panel.add(f"by {pruning['method']}", Point(point["removed"], point["bleu"]))
+        removed, interval = point["removed"], point.get("bleu_interval")
+        panel.add(f"by {pruning['method']}", Point(removed, point["bleu"], interval))
         if has_controls:
-            scores = point["random_bleu"] or [point["bleu"]]
-            panel.add("at random", Point(point["removed"], fmean(scores), pstdev(scores)))
+            panel.add("at random", over_repeats(removed, point["random_bleu"] or [point["bleu"]]))
     note = f"Attention pruned: {', '.join(pruning['attention'])}."
-    return Chart(name, f"Pruning: {analysis['name']}", [panel], note)
+    if "bleu_interval" in pruning["curve"][0]:
+        note += f" Bars by {pruning['method']} are 95% bootstrap intervals."
+    if has_controls:
+        note += " Bars at random are the range of the random controls."
+    return Chart(name, title, [panel], note, analysis["name"])

@@ -22,14 +22,24 @@ def model_and_depth(analysis: Analysis) -> str:
     return "{model} {depth}".format(**analysis)
 
 
+def pattern_share(analysis: Analysis) -> float:
+    """Returns the share of words that the analysis's labels needed. Release 0.1.0 fixed it."""
+    return float(analysis.get("pattern_share", 0.9))
+
+
+def by_inputs(analyses: list[Analysis]) -> dict[str, list[Analysis]]:
+    """Groups the analyses that read the same sentences, and so can be compared."""
+    groups = defaultdict(list)
+    for analysis in analyses:
+        groups[", ".join(analysis["inputs"]) or "validation sentences"].append(analysis)
+    return groups
+
+
 def head_tables(analyses: list[Analysis]) -> Iterator[Table]:
     """Yields comparisons of the models that read the same inputs, then each model's own tables."""
-    by_inputs = defaultdict(list)
-    for analysis in analyses:
-        by_inputs[", ".join(analysis["inputs"]) or "validation sentences"].append(analysis)
-    for number, (inputs, group) in enumerate(by_inputs.items(), 1):
+    for number, (inputs, group) in enumerate(by_inputs(analyses).items(), 1):
         for relation, title in (("coreference", "Coreference"), ("svo", "Subject-verb-object")):
-            yield _comparison(group, relation, f"slides_{relation}_{number}", f"{title}: {inputs}")
+            yield _comparison(group, relation, f"slides_{relation}_{number}", title, inputs)
         yield _functions(group, f"slides_functions_{number}", inputs)
     for number, analysis in enumerate(analyses, 1):
         yield from (draw(analysis, number) for draw in (_probes, _top_heads, _pruning))
@@ -58,16 +68,15 @@ def _bins(summary: dict[str, Any]) -> list[str]:
     return [f"{count} ({untrained[name]})" for name, count in summary["bins"].items()]
 
 
-def _comparison(group: list[Analysis], relation: str, name: str, title: str) -> Table:
+def _comparison(group: list[Analysis], relation: str, name: str, title: str, inputs: str) -> Table:
     rows = [
         [each["name"], model_and_depth(each), *_held_out(found), *_bins(found)]
         for each in group
         if (found := each["relations"].get(relation))
     ]
     headers = ["Run", "Model", *_HELD_OUT, "Heads at 0", "Under 0.1", "0.1 or more"]
-    return Table(
-        name, title, headers, rows, f"{_HELD_OUT_NOTE} Counts in brackets are before training."
-    )
+    note = f"{_HELD_OUT_NOTE} Counts in brackets are before training."
+    return Table(name, f"{title}: {inputs}", headers, rows, note, subject=inputs)
 
 
 def _most_important(analysis: Analysis) -> list[dict[str, Any]]:
@@ -94,12 +103,15 @@ def _functions(group: list[Analysis], name: str, inputs: str) -> Table:
         ]
         rows += [[analysis["name"], model_and_depth(analysis), *map(str, counts)]] if top else []
     headers = ["Run", "Model", *(each.capitalize() for each in _PATTERNS)]
+    shares = " or ".join(dict.fromkeys(f"{pattern_share(each):.0%}" for each in group))
     note = (
+        f"A head has a pattern if {shares} of words follow it. "
         "Coreference and SVO count heads with an accuracy of 0.1 or more and, in brackets, those "
         "that beat the fixed offset by 0.1. Syntactic ones do so on some relation."
     )
     title = f"Functions of the {_TOP} most important encoder heads: {inputs}"
-    return Table(name, title, [*headers, "Coreference", "SVO", "Syntactic"], rows, note)
+    headers += ["Coreference", "SVO", "Syntactic"]
+    return Table(name, title, headers, rows, note, subject=inputs)
 
 
 def _probes(analysis: Analysis, number: int) -> Table:
@@ -110,7 +122,8 @@ def _probes(analysis: Analysis, number: int) -> Table:
     skipped = "; ".join(f"{count:,} {what}" for what, count in analysis["skipped"].items())
     note = f"{_HELD_OUT_NOTE} {analysis['sentences']:,} sentences. Skipped: {skipped or 'nothing'}."
     headers = ["Relation", "Examples", *_HELD_OUT]
-    return Table(f"probes_{number}", f"Probes: {analysis['name']}", headers, rows, note, 1)
+    title = f"Probes: {analysis['name']}"
+    return Table(f"probes_{number}", title, headers, rows, note, 1, analysis["name"])
 
 
 def _top_heads(analysis: Analysis, number: int) -> Table:
@@ -120,14 +133,16 @@ def _top_heads(analysis: Analysis, number: int) -> Table:
             *(f"{head['importance']:.3g}", f"{head['confidence']:.2f}"),
             f"{head['offset_share']:.2f} at {head['offset']:+}",
             "" if head["rare_word"] is None else f"{head['rare_word']:.2f}",
+            *(f"{head['diagonal_share']:.2f}", f"{head['vertical_share']:.2f}"),
         ]
         for head in _most_important(analysis)
     ]
     headers = ["Head", "Pattern", "Syntactic", "Importance", "Confidence", "Offset", "Rare word"]
+    headers += ["Diagonal share", "Vertical share"]
     chance = analysis["rare_word_baseline"]
     note = "" if chance is None else f"Guessing finds the rare word {chance:.2f} of the time."
     title = f"Most important encoder heads: {analysis['name']}"
-    return Table(f"top_heads_{number}", title, headers, rows, note, 3)
+    return Table(f"top_heads_{number}", title, headers, rows, note, 3, analysis["name"])
 
 
 def _pruning(analysis: Analysis, number: int) -> Table:
@@ -145,7 +160,5 @@ def _pruning(analysis: Analysis, number: int) -> Table:
         "Of {heads} heads, by {method}, on {split}: {signature}. pruned/ lacks {saved}. "
         "Each speed is from one run: compare speeds with nat-benchmark."
     )
-    title = f"Pruning: {analysis['name']}"
-    return Table(
-        f"pruning_{number}", title, headers, rows, (rows and note.format(**pruning)) or "", 0
-    )
+    title, note = f"Pruning: {analysis['name']}", note.format(**pruning) if rows else ""
+    return Table(f"pruning_{number}", title, headers, rows, note, 0, analysis["name"])

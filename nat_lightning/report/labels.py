@@ -1,4 +1,4 @@
-"""Labels the decoding setting of a row of results."""
+"""Writes the labels for a row of results: its decoding setting, exit layer and scores."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ _OUR_SEARCHES = (None, "mask_predict", "easy_first", "ctc", "dag", "beam", "thre
 
 
 def setting_label(row: dict[str, Any]) -> str:
-    """Describe a row's decoding without its exit layer, as "T=4 m=3" or "beam=5"."""
+    """Describes a row's decoding without its exit layer, as "T=4 m=3" or "beam=5"."""
     short = {"iterations": "T", "length_beam": "m", "beam": "beam", "path": "path"}
     usual: dict[str, object] = {
         "length_candidates": "window",
@@ -29,16 +29,16 @@ def setting_label(row: dict[str, Any]) -> str:
 
 
 def decoding_label(row: dict[str, Any]) -> str:
-    """Describe a row's decoding with its exit layer, which a teacher does not choose."""
+    """Describes a row's decoding with its exit layer, which a teacher does not choose."""
     is_teacher = row["beam"] and not row["path"]
     return setting_label(row) + ("" if is_teacher else f" L={row['layers']}")
 
 
 def exit_layer(row: dict[str, Any]) -> str:
-    """Write a row's exit layer. A system from elsewhere has none."""
+    """Writes a row's exit layer. A system from elsewhere has none."""
     return str(row["layers"] or "")
 
 
 def metric_label(score: float) -> str:
-    """Write a metric's score, whose scale may end at 1 or at 100."""
+    """Writes a metric's score, whose scale may end at 1 or at 100."""
     return f"{score:.4f}" if abs(score) < 10 else f"{score:.2f}"

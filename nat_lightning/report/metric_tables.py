@@ -8,26 +8,25 @@ import numpy as np
 
 from nat_lightning.evaluation.metrics import SentenceScores
 from nat_lightning.evaluation.scores import mean_interval, p_value
+from nat_lightning.report.emphasis import with_emphasis
 from nat_lightning.report.labels import exit_layer, metric_label
 from nat_lightning.report.scores import Cell, Column, baseline_for
-from nat_lightning.report.table_files import Table
+from nat_lightning.report.table_files import Place, Table
 from nat_lightning.text.lines import read_lines
 
 _Key = tuple[str, str]  # a metric's name and signature
+_SCORE = 4  # the column
 
 
 def metric_tables(columns: list[Column], baseline: str | None) -> Iterator[Table]:
     """Yields the tables. Scores whose signatures differ never share one."""
-    for number, column in enumerate(columns, 1):
-        keys = dict.fromkeys(key for cell in column.cells for key in _metrics_of(cell))
-        for key in keys:
-            same_name = [each for each in keys if each[0] == key[0]]
-            suffix = f"-{same_name.index(key) + 1}" if len(same_name) > 1 else ""
-            yield _table(f"metric_{key[0]}_{number}{suffix}", column, key, baseline)
+    for column in columns:
+        for key in dict.fromkeys(key for cell in column.cells for key in _metrics_of(cell)):
+            yield _table(column, key, baseline)
 
 
 def _metrics_of(cell: Cell) -> dict[_Key, list[dict[str, Any]]]:
-    """Each seed's result for the metrics that all of the cell's seeds have."""
+    """Returns each seed's result for the metrics that all of the cell's seeds have."""
     found: dict[_Key, list[dict[str, Any]]] = {}
     for _, row in cell.by_seed.values():
         for name, result in row.get("metrics", {}).items():
@@ -36,7 +35,7 @@ def _metrics_of(cell: Cell) -> dict[_Key, list[dict[str, Any]]]:
 
 
 def _sentence_scores(cell: Cell, name: str) -> list[SentenceScores]:
-    """Each seed's sentence scores, or an empty list if any seed's file is missing or damaged."""
+    """Reads each seed's sentence scores, or none if any seed's file is missing or damaged."""
     found = []
     for run, row in cell.by_seed.values():
         path = run.folder.path / row["metrics"][name]["sentence_scores"]
@@ -50,18 +49,20 @@ def _sentence_scores(cell: Cell, name: str) -> list[SentenceScores]:
     return found
 
 
-def _table(name: str, column: Column, key: _Key, baseline: str | None) -> Table:
+def _table(column: Column, key: _Key, baseline: str | None) -> Table:
+    headers = ["System", "Decoding", "Exit layer", "Seeds", key[0], "95% interval", "Gain", "p"]
     cells = [cell for cell in column.cells if key in _metrics_of(cell)]
-    scores = {id(cell): [each["score"] for each in _metrics_of(cell)[key]] for cell in cells}
-    sentences = {id(cell): _sentence_scores(cell, key[0]) for cell in cells}
+    scores = {cell: [each["score"] for each in _metrics_of(cell)[key]] for cell in cells}
+    sentences = {cell: _sentence_scores(cell, key[0]) for cell in cells}
     rows = []
-    for cell in cells:
-        seeds, ours = scores[id(cell)], sentences[id(cell)]
+    p_values: dict[Place, float | None] = {}
+    for index, cell in enumerate(cells):
+        seeds, ours = scores[cell], sentences[cell]
         gain = chance = ""
         if against := baseline_for(cell, cells, baseline):
-            gain = f"{fmean(seeds) - fmean(scores[id(against)]):+.4f}"
-            if ours and sentences[id(against)]:
-                chance = f"{p_value(ours, sentences[id(against)]):.3f}"
+            gain = f"{fmean(seeds) - fmean(scores[against]):+.4f}"
+            p = p_value(ours, sentences[against]) if ours and sentences[against] else None
+            p_values[index, _SCORE], chance = p, "" if p is None else f"{p:.3f}"
         spread = f" ± {metric_label(stdev(seeds))}" if len(seeds) > 1 else ""
         interval = " to ".join(map(metric_label, mean_interval(ours))) if ours else ""
         about = cell.run.system, cell.setting, exit_layer(cell.row), str(len(seeds))
@@ -70,5 +71,6 @@ def _table(name: str, column: Column, key: _Key, baseline: str | None) -> Table:
     note = f"{key[1]}. The mean over sentences; {'higher' if is_rising else 'lower'} is better."
     if any(row[-2] for row in rows):
         note += f" Gain and p (paired bootstrap) are against {baseline}."
-    headers = ["System", "Decoding", "Exit layer", "Seeds", key[0], "95% interval", "Gain", "p"]
-    return Table(name, f"{key[0]}: {column.title}", headers, rows, note)
+    title, subject = f"{key[0]}: {column.title}", f"{key[0]} {column.title}"
+    table = Table("metric", title, headers, rows, note, subject=subject)
+    return with_emphasis(table, [_SCORE], p_values, baseline, is_rising)

@@ -1,24 +1,17 @@
-"""Finds runs, and names each system by what sets it apart from the others."""
+"""Finds and reads the runs, benchmarks and analyses that a report is made from."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from nat_lightning.errors import UserError
+from nat_lightning.report.differences import distinguishing_keys
 from nat_lightning.run_folder import RunFolder, flatten, read_metrics
 from nat_lightning.run_results import current_files, last_scored, updates_of
 
-# These keys never name a system: they do not change the model, or are shown elsewhere.
-_NOT_A_DIFFERENCE = (
-    *("seed", "model.reported.", "data.micro_batch_tokens", "trainer.log_every"),
-    *("trainer.save_every", "trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
-    *("trainer.compile", "trainer.diagnose_every"),
-)
-# These keys usually follow from a shorter one, and name a system only if nothing else does.
-_DERIVED = ("model.objective.", "model.trained_for.", "model.network.", "data.fingerprint")
 _PAPER_ORDER = (
     *("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat"),
     *("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat", "layerglat_dat"),
@@ -37,7 +30,9 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)  # training config, by dotted key
     curves: dict[int, dict[str, float]] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
-    differences: dict[str, Any] = field(default_factory=dict)
+    differences: dict[str, Any] = field(default_factory=dict)  # from other runs of its model
+    given_name: str = ""  # the user's name for its system
+    given_model_name: str = ""  # the user's name for its model, in all of that model's systems
 
     @property
     def model(self) -> str:
@@ -45,14 +40,19 @@ class Run:
         return str(self.document.get("model") or self.settings.get("model.name") or "unknown")
 
     @property
-    def model_label(self) -> str:
-        """The model's name, marked if it was trained on distilled data or exported."""
+    def model_suffix(self) -> str:
+        """What follows the model's name if it was trained on distilled data or exported."""
         data = self.settings.get("data.name") or ""
         is_distilled = self.settings.get("data.distilled") or data.endswith("_distilled")
-        name = f"{self.model} + KD" if is_distilled else self.model
+        suffix = " + KD" if is_distilled else ""
         if self.document.get("exported"):
-            name += " [ONNX {precision}, {decoder_layers} layers]".format(**self.document)
-        return name
+            suffix += " [ONNX {precision}, {decoder_layers} layers]".format(**self.document)
+        return suffix
+
+    @property
+    def model_label(self) -> str:
+        """The model's name with its suffix, such as "layerglat + KD"."""
+        return (self.given_model_name or self.model) + self.model_suffix
 
     @property
     def corpus(self) -> str:
@@ -71,8 +71,15 @@ class Run:
         """The model's label and the settings that set it apart. Seeds of one system share it."""
         return self.system_without()
 
+    @property
+    def default_system(self) -> str:
+        """The system's name if the user gives none."""
+        return replace(self, given_name="", given_model_name="").system
+
     def system_without(self, *keys: str) -> str:
         """Returns the system's name without those settings, for a plot that varies them."""
+        if self.given_name and self.differences.keys().isdisjoint(keys):
+            return self.given_name
         shown = [
             f"{key.rpartition('.')[2]}={value}"
             for key, value in self.differences.items()
@@ -104,8 +111,9 @@ def find_runs(paths: list[Path]) -> list[Run]:
 
 
 def find_benchmarks(paths: list[Path]) -> list[dict[str, Any]]:
-    """Reads the results of every benchmark under `paths`."""
-    return [folder.read_benchmark() for folder in _folders_with("benchmark.json", paths)]
+    """Reads the results of every benchmark under `paths`, and names each after its folder."""
+    folders = _folders_with("benchmark.json", paths)
+    return [{"name": folder.path.name, **folder.read_benchmark()} for folder in folders]
 
 
 def find_analyses(paths: list[Path]) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
@@ -153,19 +161,6 @@ def _note_differences(runs: list[Run]) -> None:
         elif run.document:
             groups[run.model_label, run.corpus].append(run)
     for group in groups.values():
-        keys = dict.fromkeys(key for run in group for key in run.settings)
-        differing = [
-            key
-            for key in keys
-            if not key.startswith(_NOT_A_DIFFERENCE) and _count_distinct(group, [key]) > 1
-        ]
-        shown = [key for key in differing if not key.startswith(_DERIVED)]
-        for key in differing:
-            if _count_distinct(group, [*shown, key]) > _count_distinct(group, shown):
-                shown.append(key)
+        keys = distinguishing_keys([run.settings for run in group])
         for run in group:
-            run.differences = {key: run.settings.get(key) for key in shown}
-
-
-def _count_distinct(runs: list[Run], keys: list[str]) -> int:
-    return len({repr([run.settings.get(key) for key in keys]) for run in runs})
+            run.differences = {key: run.settings.get(key) for key in keys}

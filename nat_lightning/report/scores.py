@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,13 +10,14 @@ from statistics import fmean, stdev
 from typing import Any
 
 from nat_lightning.errors import UserError, warn
-from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.evaluation.scores import mean_interval, p_value
 from nat_lightning.report.labels import setting_label
+from nat_lightning.report.outputs import Output
 from nat_lightning.report.runs import Run
 from nat_lightning.text.lines import read_lines
 
 
-@dataclass
+@dataclass(eq=False)
 class Cell:
     """The results of one system, decoding setting and exit layer on one test set, by seed."""
 
@@ -50,6 +52,12 @@ class Cell:
         return setting_label(self.row)
 
     @property
+    def label(self) -> str:
+        """The system with its decoding setting and any early exit, such as "cmlm T=4 m=3"."""
+        early_exit = "" if self.is_full_depth else f" L={self.row['layers']}"
+        return f"{self.run.system} {self.setting}{early_exit}".strip()
+
+    @property
     def is_full_depth(self) -> bool:
         """Whether decoding exited at the model's last layer."""
         return bool(self.row["layers"] == self.run.document["decoder_layers"])
@@ -74,18 +82,34 @@ class Cell:
         }
         return found.pop() if len(found) == 1 else None
 
+    def values(self, key: str = "bleu") -> list[float]:
+        """Lists one key of the results for each seed."""
+        return [row[key] for _, row in self.by_seed.values()]
+
     def mean(self, key: str = "bleu") -> float:
         """Averages one key of the results over the seeds."""
-        return fmean(row[key] for _, row in self.by_seed.values())
+        return fmean(self.values(key))
 
     @property
     def spread(self) -> float | None:
         """The standard deviation of BLEU over seeds."""
-        scores = [row["bleu"] for _, row in self.by_seed.values()]
-        return stdev(scores) if len(scores) > 1 else None
+        return stdev(self.values()) if len(self.by_seed) > 1 else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% bootstrap interval of the mean BLEU. With several seeds it needs their text."""
+        if len(self.by_seed) == 1:
+            low, high = self.row["bleu_interval"]
+            return low, high
+        return mean_interval(self.outputs) if self.outputs else None
+
+    def p_value(self, baseline: Cell) -> float | None:
+        """Tests the difference in BLEU, or returns None if the text of either is missing."""
+        has_text = self.outputs and baseline.outputs
+        return p_value(self.outputs, baseline.outputs) if has_text else None
 
     @cached_property
-    def outputs(self) -> list[Bleu]:
+    def outputs(self) -> list[Output]:
         """Each seed's scored translations, or an empty list if any seed's text is missing."""
         found = []
         for run, row in self.by_seed.values():
@@ -95,7 +119,7 @@ class Cell:
                 return []
             language = run.document["target_language"]
             found.append(
-                Bleu(texts[0], texts[1], row["convention"], language, run.document["lowercase"])
+                Output(texts[0], texts[1], row["convention"], language, run.document["lowercase"])
             )
         return found
 
@@ -113,6 +137,18 @@ class Column:
         """The cells that exit at their model's last layer."""
         return [cell for cell in self.cells if cell.is_full_depth]
 
+    @property
+    def main_cells(self) -> list[Cell]:
+        """Each system's first decoding setting, and the best of its others."""
+        by_system = defaultdict(list)
+        for cell in self.full_depth:
+            by_system[cell.run.system].append(cell)
+        return [
+            cell
+            for first, *others in by_system.values()
+            for cell in ([first, max(others, key=Cell.mean)] if others else [first])
+        ]
+
 
 def gather(runs: list[Run]) -> list[Column]:
     """Groups the runs' results into one column for each test set and BLEU convention."""
@@ -122,7 +158,7 @@ def gather(runs: list[Run]) -> list[Column]:
     # Our own runs name the columns, and files without a direction come last of all.
     for run in sorted(runs, key=lambda run: (run.is_external, not run.document.get("direction"))):
         for row in run.document.get("results", []):
-            method = row["signature"].replace(f"version:{_version(row['signature'])}", "")
+            method = re.sub(r"version:[^|]*", "", row["signature"])
             test_set = row["split"], row["test_set"], run.document["direction"]
             key: tuple[str, ...] = (*test_set, row["convention"], method)
             if run.is_external and key not in grouped:
@@ -174,7 +210,3 @@ def baseline_for(cell: Cell, cells: list[Cell], baseline: str | None) -> Cell | 
     own = [each for each in cells if each.is_full_depth and each.run.system == baseline]
     found = next((each for each in own if each.setting == cell.setting), own[0] if own else None)
     return None if found is cell else found
-
-
-def _version(signature: str) -> str:
-    return signature.partition("version:")[2].partition("|")[0]

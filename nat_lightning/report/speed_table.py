@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nat_lightning.report.emphasis import with_emphasis
 from nat_lightning.report.labels import decoding_label
 from nat_lightning.report.table_files import Table
 
@@ -18,7 +19,7 @@ def _baseline(results: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _device(row: dict[str, Any], benchmark: dict[str, Any]) -> str:
-    """The row's device. Release 0.1.0 recorded only PyTorch's, and kept ONNX on the CPU."""
+    """Returns the row's device. Release 0.1.0 recorded only PyTorch's, and ran ONNX on the CPU."""
     earlier = "cpu" if row["runtime"].startswith("ONNX") else benchmark["pytorch"]["device"]
     return str(row.get("device", earlier))
 
@@ -63,4 +64,6 @@ def speed_table(benchmark: dict[str, Any], name: str) -> Table:
         )
     if any(row["weights"] == "stand-in" for row in results):
         note += " A stand-in lacks the teacher's rotary positions, which CTranslate2 cannot add."
-    return Table(name, f"Speed on {benchmark['machine']}", headers, rows, note, text_columns=4)
+    title = f"Speed on {benchmark['machine']}"
+    table = Table(name, title, headers, rows, note, 4, benchmark.get("name", ""))
+    return with_emphasis(table, [headers.index(each) for each in ("BLEU", "S1", "Smax")])

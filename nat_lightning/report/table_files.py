@@ -1,31 +1,30 @@
-"""Writes a table as Markdown, LaTeX or CSV, escaping the text in its cells."""
+"""Defines a table of text, and writes it as Markdown or CSV with that text escaped."""
 
 import csv
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+Place = tuple[int, int]  # a cell's row and column
 
 
 @dataclass(frozen=True)
 class Table:
     """A table whose cells are already formatted as text."""
 
-    name: str  # the stem of its files
+    name: str  # its kind and number, as in "details_1"
     title: str
     headers: list[str]
     rows: list[list[str]]
     note: str = ""
     text_columns: int = 2  # columns after these hold numbers, and are aligned right
+    subject: str = ""  # the test set, corpus or model, which goes into its files' names
+    # Only the page and LaTeX show the rest, so that scripts read plain numbers.
+    best: frozenset[Place] = frozenset()
+    marks: dict[Place, str] = field(default_factory=dict)
+    legend: str = ""
 
 
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-        **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
-        **{"[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"},
-    }
-)
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -45,22 +44,6 @@ def as_markdown(table: Table) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{escaped(table.note)}\n"
 
 
-def as_latex(table: Table) -> str:
-    """Renders a booktabs table, with its note in a comment."""
-
-    def line(cells: list[str]) -> str:
-        return " & ".join(_one_line(cell).translate(_LATEX) for cell in cells) + r" \\"
-
-    alignment = "l" * table.text_columns + "r" * (len(table.headers) - table.text_columns)
-    lines = [
-        rf"% Needs \usepackage{{booktabs}}. {_one_line(table.note).translate(_LATEX)}",
-        *(rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(table.headers), r"\midrule"),
-        *map(line, table.rows),
-        *(r"\bottomrule", r"\end{tabular}"),
-    ]
-    return "\n".join(lines) + "\n"
-
-
 def as_csv(table: Table) -> str:
     """Renders CSV in which a spreadsheet takes no cell for a formula."""
 
@@ -72,6 +55,3 @@ def as_csv(table: Table) -> str:
     rows = ([inert(_one_line(cell)) for cell in row] for row in (table.headers, *table.rows))
     csv.writer(text, lineterminator="\n").writerows(rows)
     return f"\ufeff{text.getvalue()}"  # without a BOM, Excel does not read it as UTF-8
-
-
-FORMATS = {"md": as_markdown, "tex": as_latex, "csv": as_csv}

@@ -43,7 +43,7 @@ def test_an_analysis_writes_results_figures_a_page_and_wandb(trained, treebank, 
     own = {"words": ["Der", MARKUP, "bellt"], "relation": MARKUP, "from": 2, "to": 1}
     inputs = f"treebank={treebank}", f"examples={write(tmp_path / 'own.jsonl', [json.dumps(own)])}"
     shown = f"show='Der Hund {MARKUP}.'", "decode.iterations=2", "relations=[amod,det,iobj]"
-    done = analyze(trained(), *inputs, *shown, "logger=wandb").ok()
+    done = analyze(trained(), *inputs, *shown, "logger=wandb", "pattern_share=0.01").ok()
     assert "no example of iobj" in done.err
     assert "W&B failed" not in done.err
     found, out = results(tmp_path / "out"), tmp_path / "out"
@@ -66,6 +66,9 @@ def test_an_analysis_writes_results_figures_a_page_and_wandb(trained, treebank, 
     assert {(h["attention"], h["pass"]) for h in found["decoder_heads"]} == {
         (kind, number) for kind in ("decoder", "cross") for number in (1, 2)
     }
+    assert found["pattern_share"] == 0.01
+    assert "other" not in {head["pattern"] for head in found["heads"] + found["decoder_heads"]}
+    assert list(out.glob("wandb/offline-run-*/files/media/images/figures/head_shares_*"))
     assert {"heads_1.png", "attention_1_cross_1.png"} <= {path.name for path in out.iterdir()}
     assert list(out.glob("wandb/offline-run-*/files/media/images/figures/heads_1*"))
 
@@ -112,6 +115,7 @@ def test_a_pruned_model_is_smaller_and_works_with_every_command(trained, tmp_pat
     whole, saved, *_ = curve = results(tmp_path / "out")["pruning"]["curve"]
     assert [point["removed"] for point in curve] == [0, 8, 16, 24]
     assert saved["bleu"] > max(saved["random_bleu"])
+    assert saved["bleu_interval"][0] < saved["bleu"] < saved["bleu_interval"][1]
     assert saved["parameters"] < whole["parameters"]
     assert (tmp_path / "out/pruning_1.png").exists()
     nat("evaluate", "run=out/pruned", "run_dir=scored", "ter=false").ok()

@@ -67,8 +67,8 @@ def test_files_stand_beside_a_run_with_their_metrics(tmp_path, plugin, blank_fig
     nat("report", RUN, "ours", "b", "short", "--out", "report", "--baseline", "=gold").ok()
     assert not (tmp_path / "report/details_2.csv").exists()
     bleu, gap = (
-        {row["System"]: row for row in table(tmp_path / f"report/{name}_1.csv")}
-        for name in ("details", "metric_gap")
+        {row["System"]: row for row in table(next(tmp_path.glob(f"report/tables/{name}*.csv")))}
+        for name in ("scores", "metric_gap")
     )
     assert bleu.keys() == gap.keys() == {"layerglat + KD", "'=gold", "short"}
     assert bleu["'=gold"]["BLEU"] == "100.00"

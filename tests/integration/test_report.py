@@ -8,10 +8,10 @@ import statistics
 
 from helpers import dumped_page, nat, results, write
 
-from nat_lightning.report.figures import charts
+from nat_lightning.report.figures import score_charts
 from nat_lightning.report.runs import find_runs
 from nat_lightning.report.scores import gather
-from nat_lightning.report.tables import choose_baseline
+from nat_lightning.report.systems import choose_baseline
 from nat_lightning.run_folder import RunFolder
 
 MARKUP = "</script><img src=x onerror=document.title='run'> $\\x$"
@@ -72,7 +72,7 @@ def test_each_of_the_papers_figures_is_drawn_from_its_sweep(trained, tmp_path, r
     runs = find_runs([tmp_path / "sweep"])
     points = {
         chart.name[:7]: [[(p.x, p.y) for p in line] for line in chart.panels[0].lines.values()]
-        for chart in charts(runs, gather(runs))
+        for chart in score_charts(gather(runs))
     }
     assert (
         points["figure2"]
@@ -146,7 +146,7 @@ def test_the_page_steps_through_a_sentence_in_a_browser(trained, tmp_path):
     )
     nat("report", "sweep", "--out", "report").ok()
     page = (tmp_path / "report/index.html").read_text()
-    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
     clicks = """<script>onload = () => {
         byId("next").click();
         document.body.dataset.drawn = [...document.images].every((image) => image.naturalWidth);

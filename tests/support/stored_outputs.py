@@ -31,7 +31,8 @@ def tables(folder):
 
 def _first_columns(table):
     """The rows without the columns that were added after the first release."""
-    kept = [header not in ("Device", "95% interval") for header in table.headers]
+    added = "Device", "95% interval", "Diagonal share", "Vertical share"
+    kept = [header not in added for header in table.headers]
     return [list(compress(row, kept)) for row in table.rows]
 
 

@@ -1,9 +1,16 @@
 """Users' text in the report's tables and page."""
 
-from nat_lightning.report.page import mark_changed_words
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from nat_lightning.report.emphasis import with_emphasis
+from nat_lightning.report.latex import as_latex
 from nat_lightning.report.plotting import Chart, Panel, Point
-from nat_lightning.report.table_files import as_csv, as_latex, as_markdown
-from nat_lightning.report.tables import Table
+from nat_lightning.report.table_files import Table, as_csv, as_markdown
+from nat_lightning.report.viewers import mark_changed_words
 
 
 def test_users_text_stays_text_in_every_format():
@@ -12,9 +19,59 @@ def test_users_text_stays_text_in_every_format():
     )
     assert as_csv(users).splitlines()[1:] == ["'=cmd()|x,-1.5", "\\input{x} 5% & <b>,'@x"]
     assert r"\textbackslash{}input\{x\} 5\% \& \textless{}b\textgreater{} & @x \\" in as_latex(
-        users
+        users, "label"
     )
     assert "| =cmd()\\|x | -1.5 |\n| \\\\input{x} 5% \\& \\<b\\> | @x |" in as_markdown(users)
+
+
+def test_the_best_scores_are_bold_and_significant_ones_are_marked():
+    rows = [["a", "9.50 ± 0.20"], ["b", "10.00"], ["c", "10.00"], ["d", ""], ["e", "-1.00"]]
+    plain = Table("name", "Title", ["System", "BLEU"], rows, "Note.", 1)
+    table = with_emphasis(plain, [1], {(0, 1): 0.049, (1, 1): 0.05, (4, 1): 0.009}, "c")
+    latex = as_latex(table, "label")
+    assert latex.partition("\\midrule\n")[2].splitlines()[:5] == [
+        r"a & 9.50 $\pm$ 0.20\rlap{$^\dagger$} \\",
+        r"b & \textbf{10.00} \\",
+        r"c & \textbf{10.00} \\",
+        r"d &  \\",
+        r"e & $-$1.00\rlap{$^\ddagger$} \\",
+    ]
+    assert "{Title. Note. The best score is in bold. A score that differs from that of c " in latex
+    assert (as_csv(table), as_markdown(table)) == (as_csv(plain), as_markdown(plain))
+    assert with_emphasis(plain, [1], higher_is_better=False).best == {(4, 1)}
+    assert "not tested" in with_emphasis(plain, [1], {(0, 1): None}, "c").legend
+
+
+def pdflatex(name):
+    program = shutil.which("pdflatex") or pytest.skip("pdflatex is not on the PATH")
+    command = [program, "-interaction=nonstopmode", "-halt-on-error", "-draftmode", name]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
+    assert done.returncode == 0, done.stdout[-1500:]
+    assert "too large" not in done.stdout
+    return Path(name).with_suffix(".aux").read_text()
+
+
+def test_latex_compiles_alone_in_a_paper_and_in_a_papers_own_table():
+    name = r"[λ1] 50% & a_b #1 {x} $y^2 ~\ модель 中文 😀 ą" + "\x00\u200b\u0301"
+    letters = "".join(map(chr, range(0x500)))
+    rows = [[name, "1.0"], ["* " * 5000, "2.0"]]
+    rows += [[letters[start : start + 16], "0.5"] for start in range(0, len(letters), 16)]
+    plain = Table("name", name, [name, "BLEU"], rows, name, 1)
+    table = with_emphasis(plain, [1], {(0, 1): 0.001}, name)
+    Path("tall.tex").write_text(as_latex(table, "tall"), "utf-8")
+    assert "tab:tall" in pdflatex("tall.tex")
+
+    wide = Table("name", name, [name] * 6, [[name] * 6], name)
+    Path("wide.tex").write_text(as_latex(wide, "wide"), "utf-8")
+    Path("paper.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs}\begin{document}\listoftables "
+        r"\input{wide}\begin{table}\input{wide}\caption{Mine}\label{mine}\end{table}"
+        r"\mbox{\input{wide}}\end{document}"
+    )
+    pdflatex("paper.tex")
+    labels = pdflatex("paper.tex")  # the second run sets the list of tables
+    assert labels.count("tab:wide") == 1
+    assert r"\newlabel{mine}{{2}" in labels
 
 
 def test_a_name_is_text_everywhere_in_a_figure():

@@ -1,0 +1,165 @@
+"""Chooses the lines of the figures of training: learning curves, layer-wise BLEU, the λ1 probe."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from nat_lightning.report.plotting import Chart, Panel, Point, over_repeats
+from nat_lightning.report.runs import Run
+
+_LAYER_KEY = re.compile(r"val/bleu(?:_T(\d+))?_layer_(\d+)")
+_PROBE_KEY = re.compile(r"glance/layer_(\d+)/lambda1_([\d.e-]+)/(\w+)")
+_WRONG_SHARE_KEY = re.compile(r"glance/lambda2_layer_(\d+)")
+_PROBE_MEASURES = {
+    "revealed": "share revealed",
+    "accuracy": "accuracy on the rest",
+    "oracle_bleu": "BLEU with gold tokens shown",
+}
+_LAYERS_NOTE = "Validation BLEU when the decoder exits at each layer."
+_PROBE_NOTE = (
+    "A diagnostic, not a translation score: the decoder is shown gold tokens and the gold length."
+)
+
+_Systems = dict[str, list[Run]]  # the seeds of each system
+
+
+def training_charts(runs: list[Run]) -> Iterator[Chart]:
+    """Yields the charts of each corpus. A chart whose curves were not recorded has no lines."""
+    by_corpus: dict[tuple[str, object], _Systems] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        if run.curves:
+            system = run.system if run.document else f"{run.name} ({run.state})"
+            by_corpus[run.corpus, run.settings.get("data.convention")][system].append(run)
+    for number, ((corpus, _), systems) in enumerate(by_corpus.items(), 1):
+        for chart in _charts_of(corpus, systems, number):
+            yield replace(chart, note=f"{chart.note} {_explain_intervals(chart.panels)}".strip())
+
+
+def _charts_of(corpus: str, systems: _Systems, number: int) -> Iterator[Chart]:
+    title = f"Learning curves: {corpus}"
+    yield Chart(f"learning_curves_{number}", title, _learning(systems), "", corpus)
+    title, panels = f"Layer-wise BLEU over training: {corpus}", list(_layer_wise(systems))
+    yield Chart(
+        "layerwise_bleu", title, panels, _LAYERS_NOTE, corpus, is_ordered=True, shares_y=True
+    )
+    title = f"λ1 probe, glancing from the last layer: {corpus}"
+    yield Chart(f"glance_probe_{number}", title, _last_layers(systems), _PROBE_NOTE, corpus)
+    for system, seeds in systems.items():
+        title, subject = f"λ1 probe by layer: {system}, {corpus}", f"{corpus} {system}"
+        panels = _probe_by_layer(seeds)
+        yield Chart("lambda1_probe_by_layer", title, panels, _PROBE_NOTE, subject, is_ordered=True)
+
+
+def _explain_intervals(panels: list[Panel]) -> str:
+    if any(point.interval for panel in panels for line in panel.lines.values() for point in line):
+        note = "A line is the mean of its seeds, and its band or bar is their range."
+    else:
+        note = "Each line is one seed. With more seeds it would show their range."
+    if any(panel.stars for panel in panels):
+        note += " A star is the finished model, with its 95% bootstrap interval."
+    return note
+
+
+def _logged(seeds: list[Run], key: re.Pattern[str]) -> list[re.Match[str]]:
+    """Matches `key` against the names of the curves that these runs recorded."""
+    rows = (row for run in seeds for row in run.curves.values())
+    return list(filter(None, map(key.fullmatch, dict.fromkeys(n for row in rows for n in row))))
+
+
+def _add_curve(panel: Panel, line: str, seeds: list[Run], key: str) -> None:
+    by_step = defaultdict(list)
+    for run in seeds:
+        for step, row in run.curves.items():
+            if key in row:
+                by_step[step].append(row[key])
+    for step, values in by_step.items():
+        panel.add(line, over_repeats(step, values))
+
+
+def _add_finished(
+    panel: Panel, line: str, seeds: list[Run], passes: int = 1, layer: int | None = None
+) -> None:
+    """Stars the finished model's validation BLEU, if it was decoded as the curve was."""
+
+    def is_alike(run: Run, row: dict[str, Any]) -> bool:
+        widths = [row[key] or 1 for key in ("iterations", "length_beam", "beam")]
+        is_same_exit = row["layers"] == (layer or run.document["decoder_layers"])
+        is_fixed = row.get("threshold") is None
+        return row["split"] == "valid" and widths == [passes, 1, 1] and is_same_exit and is_fixed
+
+    alike = (
+        [row for row in run.document.get("results", []) if is_alike(run, row)] for run in seeds
+    )
+    rows = [found[0] for found in alike if found]
+    if rows and line in panel.lines:
+        low, high = (fmean(row["bleu_interval"][side] for row in rows) for side in (0, 1))
+        end = max(point.x for point in panel.lines[line])
+        panel.stars[line] = Point(end, fmean(row["bleu"] for row in rows), (low, high))
+
+
+def _learning(systems: _Systems) -> list[Panel]:
+    """Plots the training loss and the validation BLEU."""
+    loss = Panel("update", "training loss", is_curve=True)
+    bleu = Panel("update", "validation BLEU (one pass, or greedy)", is_curve=True)
+    for system, seeds in systems.items():
+        _add_curve(loss, system, seeds, "train/loss")
+        _add_curve(bleu, system, seeds, "val/bleu")
+        _add_finished(bleu, system, seeds)
+    return [loss, bleu]
+
+
+def _layer_wise(systems: _Systems) -> Iterator[Panel]:
+    """Plots each exit layer's validation BLEU, with a panel for each system and pass count."""
+    for system, seeds in systems.items():
+        panels: dict[int, Panel] = {}
+        for key in _logged(seeds, _LAYER_KEY):
+            passes, line = int(key[1] or 1), f"layer {key[2]}"
+            empty = Panel("update", "validation BLEU", title=f"{system} T={passes}", is_curve=True)
+            panel = panels.setdefault(passes, empty)
+            _add_curve(panel, line, seeds, key[0])
+            _add_finished(panel, line, seeds, passes, int(key[2]))
+        # A model without early exit makes further passes only through its last layer.
+        yield from (each for passes, each in panels.items() if passes == 1 or len(each.lines) > 1)
+
+
+def _probe_panels() -> dict[str, Panel]:
+    return {measure: Panel("λ1", name) for measure, name in _PROBE_MEASURES.items()}
+
+
+def _probe_points(seeds: list[Run]) -> Iterator[tuple[str, int, Point]]:
+    """Yields each measure of the probe at its latest update, with the glance's layer."""
+    for key in _logged(seeds, _PROBE_KEY):
+        if key[3] in _PROBE_MEASURES:
+            yield key[3], int(key[1]), over_repeats(float(key[2]), list(_latest(seeds, key[0])))
+
+
+def _latest(seeds: list[Run], key: str) -> Iterable[float]:
+    for run in seeds:
+        if steps := [step for step, row in run.curves.items() if key in row]:
+            yield run.curves[max(steps)][key]
+
+
+def _last_layers(systems: _Systems) -> list[Panel]:
+    """Plots the λ1 probe of every system, for a glance from its last layer."""
+    panels = _probe_panels()
+    for system, seeds in systems.items():
+        points = list(_probe_points(seeds))
+        last = max((layer for _, layer, _ in points), default=0)
+        for measure, layer, point in points:
+            if layer == last:
+                panels[measure].add(system, point)
+    return list(panels.values())
+
+
+def _probe_by_layer(seeds: list[Run]) -> list[Panel]:
+    """Plots one system's λ1 probe for a glance from each layer, and λ2 over training."""
+    panels = _probe_panels()
+    for measure, layer, point in _probe_points(seeds):
+        panels[measure].add(f"glance from layer {layer}", point)
+    wrong = Panel("update", "λ2, the share that the glance gets wrong", is_curve=True)
+    for key in _logged(seeds, _WRONG_SHARE_KEY):
+        _add_curve(wrong, f"glance from layer {key[1]}", seeds, key[0])
+    return [*panels.values(), wrong]
