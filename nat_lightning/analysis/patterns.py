@@ -68,8 +68,8 @@ class Patterns:
         shares, count = self._sums[:2] / self._rows, len(self._sentences)
         radius = torch.ones_like(shares)  # one sentence says nothing about the next
         if count > 1:
-            squares = sum((hits - shares * words) ** 2 for words, hits in self._sentences)
-            radius = Z_95 * (squares * count / (count - 1)) ** 0.5 / self._rows
+            errors = torch.stack([hits - shares * words for words, hits in self._sentences])
+            radius = Z_95 * (errors.square().sum(0) * count / (count - 1)).sqrt() / self._rows
         return torch.stack([shares - radius, shares + radius], -1).clamp(0, 1).tolist()
 
 

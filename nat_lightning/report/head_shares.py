@@ -88,8 +88,9 @@ def _scatter(axes: Axes, panel: _Heads, colours: list[Any]) -> None:
         draw_error_bars(axes, points, colour)
         for p in points:
             axes.annotate(p.label, (p.x, p.y), (2, 3), textcoords="offset points", size=6)
-    for line in (axes.axvline, axes.axhline):
-        line(panel.needed, color="0.4", linestyle="--", linewidth=0.8)
+    dashed: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 0.8}
+    axes.axvline(panel.needed, **dashed)
+    axes.axhline(panel.needed, **dashed)
     axes.set(xlim=(0, 1.04), ylim=(0, 1.04), xlabel="diagonal share", ylabel="vertical share")
     axes.set_title(wrapped(panel.title, _PANEL_INCHES))
 

@@ -58,7 +58,7 @@ def as_latex(table: Table, label: str) -> str:
         [_cell(table, row, column) for column in range(len(cells))]
         for row, cells in enumerate(table.rows)
     ]
-    header, *body = (" & ".join(row) + r" \\" for row in [map(_escaped, table.headers), *rows])
+    header, *body = (" & ".join(row) + r" \\" for row in [[*map(_escaped, table.headers)], *rows])
     foreign = sorted(filter(_is_foreign, set("".join([caption, header, *body]))))
     # A list of tables is set outside the float, where the stand-ins do not hold.
     short = "".join(_stand_in(c) if c in foreign else c for c in _escaped(table.title))
