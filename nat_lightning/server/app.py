@@ -23,7 +23,7 @@ from nat_lightning.errors import UserError
 from nat_lightning.server.batching import Batcher
 from nat_lightning.server.bodies import EarlyReply, Reply, read_fields
 from nat_lightning.server.direction import Direction, Job, Versions
-from nat_lightning.server.fields import TranslationRequest, ceiling, checked_texts
+from nat_lightning.server.fields import TranslationRequest, ceiling, checked_texts, within_limits
 from nat_lightning.server.keys import require_key
 from nat_lightning.server.limits import Limits, Refusal
 from nat_lightning.server.routing import Router
@@ -99,6 +99,7 @@ class _Api:
             if direction := self._router.direction(source, target):
                 texts = [q for q, own in zip(asked.texts, sources, strict=True) if own == source]
                 decoding = direction.decoding(asked.decoding, asked.alternatives)
+                decoding = within_limits(decoding, direction.default, self._limits)
                 jobs[source] = Job(direction, decoding, texts, asked.is_html, asked.alternatives)
         done = {source: iter(await self._batcher.submit(job)) for source, job in jobs.items()}
         return [

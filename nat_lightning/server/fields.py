@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nat_lightning.errors import UserError
@@ -53,6 +53,18 @@ def ceiling(name: str, limits: Limits) -> int | None:
     if name in ("length_beam", "beam", "alternatives"):
         return limits.max_candidates
     return limits.max_iterations if name == "iterations" else None
+
+
+def within_limits(decoding: Decoding, default: Decoding, limits: Limits) -> Decoding:
+    """Lower what a request implies without stating it, such as the width of `path=beam`.
+
+    The server's own `default` is allowed, whatever the limits.
+    """
+    for name in ("iterations", "length_beam", "beam"):
+        most = max(getattr(default, name), ceiling(name, limits) or 0)
+        if getattr(decoding, name) > most:
+            decoding = replace(decoding, **{name: most})
+    return decoding
 
 
 def checked_texts(fields: Mapping[str, Any], limits: Limits) -> list[str]:

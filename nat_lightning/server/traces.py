@@ -16,7 +16,7 @@ from nat_lightning.runtime.engine import RuntimeEngine
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.server.batching import Batcher
 from nat_lightning.server.direction import Direction, Job, Versions
-from nat_lightning.server.fields import TranslationRequest, short_value
+from nat_lightning.server.fields import TranslationRequest, short_value, within_limits
 from nat_lightning.server.limits import Limits
 from nat_lightning.server.routing import Router
 from nat_lightning.settings import Setting
@@ -58,6 +58,7 @@ class Traces:
             raise UserError(reason)
         cursor = _CURSOR.checked(short_value(fields, "cursor") or 0)
         decoding = direction.decoding(asked.decoding, 0)
+        decoding = within_limits(decoding, direction.default, self._limits)
         job = _TraceJob(self._tracers[direction], decoding, asked.texts, cursor=cursor)
         await self._batcher.submit(job)
         return job.reply

@@ -81,6 +81,14 @@ def test_lists_documents_and_html(client):
     assert client.translated("dog", source="en", target="en") == "dog"
 
 
+def test_what_a_request_implies_obeys_the_limits_too():
+    direction = fake()
+    with running(direction, max_iterations=3, max_candidates=2) as limited:
+        assert limited.ask("Hund", threshold=0.5, alternatives=2)[0] == 200
+    _, decoding = direction.engine.calls[-1]
+    assert (decoding.threshold, decoding.iterations, decoding.length_beam) == (0.5, 3, 2)
+
+
 def test_alternatives_widen_the_search(client):
     assert client.ask(["Hund", "12"], alternatives=2)[1] == {
         "translatedText": ["HUND", "12"],
