@@ -26,7 +26,7 @@ def main(model: str, source: Path, count: int) -> None:
             number = 0
             for number, _ in enumerate(process.stdout, 1):
                 # Mid-way through each tenth, since the process may be gone by the last line.
-                if number % (count // 10) == count // 20:
+                if number % max(1, count // 10) == count // 20:
                     seconds, resident = sum(process.cpu_times()[:2]), process.memory_info().rss
                     print(f"{number:,} lines: {seconds:.1f} s, {resident / 1e6:.0f} MB", flush=True)
     if number != count:

@@ -109,6 +109,7 @@ def _row(measurement: _Measurement, sample: Sample, device: str) -> dict[str, An
         **system.described(decoding),
         "memory_mb": round(measurement.megabytes),
         "bleu": bleu and bleu.score,
+        "bleu_interval": bleu and bleu.interval,
         "signature": bleu and bleu.signature,
         "latency": {
             "median_ms": float(np.median(milliseconds)),

@@ -90,6 +90,8 @@ def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained,
         results(tmp_path / "scored")["results"][0]["bleu"], abs=1
     )
     assert rows[3]["bleu"] is None
+    low, high = rows[2]["bleu_interval"]
+    assert low <= rows[2]["bleu"] <= high and rows[3]["bleu_interval"] is None
     assert {row["device"] for row in rows} == {"cpu"}
     (stand_in,) = (
         frontier_chart(document, "chart").panels[0].lines["at, CTranslate2 int8 (stand-in)"]
