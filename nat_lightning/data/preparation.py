@@ -52,26 +52,35 @@ _CONTENT_SETTINGS = (
 )
 
 
-def prepare(settings: DataSettings, tokenizer: Tokenizer | None = None) -> PreparedData:
-    """Clean and encode a corpus with `tokenizer`, or else with one that is made for it."""
-    data = _prepare(open_corpus(settings), settings, tokenizer)
+def prepare(
+    settings: DataSettings, tokenizer: Tokenizer | None = None, renumber: bool = False
+) -> PreparedData:
+    """Clean and encode a corpus with `tokenizer`, or else with one that is made for it.
+
+    A new tokenizer numbers the targets' pieces first. With `renumber`, so does the given one.
+    """
+    data = _prepare(open_corpus(settings), settings, tokenizer, renumber)
     if tokenizer is not None:
         warn_of_unknown_tokens(data.report)
     return data
 
 
 def prepare_again(
-    settings: DataSettings, tokenizer: Tokenizer | None, stored: Tokenizer, fingerprint: str
+    settings: DataSettings,
+    tokenizer: Tokenizer | None,
+    stored: Tokenizer,
+    fingerprint: str,
+    renumber: bool = False,
 ) -> PreparedData | None:
     """Get back the data that a stored run began with, or None if its corpus has changed since.
 
-    `tokenizer` is what the run gave `prepare`. `stored` and `fingerprint` are what it got.
+    The run gave `prepare` its `tokenizer` and `renumber`, and got `stored` and `fingerprint`.
     """
     refusal = None
     try:
         # Another version of SentencePiece may learn other pieces from the same text.
-        for each in (tokenizer, stored):
-            if (data := prepare(settings, each)).fingerprint == fingerprint:
+        for each in ((tokenizer, renumber), (stored, False)):
+            if (data := prepare(settings, *each)).fingerprint == fingerprint:
                 return data
     except UserError as fault:
         refusal = fault
@@ -89,7 +98,9 @@ def prepare_again(
     return None
 
 
-def _prepare(corpus: Corpus, settings: DataSettings, tokenizer: Tokenizer | None) -> PreparedData:
+def _prepare(
+    corpus: Corpus, settings: DataSettings, tokenizer: Tokenizer | None, renumber: bool = False
+) -> PreparedData:
     distilled = Path(settings.distilled).expanduser() if settings.distilled else None
     plain = distilled if distilled and distilled.is_file() else None
     distillation = Distillation.load(distilled) if distilled and not plain else None
@@ -101,6 +112,7 @@ def _prepare(corpus: Corpus, settings: DataSettings, tokenizer: Tokenizer | None
         corpus.codes and file_hash(corpus.codes),
         [plain.name, file_hash(plain)] if plain else distillation and distillation.fingerprint(),
         {name: hashlib.sha256(content).hexdigest() for name, content in given_files.items()},
+        *["renumbered"] * renumber,
     ]
     folder = settings.cache / "prepared" / lines_hash([json.dumps(key)])[:24]
     if not folder.exists():
@@ -110,7 +122,7 @@ def _prepare(corpus: Corpus, settings: DataSettings, tokenizer: Tokenizer | None
                 if plain:
                     distillation = DistilledFile.open(plain, corpus.train, settings)
                 with writing_folder(folder) as partial:
-                    _write(partial, corpus, settings, tokenizer, distillation)
+                    _write(partial, corpus, settings, tokenizer, distillation, renumber)
     return PreparedData.load(folder)
 
 
@@ -120,6 +132,7 @@ def _write(
     settings: DataSettings,
     tokenizer: Tokenizer | None,
     distillation: Distillation | None,
+    renumber: bool,
 ) -> None:
     # Everything is read once before the slow steps, so that a faulty file shows early.
     held_out = {
@@ -147,10 +160,12 @@ def _write(
     is_target[tokenizer.fallback_ids] = True
     if is_new:
         tokenizer = learn_cases(tokenizer, corpus, pair_count)
-        order = np.argsort(~is_target, kind="stable")
-        tokenizer, is_target = replace(tokenizer, order=tuple(order.tolist())), is_target[order]
+    if is_new or renumber:
+        old_ids = np.argsort(~is_target, kind="stable")
+        order = np.array(tokenizer.order or range(len(tokenizer)))[old_ids]
+        tokenizer, is_target = replace(tokenizer, order=tuple(order.tolist())), is_target[old_ids]
         for side in _SIDES:
-            _renumber(folder / f"{side}.ids", np.array(tokenizer.model_ids, ID_TYPE))
+            _renumber(folder / f"{side}.ids", old_ids.argsort().astype(ID_TYPE))
     if corpus.valid_every:
         held_out["valid"] = HeldOutSet.of(corpus.train, settings.convention, clean.held_out)
     for name, sentences in held_out.items():

@@ -19,7 +19,7 @@ from nat_lightning.progress import say
 from nat_lightning.settings import settings_of
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.model_section import describe_model
-from nat_lightning.training.warm_start import copy_weights
+from nat_lightning.training.warm_start import copy_weights, renumber_embeddings
 
 _LAYERGLAT = {"family": "parallel", "feedback": "held"}
 
@@ -34,11 +34,12 @@ def initial_model(
 ) -> Model:
     """Build a network for the corpus's vocabulary, and give it its first weights.
 
-    With `trim_output`, it predicts only the pieces that the targets, or the parent, can hold.
+    With `trim_output`, it predicts only the pieces that the targets hold. It keeps the parent's
+    too, unless the corpus has numbered them anew.
     """
-    output_size = None
-    if trim_output:
-        output_size = max(data.output_size, len(parent.module.output_weight) if parent else 0)
+    output_size = data.output_size if trim_output else None
+    if output_size and parent and parent.tokenizer.order == data.tokenizer.order:
+        output_size = max(output_size, len(parent.module.output_weight))
     torch.manual_seed(seed)
     network = build_network(
         replace(architecture, vocab_size=len(data.tokenizer), output_size=output_size)
@@ -46,6 +47,7 @@ def initial_model(
     network.initialise()
     if parent is not None:
         warm_start = copy_weights(parent.module, network)
+        renumber_embeddings(network, warm_start, parent.tokenizer, data.tokenizer)
         rank_zero_only(say)(str(warm_start))
     source_counts = data.sources.counts(len(data.tokenizer)).tolist()
     return Model(network, data.tokenizer, card, source_counts=source_counts)

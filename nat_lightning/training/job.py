@@ -57,8 +57,20 @@ class Job:
 
     def datamodule(self, vocabulary: Tokenizer | None = None) -> TranslationDataModule:
         """Make the job's datamodule, with this vocabulary, or its parent's, or else a new one."""
-        vocabulary = vocabulary or (self.parent.tokenizer if self.parent else None)
-        return TranslationDataModule(self.data, vocabulary=vocabulary, seed=self.seed)
+        inherited = self.parent.tokenizer if self.parent else None
+        data = TranslationDataModule(self.data, vocabulary=vocabulary or inherited, seed=self.seed)
+        data.renumbers = vocabulary is None and self.renumbers
+        return data
+
+    @property
+    def renumbers(self) -> bool:
+        """Whether a teacher's pieces get new ids, with those of the distilled targets first.
+
+        A teacher's misspelt word can be cut into a piece that only sources had. In the teacher's
+        order, one such piece would double the output layer.
+        """
+        is_teacher = self.parent is not None and not self.parent.module.is_parallel
+        return bool(is_teacher and self.data.distilled and self.trim_output)
 
     def module(self, data: TranslationDataModule) -> TranslationModule:
         """Make the job's module, as it is before its first update."""

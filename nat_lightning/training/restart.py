@@ -162,7 +162,8 @@ def _data_as_before(job: Job, state: RunState) -> TranslationDataModule:
     with unpacked(state.tokenizer) as folder:
         stored = Tokenizer.load(folder)
     inherited = job.parent.tokenizer if job.parent else None
-    if (prepared := prepare_again(job.data, inherited, stored, state.data_fingerprint)) is None:
+    prepared = prepare_again(job.data, inherited, stored, state.data_fingerprint, job.renumbers)
+    if prepared is None:
         raise UserError(
             f"Cannot resume {job.folder}: the text of its corpus has changed (data.dir, "
             "data.distilled or data.codes). Restore it, or train on the new text with init_from "

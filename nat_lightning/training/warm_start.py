@@ -7,6 +7,7 @@ import torch
 
 from nat_lightning.layers.architecture import Architecture, NetworkSettings
 from nat_lightning.layers.network import Network
+from nat_lightning.text.tokenizer import Tokenizer
 
 _STACKS = ("encoder_heads", "decoder_heads", "cross_heads", "causal_heads")
 # The options that an imported parent's weights assume. `_OF_FAMILY` pass only within a family.
@@ -64,6 +65,18 @@ def copy_weights(parent: Network, network: Network) -> WarmStart:
             copied.append(name)
     new, unused = ([name for name in each if name not in copied] for each in (ours, theirs))
     return WarmStart(copied, new, unused)
+
+
+@torch.no_grad()
+def renumber_embeddings(
+    network: Network, warm_start: WarmStart, old: Tokenizer, new: Tokenizer
+) -> None:
+    """Move each copied embedding from its piece's id in `old` to its id in `new`."""
+    old_ids = [old.model_ids[subword] for subword in new.order or range(len(new))]
+    for table in ("embedding", "source_embedding", "output_embedding"):
+        if (name := f"{table}.weight") in warm_start.copied:
+            weight = network.get_parameter(name)
+            weight.copy_(weight[old_ids])
 
 
 def _modules(names: list[str], others: list[str]) -> str:

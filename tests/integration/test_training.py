@@ -19,6 +19,7 @@ from torch.testing import assert_close
 from nat_lightning import UserError
 from nat_lightning.data import tokenizer_training
 from nat_lightning.inference.checkpoint import read_checkpoint
+from nat_lightning.inference.model import Model
 from nat_lightning.objectives import masked
 from nat_lightning.run_folder import RunFolder, read_metrics
 from nat_lightning.text.tokenizer import Tokenizer
@@ -293,6 +294,20 @@ def test_fine_tuning_starts_from_the_parent_and_keeps_its_vocabulary(run, traine
         "size.decoder_layers=2",
     ).ok()
     assert "New: links. Not used: layers.2, length_head, fusions.2." in student.err
+
+
+def test_a_stray_piece_in_distilled_targets_does_not_widen_a_students_output(run, trained, corpus):
+    first, *rest = (corpus / "train.en").read_text().splitlines()
+    targets = write(run.parent / "teacher.en", [f"{first} Schulbusse", *rest])
+    student = *text_data(corpus), f"data.distilled={targets}", f"init_from={trained('at')}"
+    train(run, *student, "optim.lr=0", "optim.muon_lr=0").ok()
+    train(run, *student, "optim.lr=0", "optim.muon_lr=0", LONGER).ok()
+    ours, theirs = Model.load(run), Model.load(trained("at"))
+    stray = ours.tokenizer.encode(["Schulbusse"], "target")[0]
+    assert max(stray) < len(ours.module.output_weight) <= len(theirs.module.output_weight) + 1
+    rows = [theirs.tokenizer.pieces.index(piece) for piece in ours.tokenizer.pieces]
+    assert rows != sorted(rows)
+    assert_close(ours.module.embedding.weight, theirs.module.embedding.weight[rows])
 
 
 def wait_for(path, process):
