@@ -70,6 +70,7 @@ def network(
             pre_norm=fast,
             rotary=fast,
             soft_copy=fast,
+            residual_fusion=False,
             upsample=2 if family in ("ctc", "dag") else None,
             fused_positions=corrects,
             causal_attention=corrects,

@@ -13,6 +13,7 @@ data:
   robust: false
   max_length: 64
   tokens_per_update: 768
+  length_buckets: 1         # a second pass costs a tiny model too much
 model:
   dropout: 0.0
 trainer:

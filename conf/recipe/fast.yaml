@@ -6,3 +6,4 @@ model:
     pre_norm: true
     rotary: true
     soft_copy: true
+    residual_fusion: true

@@ -9,5 +9,8 @@ model:
     pre_norm: false
     rotary: false
     soft_copy: false
+    residual_fusion: false
+data:
+  length_buckets: 1
 trainer:
   closing_validations: 0

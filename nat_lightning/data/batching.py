@@ -1,6 +1,6 @@
 """Which sentences make each update, and how an update is cut into micro-batches.
 
-An update's sentences depend only on the seed, the step and the sizes of updates and buckets. So a
+An update's sentences depend only on the seed, the step and the update's tokens and buckets. So a
 run can resume at any step, with any micro-batch size, on any number of devices.
 """
 
@@ -21,6 +21,11 @@ from nat_lightning.data.prepared import Sentences
 Indices = NDArray[Any]
 # The lengths of sources and targets, with bos and eos -> how many tokens each pair counts as.
 TokenCosts = Callable[[Tensor, Tensor], Tensor]
+
+_BUCKET_TOKENS = 4096  # the most; a larger update has more buckets than it was asked for
+# How much joining two buckets may add to their padded size. A CPU pays for each padded token, and
+# a GPU mostly for each micro-batch.
+CPU_GROWTH, GPU_GROWTH = 1.02, 1.25
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class UpdatePlan:
         tokens_per_update: int,
         seed: int,
         augmenter: Augmenter | None = None,
-        bucket_tokens: int = 4096,
+        buckets: int = 1,
     ) -> None:
         self._augmenter = augmenter
         self._span_sizes = np.zeros(len(targets.lengths), np.int8)  # in the current epoch
@@ -56,7 +61,7 @@ class UpdatePlan:
         self._widths = np.maximum(sources.lengths, targets.lengths) + 2
         pairs, tokens = len(targets.lengths), int(targets.lengths.sum(dtype=np.int64))
         self.updates_per_epoch = min(pairs, -(-tokens // tokens_per_update))
-        wanted = -(-tokens_per_update // bucket_tokens)
+        wanted = max(buckets, -(-tokens_per_update // _BUCKET_TOKENS))
         self._buckets_per_update = max(1, min(wanted, pairs // self.updates_per_epoch))
         self._epoch: tuple[int, list[Indices]] | None = None
 
@@ -88,6 +93,7 @@ class UpdatePlan:
         rank: int = 0,
         ranks: int = 1,
         costs: TokenCosts = torch.maximum,
+        growth: float = GPU_GROWTH,
     ) -> Update:
         """Return the share of update `step` that falls to device `rank` of `ranks`.
 
@@ -122,7 +128,7 @@ class UpdatePlan:
         bucket_ends = np.cumsum([len(bucket) for bucket in buckets])
         inner_ends = bucket_ends[(start < bucket_ends) & (bucket_ends < end)]
         groups = np.split(rows[start:end], inner_ends - start)
-        groups = _merge_alike(groups, widths, micro_batch_tokens)
+        groups = _merge_alike(groups, widths, micro_batch_tokens, growth)
         longer_side = sides.max(0)
         groups = [group[np.argsort(longer_side[group], kind="stable")] for group in groups]
         parts = [part for group in groups for part in _fit(group, widths, micro_batch_tokens)]
@@ -138,8 +144,10 @@ class UpdatePlan:
         return {row: pair for row, pair in enumerate(pairs) if pair}
 
 
-def _merge_alike(groups: list[Indices], widths: Indices, limit: int) -> list[Indices]:
-    """Join neighbouring buckets while they fit and little of the result is padding."""
+def _merge_alike(
+    groups: list[Indices], widths: Indices, limit: int, growth: float
+) -> list[Indices]:
+    """Join neighbouring buckets while they fit, and their padded size grows by at most `growth`."""
 
     def padded(group: Indices) -> int:
         return len(group) * int(widths[group].max())
@@ -147,7 +155,7 @@ def _merge_alike(groups: list[Indices], widths: Indices, limit: int) -> list[Ind
     merged = groups[:1]
     for group in groups[1:]:
         joined = np.concatenate([merged[-1], group])
-        if padded(joined) <= min(limit, 1.25 * (padded(merged[-1]) + padded(group))):
+        if padded(joined) <= min(limit, growth * (padded(merged[-1]) + padded(group))):
             merged[-1] = joined
         else:
             merged.append(group)

@@ -17,7 +17,7 @@ Convention = Literal["sacrebleu", "tokenized", "compound"]
 CONVENTIONS = get_args(Convention)
 TextForm = Literal["raw", "tokenized", "segmented"]
 Patterns = str | list[str] | None
-NAMED_SET = re.compile(r"(toy|hub|sacrebleu|every|sample):(.+)")  # a pattern that names no file
+NAMED_SET = re.compile(r"(toy|demo|hub|sacrebleu|every|sample):(.+)")  # names no file
 
 
 @settings("data.layouts.downloads")
@@ -112,8 +112,8 @@ class DataSettings:
         None, "How the headline BLEU is computed; by default as suits the text's form."
     )
     tokens_per_update: int = setting(2048, "Target tokens in an update, over all devices.", ge=1)
-    bucket_tokens: int = setting(
-        4096, "Target tokens of one length in an update. Fewer make it mix more lengths.", ge=1
+    length_buckets: int = setting(
+        2, "The fewest groups of sentences, each of one length, in an update.", ge=1, before=1
     )
     micro_batch_tokens: int = setting(
         4096, "Padded tokens, frames or vertices in one pass. Lower it to save memory.", ge=1

@@ -90,7 +90,7 @@ class LayerGlatFeedback(nn.ModuleDict):
         t_d = argmax(h_d·Eᵀ) where z is a mask, and z elsewhere
 
     The paper feeds a layer only tokens. Like its authors' code, we fuse them with the states.
-    With `residual_fusion` the fusion also has a residual connection.
+    `recipe=fast` gives the fusion a residual connection, so that weight decay cannot fade h.
     """
 
     def __init__(self, config: Architecture) -> None:

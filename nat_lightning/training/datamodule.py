@@ -14,7 +14,7 @@ import torch
 
 from nat_lightning.batch import batches_by_length
 from nat_lightning.data.augmentation import Augmenter
-from nat_lightning.data.batching import Update, UpdatePlan
+from nat_lightning.data.batching import CPU_GROWTH, GPU_GROWTH, Update, UpdatePlan
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.data.settings import SPLITS, DataSettings
@@ -53,6 +53,8 @@ class TranslationDataModule(pl.LightningDataModule):
     One Lightning batch is one device's share of a whole update, so steps and batches agree.
     """
 
+    renumbers = False  # whether `prepare` gives the vocabulary's pieces new ids
+
     def __init__(
         self,
         settings: DataSettings | None = None,
@@ -70,14 +72,14 @@ class TranslationDataModule(pl.LightningDataModule):
     @cached_property
     def prepared(self) -> PreparedData:
         """The prepared corpus. Of several processes, one prepares it while the others wait."""
-        return prepare(self.settings, self._vocabulary)
+        return prepare(self.settings, self._vocabulary, self.renumbers)
 
     @cached_property
     def plan(self) -> UpdatePlan:
         """Which sentences make each update."""
         data, tokens = self.prepared, self.settings.tokens_per_update
-        augmenter, bucket = Augmenter.of(data, self.settings), self.settings.bucket_tokens
-        return UpdatePlan(data.sources, data.targets, tokens, self._seed, augmenter, bucket)
+        augmenter, buckets = Augmenter.of(data, self.settings), self.settings.length_buckets
+        return UpdatePlan(data.sources, data.targets, tokens, self._seed, augmenter, buckets)
 
     @cached_property
     def scorers(self) -> dict[str, BleuScorer]:
@@ -144,7 +146,8 @@ class UpdateLoader:
         first = trainer.global_step if trainer and not trainer.overfit_batches else 0
         module: Any = trainer and trainer.lightning_module
         costs = module.network.token_costs if module else torch.maximum
-        share = self._micro_batch_tokens, *_rank_and_count(trainer), costs
+        growth = GPU_GROWTH if module and module.device.type != "cpu" else CPU_GROWTH
+        share = self._micro_batch_tokens, *_rank_and_count(trainer), costs, growth
         with ThreadPoolExecutor(1) as builder:
             coming = builder.submit(self._plan.update, first, *share)
             for step in range(first + 1, first + len(self) + 1):

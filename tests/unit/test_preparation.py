@@ -18,7 +18,7 @@ from helpers import (
 
 from nat_lightning import UserError
 from nat_lightning.batch import content_ids
-from nat_lightning.data.batching import UpdatePlan
+from nat_lightning.data.batching import CPU_GROWTH, GPU_GROWTH, UpdatePlan
 from nat_lightning.data.preparation import prepare
 from nat_lightning.text import lines
 
@@ -159,6 +159,24 @@ def test_batches_are_bucketed_by_length_and_reshuffled_each_epoch():
     ]
     assert all(np.ptp(lengths.lengths[bucket]) <= 7 for bucket in epochs[0])
     assert all(set(first) != set(second) for first, second in zip(*epochs, strict=True))
+
+
+@pytest.mark.parametrize("buckets", [2, 3])
+def test_an_update_mixes_lengths_and_a_cpu_pads_none_of_them_to_another(buckets):
+    lengths = Numbered(np.random.default_rng(buckets).integers(1, 40, 3000))
+    plan = UpdatePlan(lengths, lengths, 1000, 0, buckets=buckets)
+    steps = range(plan.updates_per_epoch)
+    updates = [np.concatenate(plan.sentences(step)) for step in steps]
+    assert sorted(np.concatenate(updates)) == list(range(3000))
+    assert np.median([np.ptp(lengths.lengths[each]) for each in updates]) > 7
+
+    def padded(growth):
+        batches = (
+            each for step in steps for each in plan.update(step, 4096, growth=growth).batches
+        )
+        return sum(each.target.numel() for each in batches) / (lengths.lengths + 2).sum()
+
+    assert padded(CPU_GROWTH) < 1.03 < padded(GPU_GROWTH)
 
 
 def test_unneeded_codes_beside_raw_text_are_ignored(tmp_path):
