@@ -10,7 +10,7 @@ EXTRAS = moses,hub,launchers,optuna,tensorboard,dashboard,benchmark,serve
 .PHONY: reference demo install test test-quick test-floors floors gpu-check lint results
 
 demo: install
-	$(BIN)/nat-train data=toy run_dir=runs/demo
+	$(BIN)/nat-train experiment=demo run_dir=runs/demo
 
 install: .venv/.installed
 

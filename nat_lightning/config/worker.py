@@ -16,6 +16,7 @@ from nat_lightning.config.training import build_job
 from nat_lightning.console import reporting_errors
 from nat_lightning.errors import Interrupted, UserError
 from nat_lightning.report.console_tables import print_results, print_samples
+from nat_lightning.report.demo_guide import print_guide
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.storage import DamagedFileError
 from nat_lightning.training.cluster import is_first_process
@@ -38,6 +39,8 @@ def work(config: dict[str, Any]) -> None:
             print_samples(run)
         print_results(run)
         print(f"The model is in {run.model}")
+        if job.data.name == "demo":
+            print_guide(run)
 
 
 def work_here(config: dict[str, Any]) -> None:

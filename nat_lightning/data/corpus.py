@@ -197,8 +197,8 @@ def _parts(
             )
         return [pair_sources.two_files(a, b, reading) for a, b in zip(*sides, strict=True)]
     kind, _, name = pattern.partition(":")
-    if kind == "toy":
-        return [pair_sources.toy(name, languages)]
+    if kind in pair_sources.GRAMMARS:
+        return [pair_sources.generated(kind, name, languages)]
     if kind == "sacrebleu":
         return [pair_sources.sacrebleu_set(name, languages)]
     if kind == "every":

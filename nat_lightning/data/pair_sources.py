@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nat_lightning.data import demo, toy
 from nat_lightning.data.formats import fairseq, first_release, records
 from nat_lightning.data.formats.by_name import format_suffix, line_reader
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.formats.reading import Reading
 from nat_lightning.data.formats.tables import Table
 from nat_lightning.data.formats.tmx import TranslationMemory
-from nat_lightning.data.toy import toy_pairs
 from nat_lightning.errors import UserError, import_extra
 from nat_lightning.storage import file_hash, lines_hash
 from nat_lightning.text.lines import read_pairs
@@ -29,6 +29,8 @@ _RECORD_READERS = {
 }
 TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".tab", ".tmx", *_RECORD_READERS)
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+
+GRAMMARS = {"toy": toy.GRAMMAR, "demo": demo.GRAMMAR}
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ def two_files(source: Path, target: Path, reading: Reading) -> PairSource:
     files = [source, target]
     if from_ids:
         files += [*fairseq.companions(source), *fairseq.companions(target)]
-    form = "segmented" if from_ids else "raw" if format_suffix(source) in (".xml", ".sgm") else None
+    is_markup = format_suffix(source) in (".xml", ".sgm", ".sgml")
+    form = "segmented" if from_ids else "raw" if is_markup else None
     reader = line_reader(source, reading).__name__
     fingerprint = partial(_fingerprint, files, reader, reading.fingerprint())
     return PairSource(
@@ -83,15 +86,19 @@ def _fingerprint(files: list[Path], *settings: Any) -> str:
     return json.dumps([[file_hash(path) for path in files], settings])
 
 
-def toy(split: str, languages: Pair) -> PairSource:
-    """Generate a split of the toy grammar, in either direction."""
+def generated(grammar: str, split: str, languages: Pair) -> PairSource:
+    """Generate a split of one of the `GRAMMARS`, in either direction."""
     if set(languages) != {"de", "en"}:
-        raise UserError("data=toy is German and English. For your own files, use data=text.")
+        raise UserError(f"data={grammar} is German and English. For your own files, use data=text.")
+    if split not in GRAMMARS[grammar].sizes:
+        raise UserError(f"There is no {grammar}:{split}. The splits are train, valid and test.")
 
     def pairs() -> Iterator[Pair]:
-        return (pair if languages[0] == "de" else (pair[1], pair[0]) for pair in toy_pairs(split))
+        drawn = GRAMMARS[grammar].pairs(split)
+        return (pair if languages[0] == "de" else (pair[1], pair[0]) for pair in drawn)
 
-    return PairSource(f"toy:{split}", pairs, lambda: lines_hash(map("\t".join, pairs())), "raw")
+    name = f"{grammar}:{split}"
+    return PairSource(name, pairs, lambda: lines_hash(map("\t".join, pairs())), "raw")
 
 
 def hub(dataset: str, subset: str | None, split: str, reading: Reading) -> PairSource:

@@ -1,20 +1,18 @@
 """A seeded German-to-English grammar.
 
 German puts the verb second or last, inflects articles and adjectives, and negates with one
-word. English needs reordering, agreement and do-support. Most sentences have several right
-translations, which independent predictions mix up and further passes repair.
+word. English needs reordering, agreement and do-support. Many sentences have several right
+translations. Stored runs depend on its corpus, so it must never change.
 """
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
-
-SIZES = {"test": 200, "valid": 200, "train": 12_000}
+from functools import cached_property
+from itertools import islice, product
 
 # Singular, plural, gender; English singular and plural.
-_PEOPLE = [
+PEOPLE = [
     ("Mann", "Männer", "m", "man", "men"),
     ("Frau", "Frauen", "f", "woman", "women"),
     ("Kind", "Kinder", "n", "child", "children"),
@@ -24,7 +22,7 @@ _PEOPLE = [
     ("Mädchen", "Mädchen", "n", "girl", "girls"),
     ("Ärztin", "Ärztinnen", "f", "doctor", "doctors"),
 ]
-_THINGS = [
+THINGS = [
     ("Buch", "Bücher", "n", "book", "books"),
     ("Apfel", "Äpfel", "m", "apple", "apples"),
     ("Ball", "Bälle", "m", "ball", "balls"),
@@ -34,7 +32,7 @@ _THINGS = [
 ]
 _ADJECTIVES = {"alt": "old", "klein": "small", "groß": "big", "schön": "beautiful", "nett": "nice"}
 # Singular, plural, participle; English base, third person, participle.
-_VERBS = [
+VERBS = [
     ("sieht", "sehen", "gesehen", "see", "sees", "seen"),
     ("findet", "finden", "gefunden", "find", "finds", "found"),
     ("malt", "malen", "gemalt", "paint", "paints", "painted"),
@@ -52,7 +50,7 @@ _DEFINITE = {"m": "der den dem", "f": "die die der", "n": "das das dem", "p": "d
 _INDEFINITE = {"m": "ein einen einem", "f": "eine eine einer", "n": "ein ein einem"}
 _WEAK_ENDINGS = {"m": "e en en", "f": "e e en", "n": "e e en", "p": "en en en"}
 _MIXED_ENDINGS = {"m": "er en en", "f": "e e en", "n": "es es en"}
-_NOMINATIVE, _ACCUSATIVE, _DATIVE = range(3)
+NOMINATIVE, ACCUSATIVE, DATIVE = range(3)
 
 
 @dataclass(frozen=True)
@@ -60,23 +58,53 @@ class Sentence:
     german: str
     english: tuple[str, ...]  # every right translation
 
+    @classmethod
+    def written(cls, german: str, english: list[str]) -> "Sentence":
+        """Give each text its capital and its full stop."""
+        german, *english = (f"{text[0].upper()}{text[1:]}." for text in (german, *english))
+        return cls(german, tuple(english))
+
 
 @dataclass(frozen=True)
-class _Phrase:
+class Grammar:
+    """A way to draw sentences, and how many each split has."""
+
+    draw: Callable[[random.Random], Sentence]
+    sizes: dict[str, int]
+
+    @cached_property
+    def sentences(self) -> dict[str, list[Sentence]]:
+        """The splits, which share no sentence."""
+        rng = random.Random(0)
+        unique: dict[str, Sentence] = {}
+        while len(unique) < sum(self.sizes.values()):
+            sentence = self.draw(rng)
+            unique[sentence.german] = sentence
+        drawn = iter(unique.values())
+        return {split: list(islice(drawn, size)) for split, size in self.sizes.items()}
+
+    def pairs(self, split: str) -> Iterator[tuple[str, str]]:
+        """Pair each German sentence of a split with one of its translations."""
+        rng = random.Random(split)
+        return ((each.german, rng.choice(each.english)) for each in self.sentences[split])
+
+
+@dataclass(frozen=True)
+class Phrase:
     german: str
     english: str
     is_plural: bool
 
 
-def _noun_phrase(
+def noun_phrase(
     rng: random.Random, nouns: list[tuple[str, str, str, str, str]], case: int
-) -> _Phrase:
+) -> Phrase:
     singular, plural, gender, one, many = rng.choice(nouns)
     is_plural = rng.random() < 0.3
     is_definite = is_plural or rng.random() < 0.6
     gender = "p" if is_plural else gender
     noun, english = (plural, many) if is_plural else (singular, one)
-    if is_plural and case == _DATIVE and not noun.endswith("n"):
+    if is_plural and case == DATIVE and not noun.endswith("n"):
         noun += "n"
     if rng.random() < 0.3:
         stem = rng.choice(list(_ADJECTIVES))
@@ -84,19 +112,19 @@ def _noun_phrase(
         noun, english = f"{stem}{ending} {noun}", f"{_ADJECTIVES[stem]} {english}"
     article = (_DEFINITE if is_definite else _INDEFINITE)[gender].split()[case]
     english_article = "the" if is_definite else "an" if english[0] in "aeiou" else "a"
-    return _Phrase(f"{article} {noun}", f"{english_article} {english}", is_plural)
+    return Phrase(f"{article} {noun}", f"{english_article} {english}", is_plural)
 
 
 def _clause(rng: random.Random, is_main: bool) -> Sentence:
-    subject = _noun_phrase(rng, _PEOPLE, _NOMINATIVE)
+    subject = noun_phrase(rng, PEOPLE, NOMINATIVE)
     is_giving = is_main and rng.random() < 0.35
     singular, plural, participle, base, third, done = rng.choice(
-        _GIVING_VERBS if is_giving else _VERBS
+        _GIVING_VERBS if is_giving else VERBS
     )
-    thing = _noun_phrase(rng, _THINGS if is_giving else _THINGS + _PEOPLE, _ACCUSATIVE)
+    thing = noun_phrase(rng, THINGS if is_giving else THINGS + PEOPLE, ACCUSATIVE)
     middle, objects = [thing.german], [thing.english]
     if is_giving:
-        receiver = _noun_phrase(rng, _PEOPLE, _DATIVE)
+        receiver = noun_phrase(rng, PEOPLE, DATIVE)
         middle.insert(0, receiver.german)
         objects = [f"{receiver.english} {thing.english}", f"{thing.english} to {receiver.english}"]
 
@@ -132,22 +160,8 @@ def _sentence(rng: random.Random) -> Sentence:
         english = [
             f"{a} {_CONJUNCTIONS[conjunction]} {b}" for a, b in product(english, sub.english)
         ]
-    german, *english = (f"{text[0].upper()}{text[1:]}." for text in (german, *english))
-    return Sentence(german, tuple(english))
+    return Sentence.written(german, english)
 
 
-@cache
-def toy_sentences() -> dict[str, list[Sentence]]:
-    """The three splits, which share no sentence."""
-    rng = random.Random(0)
-    unique: dict[str, Sentence] = {}
-    while len(unique) < sum(SIZES.values()):
-        sentence = _sentence(rng)
-        unique[sentence.german] = sentence
-    sentences = iter(unique.values())
-    return {split: [next(sentences) for _ in range(size)] for split, size in SIZES.items()}
-
-
-def toy_pairs(split: str) -> Iterator[tuple[str, str]]:
-    rng = random.Random(split)
-    return ((each.german, rng.choice(each.english)) for each in toy_sentences()[split])
+GRAMMAR = Grammar(_sentence, {"test": 200, "valid": 200, "train": 12_000})
+toy_pairs = GRAMMAR.pairs

@@ -13,7 +13,7 @@ from support.toy_grammar import GERMAN
 from support.treebanks import TREES, row
 
 from nat_lightning import Translator
-from nat_lightning.data.toy import toy_sentences
+from nat_lightning.data.toy import GRAMMAR
 from nat_lightning.report.head_figures import stored_attention
 
 LIGHT = "logger=csv", "decoder_sentences=2", "importance.sentences=8", "show=[]"
@@ -188,7 +188,7 @@ def test_another_language_gets_a_warning(trained, treebank, tmp_path, no_figures
     assert "warning" not in analyze(trained(), *own, "language=DE-at").ok().err
     named = shutil.copy(treebank, tmp_path / "en_toy-ud-test.conllu")
     assert "in language en" in analyze(trained(), f"treebank={named}").ok().err
-    words = toy_sentences()["test"][0].english[0].split()
+    words = GRAMMAR.sentences["test"][0].english[0].split()
     english = write(tmp_path / "mine.conllu", [row(k, w) for k, w in enumerate(words, 1)])
     assert "may not be in de" in analyze(trained(), f"treebank={english}").ok().err
 

@@ -4,7 +4,7 @@ import json
 
 from helpers import nat, write
 
-from nat_lightning.data.toy import toy_pairs, toy_sentences
+from nat_lightning.data.toy import GRAMMAR, toy_pairs
 
 SOURCES, REFERENCES = zip(*toy_pairs("test"), strict=True)
 
@@ -15,7 +15,7 @@ def score(*arguments):
 
 def write_outputs(folder):
     """Two systems' translations and the references."""
-    choices = [each.english for each in toy_sentences()["test"]]
+    choices = [each.english for each in GRAMMAR.sentences["test"]]
     return (
         write(folder / "first.txt", (each[0] for each in choices)),
         write(folder / "last.txt", (each[-1] for each in choices)),

@@ -1,9 +1,9 @@
 """The toy grammar's test set, and the share of it that a model gets right."""
 
-from nat_lightning.data.toy import toy_sentences
+from nat_lightning.data.toy import GRAMMAR
 from nat_lightning.run_folder import read_metrics
 
-TEST = toy_sentences()["test"]
+TEST = GRAMMAR.sentences["test"]
 GERMAN = [sentence.german for sentence in TEST]
 
 

@@ -4,13 +4,20 @@ import pytest
 from helpers import config
 from support.toy_grammar import TEST
 
-from nat_lightning.data.toy import toy_sentences
+from nat_lightning.data import demo
+from nat_lightning.data.toy import GRAMMAR
 
 
 def test_toy_splits_are_disjoint_and_ambiguous():
-    splits = [{each.german for each in split} for split in toy_sentences().values()]
+    splits = [{each.german for each in split} for split in GRAMMAR.sentences.values()]
     assert len(set.union(*splits)) == sum(map(len, splits))
     assert sum(len(each.english) > 1 for each in TEST) > len(TEST) / 2
+
+
+def test_a_demo_sentence_has_twelve_translations_of_the_same_words():
+    for sentence in demo.GRAMMAR.sentences["valid"]:
+        assert len(set(sentence.english)) == 12
+        assert len({tuple(sorted(each[:-1].lower().split())) for each in sentence.english}) == 1
 
 
 @pytest.mark.parametrize(

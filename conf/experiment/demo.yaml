@@ -1,0 +1,7 @@
+# @package _global_
+# What passes and layers are for, offline and in two minutes.
+defaults:
+  - override /data: demo
+
+trainer:
+  max_steps: 900

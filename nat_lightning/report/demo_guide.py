@@ -1,0 +1,25 @@
+"""Tells a newcomer how to read the demo's table, and what to try next."""
+
+import shlex
+
+from nat_lightning.run_folder import RunFolder
+
+_GUIDE = """
+How to read the table:
+  T           is the number of passes. Each one masks the least sure words and writes them again.
+  m           is the number of output lengths that are tried.
+  exit layer  is the decoder layer whose output is taken. The layers above it do not run.
+  Each sentence has twelve right word orders and one reference, so no model can score 100.
+
+Try next, after `. .venv/bin/activate` if you ran `make demo`:
+  echo {sentence} | nat-translate {run} --iterations 4 --trace
+  nat-report {run} --out {report}
+  nat-train experiment=demo model=nat
+docs/tutorial.md goes on from there."""
+
+
+def print_guide(run: RunFolder) -> None:
+    """Print the guide, with commands for this run."""
+    sentence = "Die Frau findet am Montag ohne jede Hilfe hinter unserem Haus einen Ball."
+    words = {"sentence": sentence, "run": str(run.path), "report": f"{run.path}-report"}
+    print(_GUIDE.format_map({name: shlex.quote(word) for name, word in words.items()}))
