@@ -4,7 +4,7 @@ src: de
 tgt: en
 vocab_size: 10000
 max_length: 100
-augment: {upper_case: 0.07, title_case: 0.05, no_full_stop: 0, copy: 0.2}
+augment: {upper_case: 0.07, title_case: 0.05, no_full_stop: 0, copy: 0.1}
 layouts:
   - train: "train.{lang}"
     valid: "val.{lang}|valid.{lang}"

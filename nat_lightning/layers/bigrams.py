@@ -1,12 +1,16 @@
-"""The expected bigram F1 of an output, wherever its bigrams fall.
+"""The expected bigram overlap of an output with its target, wherever the bigrams fall.
 
 For CTC it is Shao and Feng's (2022), and for a graph it follows Ma et al. (2023).
 """
+
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from nat_lightning.batch import is_content
+
+BigramMeasure = Literal["f1", "precision"]
 
 
 def f1_over_frames(log_probs: Tensor, is_frame: Tensor, target: Tensor) -> Tensor:
@@ -26,14 +30,17 @@ def f1_over_frames(log_probs: Tensor, is_frame: Tensor, target: Tensor) -> Tenso
     return _f1(counts, (1 - blanks.exp()).sum(1) - merged.sum(1), target)
 
 
-def f1_over_graph(links: Tensor, emitted: Tensor, is_vertex: Tensor, target: Tensor) -> Tensor:
-    """The expected F1 of each sentence over a graph's paths, [batch]. See dag_paths.py."""
+def overlap_over_graph(
+    links: Tensor, emitted: Tensor, is_vertex: Tensor, target: Tensor, measure: BigramMeasure
+) -> Tensor:
+    """The expected overlap of each sentence over a graph's paths, [batch]. See dag_paths.py."""
     steps, identity = links.exp(), torch.eye(links.size(1), device=links.device, dtype=links.dtype)
     # The chance that a path passes each vertex: v = e0 + v·steps.
     start = identity[:1].expand(len(links), -1, -1)
     passing = torch.linalg.solve_triangular(identity - steps, start, upper=True, left=False)[:, 0]
     counts = _counts(emitted.mT.exp() * is_vertex[..., None], passing[..., None] * steps)
-    return _f1(counts, (passing * is_vertex).sum(1), target)
+    overlap = _f1 if measure == "f1" else _brief_precision
+    return overlap(counts, (passing * is_vertex).sum(1), target)
 
 
 def _counts(probs: Tensor, neighbouring: Tensor) -> Tensor:
@@ -46,9 +53,18 @@ def _alike(target: Tensor) -> Tensor:
     return (target[:, :, None] == target[:, None]) & is_content(target)[:, None]
 
 
-def _f1(counts: Tensor, length: Tensor, target: Tensor) -> Tensor:
-    """F1 from expected counts. A bigram matches at most as often as the target has it."""
+def _matches(counts: Tensor, target: Tensor) -> Tensor:
+    """Matching bigrams from expected counts. Each matches at most as often as the target has it."""
     alike = _alike(target)
     in_target = (alike[:, :-1, :-1] & alike[:, 1:, 1:]).sum(-1)
-    matches = (counts / in_target.clamp(min=1)).clamp(max=1) * (in_target > 0)
-    return 2 * matches.sum(1) / (length + is_content(target).sum(1) - 2).clamp(min=1)
+    return ((counts / in_target.clamp(min=1)).clamp(max=1) * (in_target > 0)).sum(1)
+
+
+def _f1(counts: Tensor, length: Tensor, target: Tensor) -> Tensor:
+    return 2 * _matches(counts, target) / (length + is_content(target).sum(1) - 2).clamp(min=1)
+
+
+def _brief_precision(counts: Tensor, length: Tensor, target: Tensor) -> Tensor:
+    """Precision times BLEU's brevity penalty."""
+    brevity = (1 - is_content(target).sum(1) / length.clamp(min=1)).clamp(max=0).exp()
+    return brevity * _matches(counts, target) / (length - 1).clamp(min=1)

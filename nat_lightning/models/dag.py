@@ -22,7 +22,7 @@ from nat_lightning.layers.alignment import (
     symbol_logits,
 )
 from nat_lightning.layers.architecture import Architecture
-from nat_lightning.layers.bigrams import f1_over_graph
+from nat_lightning.layers.bigrams import BigramMeasure, overlap_over_graph
 from nat_lightning.layers.cross_entropy import log_normalisers
 from nat_lightning.layers.dag_paths import backtrack, best_prefixes, log_path_sum, next_token_scores
 from nat_lightning.layers.length import upsampled_lengths
@@ -127,13 +127,13 @@ def dag_loss(
 
 
 def bigram_loss(
-    network: DagNetwork, states: Tensor, vertices: AlignmentBatch
+    network: DagNetwork, states: Tensor, vertices: AlignmentBatch, measure: BigramMeasure = "f1"
 ) -> tuple[Tensor, Tensor]:
-    """1 - the expected bigram F1, summed over target tokens; and each vertex's best token."""
+    """1 - the expected bigram overlap, summed over target tokens; and each vertex's best token."""
     links, emitted, best = _scored_graph(network, states, vertices, smoothing=0)
     with torch.autocast(states.device.type, enabled=False):
-        f1 = f1_over_graph(links, emitted, vertices.scored, vertices.target)
-    return ((1 - f1) * vertices.tokens).sum(), best
+        overlap = overlap_over_graph(links, emitted, vertices.scored, vertices.target, measure)
+    return ((1 - overlap) * vertices.tokens).sum(), best
 
 
 def align_glance(network: DagNetwork, states: Tensor, vertices: AlignmentBatch) -> GlanceAlignment:

@@ -4,18 +4,19 @@ from functools import partial
 from typing import Any, Literal
 
 from nat_lightning.batch import Batch
+from nat_lightning.layers.bigrams import BigramMeasure
 from nat_lightning.models.dag import DagNetwork, align_glance, bigram_loss, dag_loss
 from nat_lightning.objectives import arguments
 from nat_lightning.objectives.aligned import aligned_losses, is_closing
 from nat_lightning.objectives.losses import Losses, Step
-from nat_lightning.settings import settings
+from nat_lightning.settings import setting, settings
 
 
 @settings("model.objective")
 class DagObjective:
     """The graph's loss on the whole target, after revealing vertices of its best path.
 
-    The last `bigram_share` of the updates reveal nothing, and raise the expected bigram F1 in
+    The last `bigram_share` of the updates reveal nothing, and raise the expected bigram overlap in
     place of the likelihood.
     """
 
@@ -23,9 +24,12 @@ class DagObjective:
     label_smoothing: float = arguments.label_smoothing(0.0)
     bigram_share: float = arguments.bigram_share()
     supervise: Literal["last", "all"] = arguments.supervise()
+    bigram_measure: BigramMeasure = setting(
+        "f1", "Bigram F1, or FA-DAT's precision times a brevity penalty."
+    )
 
     def __call__(self, network: DagNetwork, batch: Batch, step: Step) -> Losses:
         losses = partial(aligned_losses, network, batch, step, supervise=self.supervise)
         if is_closing(self.bigram_share, step):
-            return losses(bigram_loss, align_glance)
+            return losses(partial(bigram_loss, measure=self.bigram_measure), align_glance)
         return losses(partial(dag_loss, smoothing=self.label_smoothing), align_glance, self.glance)

@@ -1,5 +1,6 @@
 """CTC and the DA-Transformer against enumeration and full logits, and CMLMC's correction."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from itertools import combinations, groupby, pairwise, product
@@ -12,7 +13,7 @@ from helpers import STEP, batch, default_search, gradients, mask_predict_passes,
 from nat_lightning.batch import Batch, content_ids, is_content, masked_targets, pad_sentences
 from nat_lightning.layers import attention, ctc_paths
 from nat_lightning.layers.alignment import AlignmentBatch
-from nat_lightning.layers.bigrams import f1_over_frames, f1_over_graph
+from nat_lightning.layers.bigrams import f1_over_frames, overlap_over_graph
 from nat_lightning.layers.dag_paths import backtrack, best_prefixes, log_path_sum
 from nat_lightning.models import ctc as ctc_model
 from nat_lightning.models import dag as dag_model
@@ -106,7 +107,7 @@ def test_a_pair_that_cannot_fit_is_counted_and_changes_no_gradient(
     assert not any(each.any() for each in grads.values())
 
 
-def expected_f1(outputs, target):
+def expected_overlap(outputs, target, measure="f1"):
     """From (chance, tokens) pairs."""
     counts, length = Counter(), 0
     for chance, output in outputs:
@@ -114,12 +115,17 @@ def expected_f1(outputs, target):
         for bigram in pairwise(output):
             counts[bigram] += float(chance)
     matches = sum(min(counts[bigram], n) for bigram, n in Counter(pairwise(target)).items())
+    if measure == "precision":
+        brevity = min(1, math.exp(1 - len(target) / length))
+        return pytest.approx(brevity * matches / (length - 1), rel=1e-4)
     return pytest.approx(2 * matches / (length - 1 + len(target) - 1), rel=1e-4)
 
 
+@pytest.mark.parametrize("measure", ["f1", "precision"])
 @pytest.mark.parametrize("target", [[1, 2], [1, 1, 2], [1, 2, 1, 2]])
-def test_expected_bigrams_equal_enumeration(target):
+def test_expected_bigrams_equal_enumeration(target, measure):
     links = random_graph(len(target))[0][3:]  # four vertices between bos and eos, then padding
+    links[:, :5] = (links[:, :5] - 3 * torch.arange(7)).log_softmax(-1)  # favours long paths
     log_probs = (2 * torch.randn(7, 3)).log_softmax(-1)
     padded, order = torch.tensor([[*(10 + t for t in target), PAD]]), torch.arange(7)[None]
     of_frames = (
@@ -127,15 +133,16 @@ def test_expected_bigrams_equal_enumeration(target):
         for path in product(range(3), repeat=5)
     )
     found = f1_over_frames(log_probs[None, :, [0, *target, 1]], order < 5, padded)
-    assert float(found) == expected_f1(of_frames, target)
+    assert float(found) == expected_overlap(of_frames, target)
     of_graph = (
         ((link_total(links[0], (0, *path, 5)) + log_probs[path, output].sum()).exp(), output)
         for count in range(1, 5)
         for path in combinations(range(1, 5), count)
         for output in product(range(3), repeat=count)
     )
-    found = f1_over_graph(links, log_probs.T[None, [*target, 1]], (order > 0) & (order < 5), padded)
-    assert float(found) == expected_f1(of_graph, target)
+    emitted, is_vertex = log_probs.T[None, [*target, 1]], (order > 0) & (order < 5)
+    found = overlap_over_graph(links, emitted, is_vertex, padded, measure)
+    assert float(found) == expected_overlap(of_graph, target, measure)
 
 
 def test_a_ctc_glance_shows_the_aligned_or_following_token():
