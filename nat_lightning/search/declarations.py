@@ -17,6 +17,7 @@ LENGTH_BEAM_SETTINGS = (
     *("length_beam", "length_candidates", "length_penalty", "layers", "remove_repeats"),
 )
 TOKENS_PER_SOURCE_TOKEN = 2  # the longest path through a graph that Viterbi and the beam try
+REPEAT_PENALTY = 5.0  # what threshold decoding takes from the log-probability of a doubled token
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ _OURS = (
         "threshold",
         "ParallelDecoder",
         ("threshold", "iterations", *LENGTH_BEAM_SETTINGS),
-        defaults={"threshold": 0.7, "iterations": 10},
+        defaults={"threshold": 0.35, "iterations": 10},
         chosen_when=lambda decoding: decoding.threshold is not None,
     ),
 )

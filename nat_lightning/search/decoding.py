@@ -37,7 +37,7 @@ class Decoding:
         1.0, "A candidate's score is its log-probability / length ^ this.", ge=0, le=10
     )
     threshold: int | float | None = setting(
-        None, "Keep each token whose probability reaches this, and stop when all have.", ge=0, le=1
+        None, "Keep each token whose confidence reaches this, and stop when all have.", ge=0, le=1
     )
     search: str | None = setting(None, "The search, by name; by default the model's own.")
     options: dict[str, Any] = field(default_factory=dict, hash=False)

@@ -7,8 +7,8 @@ from helpers import network, sentences
 from nat_lightning.batch import content_ids, pad_sentences
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.mask_predict import mask_predict
-from nat_lightning.search.threshold import threshold_search, to_commit
-from nat_lightning.text.vocabulary import MASK
+from nat_lightning.search.threshold import confidence, threshold_search, to_commit
+from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
 
 SOURCES = sentences([9, 1, 5, 12])
 
@@ -46,3 +46,10 @@ def test_what_is_sure_is_committed_and_enough_to_finish_in_time():
         for threshold, left in ((0.7, 9), (0.9, 9), (0.9, 2), (0.9, 1))
     ]
     assert committed == [[1, 4], [1], [1, 3, 4], [1, 2, 3, 4, 5]]
+
+
+def test_a_doubtful_neighbour_and_a_double_both_lower_the_confidence():
+    given = torch.tensor([[BOS, MASK, MASK, 7, MASK, 8, MASK, MASK, EOS, PAD, PAD]])
+    best = torch.tensor([[9, 5, 6, 9, 8, 9, 10, 10, 9, 9, 9]])
+    scores = torch.tensor([[-9.0, 0, -2, -9, 0, -9, 0, 0, -9, -9, -9]])
+    assert confidence(given, best, scores)[given == MASK].tolist() == [-0.5, -1, -2.5, -3.75, -3.75]

@@ -16,6 +16,7 @@ from nat_lightning.runtime.searches.length_beam import (
     sentence_scores,
 )
 from nat_lightning.runtime.searches.repeats import is_repeat, merged, ranks_of
+from nat_lightning.search.declarations import REPEAT_PENALTY
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.vocabulary import BLANK, BOS, EOS, MASK
 
@@ -31,7 +32,7 @@ def mask_predict(network: OnnxNetwork, source: Array, decoding: Decoding) -> Fou
 
 
 def threshold_search(network: OnnxNetwork, source: Array, decoding: Decoding) -> Found:
-    """In each pass, keep for good the predictions whose probability reaches the threshold."""
+    """In each pass, keep for good the predictions whose confidence reaches the threshold."""
     return _search(network, source, decoding, partial(_commit, network, decoding))
 
 
@@ -100,8 +101,9 @@ def _commit(network: OnnxNetwork, decoding: Decoding, memory: Encoded, tokens: A
         masked = given == MASK
         best, best_scores = network.decode(memory, given)
         least = -(-masked.sum(-1, keepdims=True) // passes_left)
-        is_among_surest = ranks_of(np.where(masked, -best_scores, np.inf)) < least
-        commit = masked & ((best_scores >= sure) | is_among_surest)
+        sureness = _confidence(given, best, best_scores)
+        is_among_surest = ranks_of(np.where(masked, -sureness, np.inf)) < least
+        commit = masked & ((sureness >= sure) | is_among_surest)
         tokens[active] = np.where(commit, best, given)
         scores[active] += np.where(commit, best_scores, 0)
         passes[active] += 1
@@ -111,6 +113,15 @@ def _commit(network: OnnxNetwork, decoding: Decoding, memory: Encoded, tokens: A
         if not going_on.all():
             active, memory = active[going_on], memory.select(going_on)
     return Filled(tokens, scores, passes)
+
+
+def _confidence(given: Array, best: Array, scores: Array) -> Array:
+    masked = given == MASK
+    repeats = is_repeat(np.where(masked, best, given))
+    doubled = repeats | np.roll(repeats, -1, -1)
+    own = np.where(masked, np.where(doubled, scores - REPEAT_PENALTY, scores), 0)
+    smoothed: Array = (np.roll(own, 1, -1) + 2 * own + np.roll(own, -1, -1)) / 4
+    return smoothed
 
 
 def _rewrite(network: OnnxNetwork, decoding: Decoding, memory: Encoded, tokens: Array) -> Filled:
