@@ -34,12 +34,12 @@ def work(config: dict[str, Any]) -> None:
         )
     train(job)
     if is_first_process() and not job.trainer.fast_dev_run:
-        run = RunFolder(job.folder)
+        run, is_demo = RunFolder(job.folder), job.data.name == "demo" and job.card.iterative
         with suppress(DamagedFileError):  # a run without checkpoints cannot make them again
-            print_samples(run)
+            print_samples(run, most_improved=is_demo)
         print_results(run)
         print(f"The model is in {run.model}")
-        if job.data.name == "demo":
+        if is_demo:
             print_guide(run)
 
 

@@ -6,22 +6,39 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from sacrebleu import sentence_bleu
 
 from nat_lightning.report import table_files
 from nat_lightning.report.labels import metric_label, setting_label
 from nat_lightning.run_folder import RunFolder
 
 
-def print_samples(run: RunFolder, count: int = 3) -> None:
-    """Prints the run's first sample translations, after the first and the last pass."""
+def print_samples(run: RunFolder, most_improved: bool = False) -> None:
+    """Prints three sample translations, after the first and the last pass.
+
+    They are the run's first samples, or else those whose BLEU the passes raise most.
+    """
     sentences = [list(rows) for _, rows in groupby(run.read_samples(), lambda row: row["sentence"])]
-    for rows in sentences[:count]:
-        outputs = {row["pass"]: row["output"] for row in rows}  # keeps each pass's last layer
+    if most_improved:
+        print(f"\nOf the first {len(sentences)} validation sentences, passes help these most:")
+        sentences.sort(key=_gain_from_passes, reverse=True)
+    for rows in sentences[:3]:
+        outputs = _by_pass(rows)
         print(f"\nsource     {rows[0]['source']}\nreference  {rows[0]['reference']}")
         if (last := max(outputs)) == 1:
             print(f"output     {outputs[1]}")
         else:
             print(f"pass 1     {outputs[1]}\npass {last:<6}{outputs[last]}")
+
+
+def _by_pass(rows: list[dict[str, Any]]) -> dict[int, str]:
+    return {row["pass"]: row["output"] for row in rows}  # keeps each pass's last layer
+
+
+def _gain_from_passes(rows: list[dict[str, Any]]) -> float:
+    first, last = (_by_pass(rows)[1], rows[-1]["output"])
+    reference = [rows[0]["reference"]]
+    return float(sentence_bleu(last, reference).score - sentence_bleu(first, reference).score)
 
 
 def print_results(run: RunFolder) -> None:
