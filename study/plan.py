@@ -13,9 +13,9 @@ class Step:
 
 _QUIET = "logger=csv callbacks=none"
 _CORPORA = {
-    "multi30k": "data.dir=$DATA/multi30k",
-    "iwslt14-part": "data=iwslt14 data.dir=$DATA/iwslt14-part",
-    "slides": "data.dir=$DATA/multi30k data.src=en data.tgt=de",
+    "multi30k": "experiment=multi30k data.dir=$DATA/multi30k",
+    "iwslt14-part": "experiment=midsize data=iwslt14 data.dir=$DATA/iwslt14-part",
+    "slides": "experiment=multi30k data.dir=$DATA/multi30k data.src=en data.tgt=de",
 }
 _GUM = "'treebank=[$DATA/treebanks/en_gum-ud-dev.conllu,$DATA/treebanks/en_gum-ud-test.conllu]'"
 _PROTOCOL = "runtime=pytorch protocol.sentences=200 protocol.latency_sentences=50"
@@ -23,9 +23,10 @@ _PASSES = "'decode.iterations=[1,2,4,10]'"
 STEPS: dict[str, Step] = {}
 
 
-def _train(name: str, overrides: str, distilled: bool = True) -> None:
+def _train(name: str, overrides: str, distilled: bool = True, warm: bool = True) -> None:
     corpus = name.partition("/")[0]
-    words = ["nat-train experiment=multi30k", _CORPORA[corpus], _QUIET, overrides]
+    words = ["nat-train", _CORPORA[corpus], _QUIET, overrides]
+    words += [f"init_from=$RUNS/{corpus}/at"] * (distilled and warm)
     words += [f"data.distilled=$RUNS/{corpus}/distilled"] * distilled
     words.append(f"{'hydra.sweep.dir' if 'sweep=' in overrides else 'run_dir'}=$RUNS/{name}")
     STEPS[name] = Step(" ".join(words), (f"{corpus}/distilled",) * distilled)
@@ -60,7 +61,7 @@ for _model in ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco"):
 for _model in ("layerglat", "glat_dslp", "cmlm"):
     for _seed in (2, 3):
         _train(f"multi30k/{_model}_kd_seed{_seed}", f"sweep=table1 model={_model} seed={_seed}")
-for _model in ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat"):
+for _model in ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat", "layerglat_dat"):
     _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model}")
 # Table 2.
 for _model in ("layerglat", "cmlm", "dat"):
@@ -71,14 +72,16 @@ for _system in ("at_1_layer", "at_2_layers"):
 for _ratio in (0, 0.1, 0.3, 0.7):
     _train(f"multi30k/ratio_{_ratio}_kd", f"sweep=figure3 model.glance_ratio={_ratio}")
 _train("multi30k/last_layer_kd", "sweep=figure4 model.glance_layer=last")
-# Controls for claims that fail: the network of recipe=paper, and NAT with LayerGLAT's updates.
-_PAPERS = " ".join(f"model.network.{key}=false" for key in ("pre_norm", "rotary", "soft_copy"))
-_train("multi30k/ratio_0_paper_kd", f"sweep=figure3 model.glance_ratio=0 {_PAPERS}")
-_train("multi30k/layerglat_paper_kd", f"sweep=figure3 model.glance_ratio=0.5 {_PAPERS}")
-_train("multi30k/nat_paper_kd", f"sweep=table1 model=nat trainer.max_steps=1400 {_PAPERS}")
-# The paper's own kind of text. Nothing is chosen on it, and its grid costs as much as the training.
-for _model in ("layerglat", "cmlm", "dat"):
-    _train(f"iwslt14-part/{_model}_kd", f"sweep=table1 model={_model} 'evaluate.splits=[test]'")
+# A control: NAT and LayerGLAT with equal updates, and the network of recipe=paper.
+_SWITCHES = "pre_norm", "rotary", "soft_copy", "residual_fusion"
+_PAPERS = " ".join(f"model.network.{key}=false" for key in _SWITCHES) + " trainer.max_steps=1400"
+for _model in ("layerglat", "nat"):
+    _train(f"multi30k/{_model}_paper_kd", f"model={_model} {_PAPERS}", warm=False)
+# The paper's own kind of text.
+_train(
+    "iwslt14-part/layerglat_kd", "model=layerglat 'decode.iterations=[1,10]' decode.length_beam=3"
+)
+_train("iwslt14-part/dat_kd", "model=dat")
 
 for _model in ("nat", "glat", "dslp", "glat_dslp", "at_1_layer", "at_2_layers"):
     _time(f"{_model}_kd")
@@ -86,7 +89,9 @@ for _model in ("cmlm", "disco"):
     _time(f"{_model}_kd", f"{_PASSES} 'decode.length_beam=[1,5]'")
 _time("layerglat_kd", f"{_PASSES} 'decode.length_beam=[1,3]' decode.layers=all")
 
-_train("slides/models", "sweep=slides depth=3-3,6-1 trainer.max_steps=1000 launcher=parallel")
+# The head study compares the models' own heads, so they do not start from the teacher's.
+_SLIDES = "sweep=slides depth=3-3,6-1 trainer.max_steps=1000 launcher=parallel"
+_train("slides/models", _SLIDES, warm=False)
 _analyse("heads", "models", _GUM)
 _analyse("gradient", "models/depth-3-3_model-layerglat", "pruning.method=gradient")
 _analyse(

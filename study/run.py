@@ -1,7 +1,7 @@
 """Runs steps of the study, and keeps their results: DATA=DIR RUNS=DIR python study/run.py NAME...
 
-With no name, it lists the steps that have no result yet. Any number of these can run side by side,
-but the speed/ steps need the machine to themselves. Rerunning one resumes it.
+With no name, it lists the steps that have no result in the present format. Any number of these can
+run side by side, but the speed/ steps need the machine to themselves. Rerunning one resumes it.
 """
 
 import json
@@ -17,6 +17,7 @@ from plan import STEPS
 from study_results import RESULTS
 
 from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.run_folder import RESULTS_VERSION
 from nat_lightning.run_results import current_files
 from nat_lightning.text.lines import read_lines
 
@@ -37,11 +38,10 @@ def run(name: str, is_named: bool = False) -> None:
 
 
 def is_stored(name: str) -> bool:
-    """Whether a step's results are stored. A teacher's must include its bootstrap scores."""
-    texts = [path.read_text(encoding="utf-8") for path in (RESULTS / name).rglob("*.json")]
-    if name.endswith("/at"):
-        return any("bleu_resampled" in text for text in texts)
-    return bool(texts) or name.endswith("/distilled")
+    """Whether a step's results are stored, and not by a release with an older format."""
+    paths = (RESULTS / name).rglob("*.json")
+    versions = {json.loads(path.read_text(encoding="utf-8"))["version"] for path in paths}
+    return versions == {RESULTS_VERSION} or name.endswith("/distilled")
 
 
 def store_results(folder: Path, destination: Path, command: str) -> None:

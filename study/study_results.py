@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median
@@ -76,42 +75,37 @@ class StudyResults:
         levels = [scores[run, 1] for run in _SEEDED]
         return float(np.var(levels, 1, ddof=1).mean()), float(np.var(gains, 1, ddof=1).mean())
 
-    def difference(self, plus: list[Setting], minus: list[Setting]) -> tuple[float, float] | None:
-        """Returns the BLEU of `plus` less that of `minus`, and its 95% interval's half-width.
+    def difference(self, better: Setting, worse: Setting) -> tuple[float, float] | None:
+        """Returns the BLEU of `better` less that of `worse`, and its 95% interval's half-width.
 
         The interval covers both the test sentences and the seeds. The result is None if a run is
         missing.
         """
-        total, resampled, by_run = 0.0, np.zeros(1), Counter[tuple[str, int]]()
-        for sign, setting in [*((1, each) for each in plus), *((-1, each) for each in minus)]:
-            rows = self.rows(setting)
-            if not rows or any("bleu_resampled" not in row for row in rows):
-                return None
-            total += sign * fmean(row["bleu"] for row in rows)
-            samples = np.array([row["bleu_resampled"].split() for row in rows], dtype=float)
-            resampled = resampled + sign * samples.mean(0) / 100
-            by_run[setting.run, len(rows)] += sign
-        if (variances := self.seed_variances()) is None:
+        sides, variances = (self.rows(better), self.rows(worse)), self.seed_variances()
+        if variances is None or not all(sides):
             return None
-        # Between two decodings of the same weights, a seed's level cancels and its gain remains.
-        level, gain = _T_LEVEL**2 * variances[0], _T_GAIN**2 * variances[1]
-        seeds = sum((level if net else gain) / count for (_, count), net in by_run.items())
-        return total, float(np.sqrt(1.96**2 * resampled.var(ddof=1) + seeds))
+        scores = [fmean(row["bleu"] for row in rows) for rows in sides]
+        samples = [
+            np.array([row["bleu_resampled"].split() for row in rows], dtype=float).mean(0) / 100
+            for rows in sides
+        ]
+        if better.run == worse.run:  # a seed's level cancels, and its gain from passes remains
+            seeds = _T_GAIN**2 * variances[1] / len(sides[0])
+        else:
+            seeds = _T_LEVEL**2 * variances[0] * sum(1 / len(rows) for rows in sides)
+        sentences = 1.96**2 * (samples[0] - samples[1]).var(ddof=1)
+        return scores[0] - scores[1], float(np.sqrt(sentences + seeds))
 
-    def speed_ups(self, setting: Setting, over: Setting | None = None) -> list[float]:
-        """Returns the speed-up at batch size 1 in each repeat of the run's benchmark.
-
-        The baseline is `over`, another decoding of the same run, or else the teacher's beam search.
-        """
+    def speed_ups(self, setting: Setting) -> list[float]:
+        """Returns the speed-up over the teacher's beam search at batch size 1, in each repeat."""
         folder = RunFolder(self.folder / "speed" / setting.run)
         if setting.corpus != "multi30k" or not folder.benchmark.exists():
             return []
         teacher, *rows = folder.read_benchmark()["results"]
         depth = max(row["layers"] for row in rows)
-        slow = next(row for row in rows if over.matches(row, depth)) if over else teacher
         times = [
             row["latency"]["median_ms_by_repeat"]
-            for row in (slow, *(row for row in rows if setting.matches(row, depth)))
+            for row in (teacher, *(row for row in rows if setting.matches(row, depth)))
         ]
         return np.divide(*times).tolist() if len(times) == 2 else []
 

@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from statistics import median, stdev
 
-from claims import CLAIMS, IWSLT_CLAIMS, SPEED_CLAIMS, Claim, verdict
+from claims import CLAIMS, SPEED_CLAIMS, verdict
 from study_results import Setting, StudyResults
 
 from nat_lightning.report.plotting import Chart, Panel, Point
 from nat_lightning.report.table_files import Table
 
 NOT_RUN = "not run"
-_CLAIM_HEADERS = ["Claim", "Published", "Ours", "Verdict"]
 _TIMING_NOISE = 1.3  # one architecture's speed strays this far from its mean across benchmarks
-_NARROW = 0.1  # an end of the interval moves about this much with other resamples
 _PASSES = (1, 2, 4, 10)
 _LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3), "cmlmc": (1, 3)}
 _RATIOS = {0: "ratio_0", 0.1: "ratio_0.1", 0.3: "ratio_0.3", 0.5: "layerglat", 0.7: "ratio_0.7"}
@@ -22,56 +20,54 @@ def tables(results: StudyResults) -> Iterator[Table]:
     """Yields the tables of claims and scores that docs/results.md shows."""
     papers = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
     others = ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat")
-    yield _claims(results, "claims", CLAIMS)
-    yield _speed_claims(results)
+    yield _claims(results)
     yield _scores(results, "table1", ["at", *(f"{name}_kd" for name in (*papers, *others))])
     yield _scores(results, "table2", ["cmlm", "layerglat", "dat"])
-    students = ["layerglat_kd", "cmlm_kd", "dat_kd"]
-    yield _scores(results, "iwslt", ["at", *students], corpus="iwslt14-part")
-    yield _claims(results, "iwslt_claims", IWSLT_CLAIMS)
+    ted = ["at", "layerglat_kd", "dat_kd"]
+    yield _scores(results, "ted", ted, corpus="iwslt14-part", passes=(1, 10))
 
 
-def _claims(results: StudyResults, name: str, claims: list[Claim]) -> Table:
+def _claims(results: StudyResults) -> Table:
     rows = []
-    for claim in claims:
+    for claim in CLAIMS:
         ours = [NOT_RUN, ""]
-        if found := results.difference(claim.plus, claim.minus):
+        if found := results.difference(claim.better, claim.worse):
             value, radius = found
             judged = verdict(value - radius, value + radius, claim.above)
-            judged += " (borderline)" * (abs(abs(value - claim.above) - radius) < _NARROW)
             ours = [f"{value:+.1f} ± {radius:.1f}", judged]
         rows.append([claim.text, claim.published, *ours])
-    return Table(name, "", _CLAIM_HEADERS, rows, text_columns=4)
-
-
-def _speed_claims(results: StudyResults) -> Table:
-    rows = []
-    for claim in SPEED_CLAIMS:
+    for speed in SPEED_CLAIMS:
         ours = [NOT_RUN, ""]
-        if ratios := results.speed_ups(claim.fast, claim.slow):
+        if ratios := results.speed_ups(speed.fast):
             low, high = min(ratios), max(ratios)
             ours = [
                 f"{median(ratios):.1f}× ({low:.1f}-{high:.1f})",
-                verdict(low / _TIMING_NOISE, high * _TIMING_NOISE, claim.above),
+                verdict(low / _TIMING_NOISE, high * _TIMING_NOISE, speed.above),
             ]
-        rows.append([claim.text, claim.published, *ours])
-    return Table("speed_claims", "", _CLAIM_HEADERS, rows, text_columns=4)
+        rows.append([speed.text, speed.published, *ours])
+    return Table("claims", "", ["Claim", "Published", "Ours", "Verdict"], rows, text_columns=4)
 
 
-def _scores(results: StudyResults, name: str, runs: list[str], corpus: str = "multi30k") -> Table:
+def _scores(
+    results: StudyResults,
+    name: str,
+    runs: list[str],
+    corpus: str = "multi30k",
+    passes: tuple[int, ...] = _PASSES,
+) -> Table:
     rows = []
     for run in runs:
         model = run.removesuffix("_kd")
         label = model + " + KD" * (run == "at_kd")
         documents = results.documents(Setting(run, corpus=corpus))
         if not documents:
-            rows.append([label, "", "", NOT_RUN, "", "", ""])
+            rows.append([label, "", "", NOT_RUN, *[""] * (len(passes) - 1)])
         for length_beam in _LENGTHS.get(model, (1,)):
-            grid = [Setting(run, passes, length_beam, corpus=corpus) for passes in _PASSES]
+            grid = [Setting(run, count, length_beam, corpus=corpus) for count in passes]
             if any(cells := [_cell(results, each) for each in grid]):
                 updates = f"{documents[0]['training']['updates']:,}"
                 rows.append([label, updates, str(length_beam) * (model in _LENGTHS), *cells])
-    headers = ["Model", "Updates", "m", *(f"T={passes}" for passes in _PASSES)]
+    headers = ["Model", "Updates", "m", *(f"T={count}" for count in passes)]
     return Table(name, "", headers, rows, text_columns=1)
 
 

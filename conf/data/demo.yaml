@@ -4,5 +4,6 @@ defaults: [toy, _self_]
 
 data:
   name: demo
+  vocab_size: 600           # enough for whole words, so that a trace is easy to read
   layouts:
     - {train: "demo:train", valid: "demo:valid", test: "demo:test"}

@@ -1,7 +1,7 @@
 # @package _global_
-# What passes and layers are for, offline and in two minutes.
+# What passes and layers are for, offline and in under three minutes.
 defaults:
   - override /data: demo
 
 trainer:
-  max_steps: 900
+  max_steps: 800

@@ -13,15 +13,17 @@ from nat_lightning.report.labels import metric_label, setting_label
 from nat_lightning.run_folder import RunFolder
 
 
-def print_samples(run: RunFolder, most_improved: bool = False) -> None:
-    """Prints three sample translations, after the first and the last pass.
-
-    They are the run's first samples, or else those whose BLEU the passes raise most.
-    """
+def read_samples(run: RunFolder, most_improved: bool = False) -> list[list[dict[str, Any]]]:
+    """Returns each sample sentence's rows, in the run's order or by the BLEU that passes gain."""
     sentences = [list(rows) for _, rows in groupby(run.read_samples(), lambda row: row["sentence"])]
-    if most_improved:
+    return sorted(sentences, key=_gain_from_passes, reverse=True) if most_improved else sentences
+
+
+def print_samples(run: RunFolder, most_improved: bool = False) -> None:
+    """Prints three sample translations, after the first and the last pass."""
+    sentences = read_samples(run, most_improved)
+    if most_improved and sentences:
         print(f"\nOf the first {len(sentences)} validation sentences, passes help these most:")
-        sentences.sort(key=_gain_from_passes, reverse=True)
     for rows in sentences[:3]:
         outputs = _by_pass(rows)
         print(f"\nsource     {rows[0]['source']}\nreference  {rows[0]['reference']}")

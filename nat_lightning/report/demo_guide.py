@@ -1,8 +1,11 @@
 """Tells a newcomer how to read the demo's table, and what to try next."""
 
 import shlex
+from contextlib import suppress
 
+from nat_lightning.report.console_tables import read_samples
 from nat_lightning.run_folder import RunFolder
+from nat_lightning.storage import DamagedFileError
 
 _GUIDE = """
 How to read the table:
@@ -19,7 +22,9 @@ docs/tutorial.md goes on from there."""
 
 
 def print_guide(run: RunFolder) -> None:
-    """Print the guide, with commands for this run."""
+    """Print the guide, with commands for this run and the sample that its passes help most."""
     sentence = "Die Frau findet am Montag ohne jede Hilfe hinter unserem Haus einen Ball."
+    with suppress(DamagedFileError, IndexError):  # a run may have no samples
+        sentence = read_samples(run, most_improved=True)[0][0]["source"]
     words = {"sentence": sentence, "run": str(run.path), "report": f"{run.path}-report"}
     print(_GUIDE.format_map({name: shlex.quote(word) for name, word in words.items()}))

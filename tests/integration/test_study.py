@@ -18,7 +18,7 @@ def test_kept_scores_give_the_paired_interval_of_their_text(trained, tmp_path):
         (row,) = results(trained(model))["results"]
         texts = ([*read_lines(trained(model) / row[key])] for key in ("hypotheses", "references"))
         samples.append(Bleu(*texts))
-    sides = [Setting("layerglat")], [Setting("at")]
+    sides = Setting("layerglat"), Setting("at")
     assert StudyResults(tmp_path).difference(*sides) is None
     plant_seeds(tmp_path, spread=0)
     value, radius = StudyResults(tmp_path).difference(*sides)
