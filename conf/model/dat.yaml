@@ -2,7 +2,8 @@
 upsample: 8                 # vertices for each source token
 glance_ratio: 0.5
 final_glance_ratio: 0.1
-bigram_share: 0.0           # the last part of the run, which raises bigram F1 in place of likelihood
+bigram_share: 0.0           # the last part of the run, which raises bigram overlap in place of likelihood
+bigram_measure: f1          # or FA-DAT's precision times a brevity penalty
 network:
   family: dag
   upsample: ${model.upsample}
@@ -14,6 +15,7 @@ objective:
     ratio: ${model.glance_ratio}
     final_ratio: ${model.final_glance_ratio}
   bigram_share: ${model.bigram_share}
+  bigram_measure: ${model.bigram_measure}
   label_smoothing: 0.0
 decoding:
   path: lookahead

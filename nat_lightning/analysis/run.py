@@ -9,7 +9,7 @@ from nat_lightning.analysis.head_analysis import AnalyzedModel, HeadAnalysis
 from nat_lightning.analysis.settings import AnalysisSettings, ImportanceSettings, PruningSettings
 from nat_lightning.errors import UserError
 from nat_lightning.inference.devices import choose_device, explaining_memory
-from nat_lightning.inference.model import named_models
+from nat_lightning.inference.model_paths import named_models
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.run_results import current_files, replacing_results

@@ -18,7 +18,8 @@ from nat_lightning.evaluation.external_results import languages_of
 from nat_lightning.evaluation.results import describe_machine, software_versions
 from nat_lightning.inference.devices import choose_precision
 from nat_lightning.inference.external import ExternalName, ExternalSettings, is_ours
-from nat_lightning.inference.model import Model, model_hash, named_models, run_behind
+from nat_lightning.inference.model import Model
+from nat_lightning.inference.model_paths import model_hash, named_models, run_behind
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.run_results import replacing_results
 from nat_lightning.settings import listed

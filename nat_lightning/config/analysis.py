@@ -13,7 +13,8 @@ from nat_lightning.config.instantiate import instantiate, is_built_in
 from nat_lightning.config.schema import absolute, section, top_level
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.errors import UserError, warn
-from nat_lightning.inference.model import Model, model_hash, run_behind
+from nat_lightning.inference.model import Model
+from nat_lightning.inference.model_paths import model_hash, run_behind
 from nat_lightning.objectives.losses import Objective
 from nat_lightning.report.page import write_report
 from nat_lightning.run_folder import RunFolder

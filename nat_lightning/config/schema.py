@@ -42,7 +42,8 @@ MODEL_ALIASES = {
     "model.replace_ratio": "The share of CMLMC's visible tokens that its own guesses replace.",
     "model.upsample": "CTC's frames, or a graph's vertices, for each source token.",
     "model.layer_wise": "Whether every layer of a CTC model predicts and is scored.",
-    "model.bigram_share": "The last part of the run, which raises bigram F1, not likelihood.",
+    "model.bigram_share": "The last part of the run, which raises bigram overlap, not likelihood.",
+    "model.bigram_measure": "A graph's bigram overlap: `f1`, or `precision` times brevity.",
 }
 
 # The sections that a corpus's file may set for training. Other commands ignore them.

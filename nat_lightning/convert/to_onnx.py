@@ -29,7 +29,8 @@ from nat_lightning.convert.onnx_shortlist import (
 from nat_lightning.convert.shortlist import Shortlist, shortlist_of_files
 from nat_lightning.errors import UserError, import_extra
 from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph
-from nat_lightning.inference.model import Model, model_hash
+from nat_lightning.inference.model import Model
+from nat_lightning.inference.model_paths import model_hash
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import Attention
 from nat_lightning.layers.feedback import Fusion

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from nat_lightning.errors import UserError
 from nat_lightning.inference.external import DEFAULT_BEAM, ExternalName, external_grid
 from nat_lightning.inference.loading import load_engine
-from nat_lightning.inference.model import model_hash
+from nat_lightning.inference.model_paths import model_hash
 from nat_lightning.runtime.settings import checked_decoding, requested_search
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.inference.checkpoint import OURS, read_checkpoint
-from nat_lightning.inference.model import Model, model_hash, source_of
+from nat_lightning.inference.model import Model
+from nat_lightning.inference.model_paths import model_hash, source_of
 from nat_lightning.run_folder import LENGTH_KEYS, RunFolder, flatten
 from nat_lightning.run_results import results_for
 from nat_lightning.storage import lines_hash

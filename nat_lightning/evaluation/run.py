@@ -23,7 +23,7 @@ from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.external import ExternalName, ExternalSettings, external_grid, is_ours
 from nat_lightning.inference.external_model import ExternalModel
 from nat_lightning.inference.loading import load_engine
-from nat_lightning.inference.model import model_hash, run_behind
+from nat_lightning.inference.model_paths import model_hash, run_behind
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.run_results import replacing_results
 from nat_lightning.search.decoding import Decoding

@@ -21,8 +21,12 @@ def first_pass_by_layer(engine: Engine, lines: Sequence[str]) -> list[list[str]]
     network, sources = cast(NonAutoregressiveNetwork, engine.model.module), engine.encode(lines)
     decoding = replace(engine.model.card.decoding, iterations=1, length_beam=1)
     outputs: list[list[str]] = [[] for _ in lines]
-    limit = engine.model.source_limit
-    lengths = {index: len(ids) for index, ids in enumerate(sources) if 0 < len(ids) <= limit}
+    limit, ordinary_case = engine.model.source_limit, engine.model.tokenizer.ordinary_case
+    lengths = {
+        index: len(ids)
+        for index, (line, ids) in enumerate(zip(lines, sources, strict=True))
+        if 0 < len(ids) <= limit and ordinary_case(line) == line
+    }
     for batch in engine.batches(lengths):
         with torch.inference_mode(), autocast(engine.device, engine.precision):
             memory = network.encode(pad_sentences([sources[i] for i in batch]).to(engine.device))
@@ -32,7 +36,7 @@ def first_pass_by_layer(engine: Engine, lines: Sequence[str]) -> list[list[str]]
                 rows = network.written(filled, decoding).tolist()
                 for index, row in zip(batch, rows, strict=True):
                     outputs[index].append(engine.text_of(row))
-    # Blank and over-long lines are translated in the ordinary way, once for each layer.
+    # Blank, over-long and capitalised lines are translated as usual, once for each layer.
     others = [index for index, output in enumerate(outputs) if not output]
     for layer in range(1, network.depth + 1):
         translations = engine.translate([lines[i] for i in others], replace(decoding, layers=layer))

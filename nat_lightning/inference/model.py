@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,6 @@ from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.network import Network
 from nat_lightning.models.families import build_network, family_of, searches_of
 from nat_lightning.own_files import described_files
-from nat_lightning.run_folder import RunFolder, run_of_model
-from nat_lightning.run_results import as_trained, copy_with
 from nat_lightning.runtime.folder import (
     VERSIONS,
     ModelCard,
@@ -37,7 +34,7 @@ from nat_lightning.text.tokenizer import Tokenizer
 
 __all__ = ["VERSIONS", "Model", "ModelCard", "model_folder"]
 
-_WEIGHTS, _COUNTS = "model.safetensors", "source_counts.json"
+WEIGHTS, _COUNTS = "model.safetensors", "source_counts.json"
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class Model(RuntimeModel):
     def save(self, folder: Path, set_aside: bool = False) -> None:
         """Write a model folder. `set_aside` is as for `OwnFiles.replacing`."""
         weights = {name: tensor.cpu() for name, tensor in self.module.state_dict().items()}
-        files = {_WEIGHTS: safetensors.torch.save(weights)}
+        files = {WEIGHTS: safetensors.torch.save(weights)}
         if self.source_counts is not None:
             files[_COUNTS] = json.dumps(self.source_counts).encode()
         self.write(folder, "model", files, set_aside)
@@ -124,48 +121,6 @@ class Model(RuntimeModel):
             return cls(**vars(load_export(folder, torch.get_num_threads())))
         with reading_folder(folder, "model") as (description, files):
             network = build_network(Architecture(**description.pop("architecture"))).eval()
-            network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
+            network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
             counts = json.loads((folder / _COUNTS).read_bytes()) if _COUNTS in files else None
             return cls(network, Tokenizer.load(folder), ModelCard.of(description), None, counts)
-
-
-def named_models(paths: list[str]) -> dict[str, Path]:
-    """Model folders, by the shortest paths that tell them apart. A sweep gives all its jobs'."""
-    folders = []
-    for path in (Path(each).expanduser() for each in paths):
-        jobs = sorted(path.glob("*/model/model.json")) if (path / ".swept").is_dir() else []
-        folders += [job.parent.resolve() for job in jobs] or [model_folder(path).resolve()]
-    named = {folder.parent if folder.name == "model" else folder: folder for folder in folders}
-    root = os.path.commonpath([path.parent for path in named]) if named else ""
-    return {os.path.relpath(path, root): folder for path, folder in named.items()}
-
-
-def model_hash(path: Path) -> str:
-    """Compute a checksum that changes with the weights of the model at `path`."""
-    folder = model_folder(path)
-    if folder.is_file():
-        return file_hash(folder)
-    return file_hash(folder / ("export.json" if is_export(folder) else _WEIGHTS))
-
-
-def source_of(path: Path, model: Model) -> Path | None:
-    """Find the model folder or checkpoint at `path`. For an export, find the one it came from."""
-    folder = model_folder(path)
-    if model.origin is None:
-        return folder
-    source = (folder.resolve() / model.origin.path).resolve()
-    is_there = source.is_file() or (source / _WEIGHTS).is_file()
-    if is_there and model_hash(source) == model.origin.sha256:
-        return source
-    copy = copy_with(RunFolder(source.parent), model.origin.sha256)  # the run has been extended
-    return copy.model if copy else None
-
-
-def run_behind(path: Path, model: Model) -> RunFolder | None:
-    """Find the run that trained the model loaded from `path`, if it is still where it was."""
-    if (folder := source_of(path, model)) is None:
-        return None
-    if folder.is_file() and (holder := folder.resolve().parent).name == "checkpoints":
-        return run_of_model(holder.with_name("model"))
-    run = run_of_model(folder)
-    return as_trained(run) if run else None

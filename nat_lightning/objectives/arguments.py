@@ -30,4 +30,4 @@ def length_weight() -> Any:
 
 
 def bigram_share() -> Any:
-    return setting(0.0, "The last part of the run, which raises bigram F1.", ge=0, le=1)
+    return setting(0.0, "The last part of the run, which raises bigram overlap.", ge=0, le=1)

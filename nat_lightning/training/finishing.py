@@ -10,7 +10,8 @@ from nat_lightning.evaluation.grid import evaluate_grid
 from nat_lightning.evaluation.results import write_results
 from nat_lightning.evaluation.samples import write_samples
 from nat_lightning.inference.engine import Engine
-from nat_lightning.inference.model import Model, model_hash
+from nat_lightning.inference.model import Model
+from nat_lightning.inference.model_paths import model_hash
 from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.run_results import (

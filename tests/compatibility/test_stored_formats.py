@@ -89,7 +89,7 @@ def test_prepared_data_holds_the_sources_and_the_teachers_targets(expected):
 
 
 def test_the_manual_explains_every_key_of_the_results(trained):
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("experiments", "models"))
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("experiments", "decoding"))
     document = results(trained())
     assert [key for key in (*document, *document["results"][0]) if f"`{key}`" not in manual] == []
 

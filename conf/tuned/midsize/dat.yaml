@@ -2,8 +2,7 @@
 model:
   upsample: 2
   bigram_share: 0.2
-  objective:
-    bigram_measure: precision
+  bigram_measure: precision
 size:
   decoder_layers: 2
 data:

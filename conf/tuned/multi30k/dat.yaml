@@ -2,7 +2,6 @@
 defaults: [multi30k/ctc, _self_]
 
 model:
-  objective:
-    bigram_measure: precision
+  bigram_measure: precision
 trainer:
   max_steps: 2000
