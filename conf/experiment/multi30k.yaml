@@ -6,5 +6,7 @@ defaults:
 
 model:
   dropout: 0.05
+data:
+  length_buckets: 3
 trainer:
   max_steps: 1400

@@ -6,5 +6,6 @@ size:
   decoder_layers: 2
 data:
   tokens_per_update: 1024
+  length_buckets: 2
 trainer:
   max_steps: 3000
