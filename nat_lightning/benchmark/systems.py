@@ -117,7 +117,7 @@ def systems_of(
 def _own_grid(model: Model, grid: dict[str, Any]) -> dict[str, Any]:
     """Cut a grid that all models share down to the searches and settings that this one honours."""
     names = [name for name in listed(grid.get("search")) if model.searches.suits(declaration(name))]
-    searches = {"search": names or [model.card.decoding.search]}
+    searches: dict[str, Any] = {"search": names or [model.card.decoding.search]}
     axes = {
         name: (value or [None]) if isinstance(value, list) else [value]
         for name, value in (grid | searches).items()

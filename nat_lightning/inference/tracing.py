@@ -126,7 +126,10 @@ def _recording_one_length(engine: Engine, search: Search, translation: str) -> S
             found = search(network, source, decoding)
             last, memory = seen[-1], network.encode(source, depth=0)
             rows = zip(*network.read_layer(last.states, last.tokens, memory, decoding), strict=True)
-            texts = [engine.text_of(_merged(network, *row, source, decoding)) for row in rows]
+            texts = [
+                engine.text_of(_merged(network, tokens, scores, source, decoding))
+                for tokens, scores in rows
+            ]
             row = texts.index(get_close_matches(translation, texts, n=1, cutoff=0)[0])
             chosen = slice(row, row + 1), slice(int((last.tokens[row] != PAD).sum()))
             seen[:] = [LayerStates(n, tokens[chosen], states[chosen]) for n, tokens, states in seen]

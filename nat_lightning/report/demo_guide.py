@@ -23,7 +23,7 @@ docs/tutorial.md goes on from there."""
 
 def print_guide(run: RunFolder) -> None:
     """Print the guide, with commands for this run and the sample that its passes help most."""
-    sentence = "Die Frau findet am Montag ohne jede Hilfe hinter unserem Haus einen Ball."
+    sentence = "Die Frau findet nach der Schule ohne jede Hilfe in der Stadt einen Ball."
     with suppress(DamagedFileError, IndexError):  # a run may have no samples
         sentence = read_samples(run, most_improved=True)[0][0]["source"]
     words = {"sentence": sentence, "run": str(run.path), "report": f"{run.path}-report"}

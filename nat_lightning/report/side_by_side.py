@@ -81,7 +81,7 @@ def comparisons(
 ) -> list[Comparison]:
     """Pairs the two `requested` outputs on each test set that has both, or else a default pair."""
     if requested is None:
-        return [found for column in columns if (found := _by_default(column, baseline))]
+        return [usual for column in columns if (usual := _by_default(column, baseline))]
     chosen = [[choose_cell(column, each) for each in requested] for column in columns]
     for index, each in enumerate(requested):
         if not any(cells[index] for cells in chosen):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from nat_lightning.errors import UserError
@@ -63,7 +63,7 @@ def within_limits(decoding: Decoding, default: Decoding, limits: Limits) -> Deco
     for name in ("iterations", "length_beam", "beam"):
         most = max(getattr(default, name), ceiling(name, limits) or 0)
         if getattr(decoding, name) > most:
-            decoding = replace(decoding, **{name: most})
+            decoding = Decoding.of(decoding.flat() | {name: most})
     return decoding
 
 

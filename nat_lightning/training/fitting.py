@@ -141,7 +141,7 @@ def _announce(trainer: pl.Trainer, run: RunFolder, message: str) -> None:
 
 def _show_profile(trainer: pl.Trainer) -> None:
     profiler = trainer.profiler  # type: ignore[attr-defined]
-    if isinstance(profiler, tuple(_PROFILERS.values())) and trainer.is_global_zero:
+    if type(profiler) in _PROFILERS.values() and trainer.is_global_zero:
         if isinstance(profiler, profilers.SimpleProfiler):  # the others run to thousands of lines
             say(profiler.summary())
         say(f"The profile is in {Path(profiler.dirpath, 'fit-profile*.txt')}")

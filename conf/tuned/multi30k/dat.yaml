@@ -2,6 +2,7 @@
 defaults: [multi30k/ctc, _self_]
 
 model:
+  upsample: 2
   bigram_measure: precision
 trainer:
-  max_steps: 2000
+  max_steps: 1600
