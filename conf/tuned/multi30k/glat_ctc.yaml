@@ -1,5 +1,5 @@
 # @package _global_
-defaults: [multi30k/ctc, _self_]
+defaults: [/tuned/multi30k/ctc, _self_]
 
 trainer:
   max_steps: 2400
