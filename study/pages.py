@@ -3,9 +3,10 @@
 import re
 from dataclasses import replace
 
+from figures import charts
 from head_study import head_study
 from study_results import RESULTS, StudyResults
-from tables import charts, tables
+from tables import tables
 
 from nat_lightning.report.plotting import Chart
 from nat_lightning.report.table_files import as_markdown

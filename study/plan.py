@@ -13,12 +13,17 @@ class Step:
 
 _QUIET = "logger=csv callbacks=none"
 _CORPORA = {
+    "presets": "experiment=multi30k data.dir=$DATA/multi30k",
     "multi30k": "experiment=multi30k data.dir=$DATA/multi30k",
     "iwslt14-part": "experiment=midsize data=iwslt14 data.dir=$DATA/iwslt14-part",
     "slides": "experiment=multi30k data.dir=$DATA/multi30k data.src=en data.tgt=de",
 }
 _GUM = "'treebank=[$DATA/treebanks/en_gum-ud-dev.conllu,$DATA/treebanks/en_gum-ud-test.conllu]'"
-_PROTOCOL = "runtime=pytorch protocol.sentences=200 protocol.latency_sentences=50"
+_PROTOCOL = " ".join(
+    f"protocol.{key}"
+    for key in ("sentences=50", "latency_sentences=50", "threads=1", "batch_tokens=2048")
+)
+_SHORTLIST = "'shortlist=[$DATA/multi30k/train.de.gz,$DATA/multi30k/train.en.gz]'"
 _PASSES = "'decode.iterations=[1,2,4,10]'"
 STEPS: dict[str, Step] = {}
 
@@ -32,12 +37,17 @@ def _train(name: str, overrides: str, distilled: bool = True, warm: bool = True)
     STEPS[name] = Step(" ".join(words), (f"{corpus}/distilled",) * distilled)
 
 
-def _time(run: str, grid: str = "") -> None:
-    """Adds a benchmark of the run together with the teacher, so that both use one machine."""
-    needs = "multi30k/at", f"multi30k/{run}"
-    models = "'run=[$RUNS/{},$RUNS/{}]'".format(*needs)
-    words = "nat-benchmark", models, grid, _PROTOCOL, f"run_dir=$RUNS/speed/{run}"
-    STEPS[f"speed/{run}"] = Step(" ".join(filter(None, words)), needs)
+def _evaluate(name: str, run: str, overrides: str) -> None:
+    run = f"{name.partition('/')[0]}/{run}"
+    STEPS[name] = Step(f"nat-evaluate run=$RUNS/{run} {overrides} run_dir=$RUNS/{name}", (run,))
+
+
+def _time(corpus: str, name: str, runs: list[str], grid: str = "") -> None:
+    """Adds a benchmark of the runs together with their teacher, so that all use one machine."""
+    name, needs = f"{corpus}/speed/{name}", tuple(f"{corpus}/{run}" for run in ("at", *runs))
+    models = f"'run=[{','.join(f'$RUNS/{run}' for run in needs)}]'"
+    words = "nat-benchmark", models, grid, _SHORTLIST, _PROTOCOL, f"run_dir=$RUNS/{name}"
+    STEPS[name] = Step(" ".join(filter(None, words)), needs)
 
 
 def _analyse(name: str, run: str, overrides: str) -> None:
@@ -47,13 +57,24 @@ def _analyse(name: str, run: str, overrides: str) -> None:
 
 
 for _corpus in _CORPORA:
-    _length = " trainer.max_steps=1000" * (_corpus == "slides")
-    _train(f"{_corpus}/at", f"model=at{_length}", distilled=False)
+    _own = {"presets": " 'decode.beam=[1,5]'", "slides": " trainer.max_steps=1000"}
+    _train(f"{_corpus}/at", f"model=at{_own.get(_corpus, '')}", distilled=False)
     STEPS[f"{_corpus}/distilled"] = Step(
         f"nat-distill teacher=$RUNS/{_corpus}/at run_dir=$RUNS/{_corpus}/distilled",
         (f"{_corpus}/at",),
     )
 
+# The Multi30k presets as they are shipped.
+_PRESETS = {
+    **dict.fromkeys(("nat", "glat", "dat"), ""),
+    "layerglat_dat": "decode.layers=all",
+    "layerglat": "'decode.iterations=[1,4,10]' 'decode.length_beam=[1,3]'",
+}
+for _seed, _suffix in ((1, ""), (2, "_seed2")):
+    for _model, _grid in _PRESETS.items():
+        _train(f"presets/{_model}{_suffix}", f"model={_model} seed={_seed} {_grid}".strip())
+    _evaluate(f"presets/threshold{_suffix}", f"layerglat{_suffix}", "decode.threshold=0.35")
+    _evaluate(f"presets/dat_beam{_suffix}", f"dat{_suffix}", "decode.path=beam")
 # Table 1. LayerGLAT's first seed is also the full decoder of Figures 2 to 4.
 _train("multi30k/layerglat_kd", "sweep=table1 model=layerglat decode.layers=all")
 for _model in ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco"):
@@ -61,7 +82,7 @@ for _model in ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco"):
 for _model in ("layerglat", "glat_dslp", "cmlm"):
     for _seed in (2, 3):
         _train(f"multi30k/{_model}_kd_seed{_seed}", f"sweep=table1 model={_model} seed={_seed}")
-for _model in ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat", "layerglat_dat"):
+for _model in ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat"):
     _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model}")
 # Table 2.
 for _model in ("layerglat", "cmlm", "dat"):
@@ -83,11 +104,15 @@ _train(
 )
 _train("iwslt14-part/dat_kd", "model=dat")
 
+_BOTH = "'decode.beam=[1,5]' decode.path=lookahead"
+_time("presets", "one_pass", ["nat", "glat", "dat", "layerglat_dat"], _BOTH)
+_time("presets", "passes", ["layerglat"], "'decode.iterations=[1,4,10]' 'decode.length_beam=[1,3]'")
 for _model in ("nat", "glat", "dslp", "glat_dslp", "at_1_layer", "at_2_layers"):
-    _time(f"{_model}_kd")
-for _model in ("cmlm", "disco"):
-    _time(f"{_model}_kd", f"{_PASSES} 'decode.length_beam=[1,5]'")
-_time("layerglat_kd", f"{_PASSES} 'decode.length_beam=[1,3]' decode.layers=all")
+    _time("multi30k", f"{_model}_kd", [f"{_model}_kd"])
+for _run in ("cmlm_kd", "disco_kd"):
+    _time("multi30k", _run, [_run], f"{_PASSES} 'decode.length_beam=[1,5]'")
+_EXITS = f"{_PASSES} 'decode.length_beam=[1,3]' decode.layers=all"
+_time("multi30k", "layerglat_kd", ["layerglat_kd"], _EXITS)
 
 # The head study compares the models' own heads, so they do not start from the teacher's.
 _SLIDES = "sweep=slides depth=3-3,6-1 trainer.max_steps=1000 launcher=parallel"

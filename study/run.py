@@ -1,7 +1,7 @@
 """Runs steps of the study, and keeps their results: DATA=DIR RUNS=DIR python study/run.py NAME...
 
 With no name, it lists the steps that have no result in the present format. Any number of these can
-run side by side, but the speed/ steps need the machine to themselves. Rerunning one resumes it.
+run side by side, but the speed steps need the machine to themselves. Rerunning one resumes it.
 """
 
 import json

@@ -1,19 +1,35 @@
-"""Builds the LayerGLAT study's tables and figures. A missing run leaves a gap."""
+"""Builds the LayerGLAT study's tables. A missing run leaves a gap."""
 
 from collections.abc import Iterator
-from statistics import median, stdev
+from functools import partial
+from statistics import fmean, median, stdev
 
 from claims import CLAIMS, SPEED_CLAIMS, verdict
 from study_results import Setting, StudyResults
 
-from nat_lightning.report.plotting import Chart, Panel, Point
 from nat_lightning.report.table_files import Table
 
 NOT_RUN = "not run"
 _TIMING_NOISE = 1.3  # one architecture's speed strays this far from its mean across benchmarks
 _PASSES = (1, 2, 4, 10)
 _LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3), "cmlmc": (1, 3)}
-_RATIOS = {0: "ratio_0", 0.1: "ratio_0.1", 0.3: "ratio_0.3", 0.5: "layerglat", 0.7: "ratio_0.7"}
+_preset = partial(Setting, corpus="presets")
+# Each preset's model, how it decodes, and where its results are.
+PRESETS = [
+    ("at", "beam 5", _preset("at")),
+    ("at", "greedy", _preset("at", is_greedy=True)),
+    ("dat", "", _preset("dat")),
+    ("dat", "path=beam", _preset("dat_beam")),
+    ("layerglat_dat", "", _preset("layerglat_dat")),
+    ("layerglat_dat", "layer 1 of 2", _preset("layerglat_dat", layers=1)),
+    *((model, "", _preset(model)) for model in ("nat", "glat")),
+    *(
+        ("layerglat", f"T={passes} m={lengths}", _preset("layerglat", passes, lengths))
+        for passes in (1, 4, 10)
+        for lengths in (1, 3)
+    ),
+    ("layerglat", "by confidence, m=1", _preset("threshold", 10)),
+]
 
 
 def tables(results: StudyResults) -> Iterator[Table]:
@@ -25,6 +41,7 @@ def tables(results: StudyResults) -> Iterator[Table]:
     yield _scores(results, "table2", ["cmlm", "layerglat", "dat"])
     ted = ["at", "layerglat_kd", "dat_kd"]
     yield _scores(results, "ted", ted, corpus="iwslt14-part", passes=(1, 10))
+    yield _presets(results)
 
 
 def _claims(results: StudyResults) -> Table:
@@ -64,7 +81,7 @@ def _scores(
             rows.append([label, "", "", NOT_RUN, *[""] * (len(passes) - 1)])
         for length_beam in _LENGTHS.get(model, (1,)):
             grid = [Setting(run, count, length_beam, corpus=corpus) for count in passes]
-            if any(cells := [_cell(results, each) for each in grid]):
+            if any(cells := [_timed_cell(results, each) for each in grid]):
                 updates = f"{documents[0]['training']['updates']:,}"
                 rows.append([label, updates, str(length_beam) * (model in _LENGTHS), *cells])
     headers = ["Model", "Updates", "m", *(f"T={count}" for count in passes)]
@@ -75,47 +92,23 @@ def _cell(results: StudyResults, setting: Setting) -> str:
     scores = [row["bleu"] for row in results.rows(setting)]
     if not scores:
         return ""
-    cell = f"{results.bleu(setting):.1f}" + (f" ± {stdev(scores):.1f}" if len(scores) > 1 else "")
+    return f"{fmean(scores):.1f}" + (f" ± {stdev(scores):.1f}" if len(scores) > 1 else "")
+
+
+def _timed_cell(results: StudyResults, setting: Setting) -> str:
     speed = results.speed_up(setting)
-    return f"{cell} ({speed:.1f}×)" if speed else cell
+    return _cell(results, setting) + (f" ({speed:.1f}×)" if speed else "")
 
 
-def charts(results: StudyResults) -> Iterator[Chart]:
-    """Yields our versions of the paper's Figures 2 to 4."""
-    yield Chart("figure2", "Exit layers, on test with m=3", _exits(results))
-    ratios = Panel("λ1", "validation BLEU")
-    layers = [Panel("exit layer", "validation BLEU", title=f"T={count}") for count in (1, 10)]
-    for passes, panel in zip((1, 10), layers, strict=True):
-        for ratio, run in _RATIOS.items():
-            _add(
-                ratios,
-                f"T={passes}",
-                ratio,
-                results.bleu(Setting(f"{run}_kd", passes, split="valid")),
-            )
-        for line, run in (("random layer", "layerglat_kd"), ("last layer", "last_layer_kd")):
-            for depth in (1, 2, 3):
-                _add(panel, line, depth, results.bleu(Setting(run, passes, 1, depth, "valid")))
-    yield Chart("figure3", "Glancing ratio", [ratios])
-    yield Chart("figure4", "Glancing layer", layers)
+def _presets(results: StudyResults) -> Table:
+    def timing(setting: Setting, is_int8: bool) -> str:
+        if not (found := results.latencies(setting, is_int8)):
+            return ""
+        return f"{median(found[0]):.1f} ({results.speed_up(setting, is_int8):.1f}×)"
 
-
-def _exits(results: StudyResults) -> list[Panel]:
-    panels = [Panel("decoder layers", name) for name in ("BLEU", "speed-up", "weights (millions)")]
-    for depth, run in enumerate(("at_1_layer_kd", "at_2_layers_kd", "at"), 1):
-        systems = {f"LayerGLAT, T={n}": Setting("layerglat_kd", n, 3, depth) for n in (1, 10)}
-        for line, setting in {**systems, "Autoregressive": Setting(run)}.items():
-            if documents := results.documents(setting):
-                weights = documents[0]["parameters_by_layer"][depth - 1] / 1e6
-                speed = 1 if setting.run == "at" else results.speed_up(setting)
-                weights = None if setting.passes > 1 else weights  # the same as in one pass
-                for panel, value in zip(
-                    panels, (results.bleu(setting), speed, weights), strict=True
-                ):
-                    _add(panel, line, depth, value)
-    return panels
-
-
-def _add(panel: Panel, line: str, x: float, y: float | None) -> None:
-    if y is not None:
-        panel.add(line, Point(x, y))
+    rows = [
+        [model, decoding, _cell(results, setting) or NOT_RUN]
+        + [timing(setting, is_int8) for is_int8 in (False, True)]
+        for model, decoding, setting in PRESETS
+    ]
+    return Table("presets", "", ["Model", "Decoding", "BLEU", "PyTorch, ms", "int8, ms"], rows)

@@ -1,6 +1,6 @@
 """Lets a run resume under the defaults and presets that it was started with.
 
-presets-0.1.0.json holds that release's config files. Composing a command from them and from today's
+presets-VERSION.json holds a release's config files. Composing a command from them and from today's
 shows which values the upgrade has changed. A key that the user sets is the same in both.
 """
 
@@ -18,9 +18,10 @@ from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.training.resuming import differing_keys, with_defaults
 
+RELEASES = ("0.1.0",)
 _ABSENT = object()
 # These have no effect on training, so today's files stand in for the release's.
-_UNCHANGING_GROUPS = ("callbacks", "launcher", "logger", "shared")
+UNCHANGING_GROUPS = ("callbacks", "launcher", "logger", "shared")
 
 
 def keep_earlier_defaults(config: dict[str, Any], composer: Composer, overrides: list[str]) -> None:
@@ -28,26 +29,29 @@ def keep_earlier_defaults(config: dict[str, Any], composer: Composer, overrides:
     run = RunFolder(Path(str(config["run_dir"])).expanduser())
     if (stored := _stored_config(run)) is None or not differing_keys(stored, config):
         return
-    if (earlier := released_config(composer, overrides)) is None:
-        return
-    kept = _restore(
-        config,
-        with_defaults(config, is_stored=False),
-        with_defaults(earlier, is_stored=True),
-        with_defaults(stored, is_stored=True),
-    )
+    kept = []
+    for release in RELEASES:
+        if (earlier := released_config(composer, overrides, release)) is not None:
+            kept += _restore(
+                config,
+                with_defaults(config, is_stored=False),
+                with_defaults(earlier, is_stored=True),
+                with_defaults(stored, is_stored=True),
+            )
     if kept:
         say(f"{run.path} keeps the defaults that it was started with: {', '.join(kept)}.")
 
 
-def released_config(composer: Composer, overrides: list[str]) -> dict[str, Any] | None:
-    """Compose these overrides as release 0.1.0 did, or return None if it lacked one of them."""
-    presets = json.loads((files(__package__) / "presets-0.1.0.json").read_text(encoding="utf-8"))
+def released_config(
+    composer: Composer, overrides: list[str], release: str
+) -> dict[str, Any] | None:
+    """Compose these overrides as that release did, or return None if it lacked one of them."""
+    presets = json.loads((files(__package__) / f"presets-{release}.json").read_text("utf-8"))
     texts = {
         name: f"# @package {package}\n" * bool(package) + json.dumps(content, ensure_ascii=False)
         for name, (package, content) in presets.items()
     }
-    for group in _UNCHANGING_GROUPS:
+    for group in UNCHANGING_GROUPS:
         for path in (files(CONFIGS) / group).iterdir():
             texts[f"{group}/{path.name}"] = path.read_text(encoding="utf-8")
     with TemporaryDirectory() as folder:

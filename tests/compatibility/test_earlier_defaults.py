@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, nat, write
 
-from nat_lightning import UserError
+from nat_lightning import UserError, __version__
 from nat_lightning.cli import train as train_command
 from nat_lightning.config.composition import Composer
-from nat_lightning.config.earlier_defaults import keep_earlier_defaults, released_config
+from nat_lightning.config.earlier_defaults import RELEASES, keep_earlier_defaults, released_config
 from nat_lightning.config.hydra_app import run_app
 from nat_lightning.run_folder import RunFolder, flatten
 from nat_lightning.settings import setting, settings
@@ -43,9 +43,15 @@ def retuned(tmp_path):
     return Composer("train", "train", f"file://{conf}")
 
 
-def test_the_released_presets_give_what_the_release_stored():
-    stored = RunFolder(ROOT / "tests/released/0.1.0/run").read_config()
-    config = released_config(RELEASED, ["data=text", "model.dropout=0"])
+def test_every_release_has_its_presets():
+    assert {path.name for path in ROOT.glob("tests/released/*.*.*")} == {*RELEASES}
+    assert __version__ in RELEASES or "dev" in __version__
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_released_presets_give_what_the_release_stored(release):
+    stored = RunFolder(ROOT / f"tests/released/{release}/run").read_config()
+    config = released_config(RELEASED, ["data=text", "model.dropout=0"], release)
     assert config["model"] == stored["model"]
     for name in ("data", "optim", "trainer", "decode"):
         assert config[name].keys() == stored[name].keys()
@@ -61,19 +67,21 @@ def test_the_released_presets_give_what_the_release_stored():
         "experiment=wmt14_en_de model=at +model.decoding.remove_repeats=false",
     ],
 )
-def test_a_command_of_the_release_resumes_its_run(command, tmp_path):
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_command_of_the_release_resumes_its_run(command, release, tmp_path):
     arguments = [*command.split(), f"run_dir={tmp_path}"]
-    stored = stored_run(tmp_path, released_config(RELEASED, arguments))
+    stored = stored_run(tmp_path, released_config(RELEASED, arguments, release))
     config = resumed(RELEASED, arguments)
     require_same_run(tmp_path, stored, config)
     assert config["trainer"]["max_steps"] == stored["trainer"]["max_steps"]
 
 
-def test_a_retuned_preset_applies_to_new_runs_only(retuned, tmp_path):
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_retuned_preset_applies_to_new_runs_only(retuned, release, tmp_path):
     run, arguments = tmp_path / "run", ["experiment=multi30k", f"run_dir={tmp_path}/run"]
     fresh = flatten(resumed(retuned, arguments))
     assert (fresh["trainer.max_steps"], fresh["model.objective.reveal.ratio"]) == (7, 0.25)
-    stored = stored_run(run, released_config(RELEASED, arguments))
+    stored = stored_run(run, released_config(RELEASED, arguments, release))
     for _ in range(2):  # the second time, from the config that the first has stored
         config = stored_run(run, resumed(retuned, arguments))
         require_same_run(run, stored, config)
@@ -90,7 +98,7 @@ def test_a_key_that_a_stored_config_lacks_has_its_earlier_value(tmp_path, monkey
     class Later:
         average: float = setting(0.99, "An improved default.", before=0.0)
 
-    stored = stored_run(tmp_path, released_config(RELEASED, []))
+    stored = stored_run(tmp_path, released_config(RELEASED, [], "0.1.0"))
     monkeypatch.setattr(resuming, "SECTIONS", (*resuming.SECTIONS, Later))
     assert resumed(RELEASED, [f"run_dir={tmp_path}"])["optim"]["average"] == 0
     with pytest.raises(UserError, match=r"optim\.average was 0\.0 and is now 0\.99"):
@@ -98,7 +106,9 @@ def test_a_key_that_a_stored_config_lacks_has_its_earlier_value(tmp_path, monkey
 
 
 def test_a_run_that_holds_an_ignored_key_resumes_once_it_is_dropped(tmp_path, monkeypatch):
-    stored = released_config(RELEASED, ["+model.glance_raito=0.1", "+model.search._target_=mine"])
+    stored = released_config(
+        RELEASED, ["+model.glance_raito=0.1", "+model.search._target_=mine"], "0.1.0"
+    )
     stored_run(tmp_path / "run", deepcopy(stored))
 
     def check(invocation):

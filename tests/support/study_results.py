@@ -4,9 +4,8 @@ import run as study
 
 
 def plant_seeds(folder, spread):
-    """One pass's BLEU has that standard deviation, and the gain from ten a tenth of it."""
+    """Two runs with three seeds each, whose one-pass BLEU has that standard deviation."""
     for suffix, luck in (("", -spread), ("_seed2", 0), ("_seed3", spread)):
-        planted(folder, f"glat_dslp_kd{suffix}", {1: 30 + luck})
         for model in ("layerglat", "cmlm"):
             planted(folder, f"{model}_kd{suffix}", {1: 30 + luck, 10: 32 + 1.1 * luck})
 
@@ -14,11 +13,12 @@ def plant_seeds(folder, spread):
 def planted(folder, name, by_passes, corpus="multi30k"):
     rows = [
         {"split": split, "iterations": passes, "length_beam": 1, "layers": 3, "bleu": bleu}
-        | {"bleu_resampled": "0 0"}
+        | {"beam": None, "mean_passes": passes, "bleu_resampled": "0 0"}
         for passes, bleu in by_passes.items()
         for split in ("valid", "test")
     ]
     document = {"format": "nat-lightning/results", "version": 1, "decoder_layers": 3}
-    document |= {"training": {"updates": 5}, "parameters_by_layer": [1, 2, 3], "results": rows}
+    document |= {"training": {"updates": 5, "seconds": 90}, "parameters_by_layer": [1, 2, 3]}
+    document |= {"results": rows}
     (folder / corpus / name).mkdir(parents=True)
     (folder / corpus / name / "results.json").write_text(study.compact(document))

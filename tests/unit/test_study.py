@@ -7,11 +7,12 @@ import pages
 import pytest
 import run as study
 from claims import verdict
+from figures import charts
 from helpers import config
 from plan import STEPS
 from study_results import Setting, StudyResults
 from support.study_results import plant_seeds, planted
-from tables import charts, tables
+from tables import tables
 
 from nat_lightning.run_folder import RunFolder
 
@@ -31,12 +32,16 @@ def test_kept_results_name_their_command_and_no_local_path():
         assert not [start for start in ('"/', "=/", "[/", ",/") if start in path.read_text()], path
 
 
+def planned(step):
+    return config(*shlex.split(STEPS[step].command.replace("$", ""))[1:])
+
+
 @pytest.mark.parametrize(
-    ("corpus", "preset"), [("multi30k", "multi30k"), ("iwslt14-part", "midsize")]
+    ("step", "preset"), [("presets/dat", "multi30k"), ("iwslt14-part/dat_kd", "midsize")]
 )
-def test_a_student_has_its_own_budget_and_starts_from_its_teacher(corpus, preset):
-    ours = config(*shlex.split(STEPS[f"{corpus}/dat_kd"].command.replace("$", ""))[1:])
-    assert ours["init_from"] == f"RUNS/{corpus}/at"
+def test_a_student_has_its_own_budget_and_starts_from_its_teacher(step, preset):
+    ours = planned(step)
+    assert ours["init_from"] == f"RUNS/{step.partition('/')[0]}/at"
     budgets = [
         config(f"experiment={preset}", f"model={model}")["trainer"]["max_steps"]
         for model in ("dat", "layerglat")
@@ -47,26 +52,48 @@ def test_a_student_has_its_own_budget_and_starts_from_its_teacher(corpus, preset
 def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
     plant_seeds(tmp_path, spread=1)
     planted(tmp_path, "nat_kd", {1: 27})
-    timings = [
-        {"iterations": passes, "length_beam": length_beam, "layers": 3}
-        | {"latency": {"median_ms_by_repeat": [ms, ms, ms + 2]}}
-        for passes, length_beam, ms in ((None, None, 60), (1, 1, 6), (10, 1, 40))
-    ]
-    RunFolder(tmp_path / "speed/layerglat_kd").write_benchmark({"results": timings})
     results, ours = StudyResults(tmp_path), Setting("layerglat_kd")
-    assert results.difference(ours, Setting("nat_kd")) == pytest.approx((3, 2.45 * (4 / 3) ** 0.5))
+    assert results.difference(ours, Setting("nat_kd")) == pytest.approx((3, 2.78 * (4 / 3) ** 0.5))
     gain = results.difference(Setting("layerglat_kd", 10), ours)
-    assert gain == pytest.approx((2, 2.78 * 0.1 / 3**0.5))
+    assert gain == pytest.approx((2, 2.78 * (2 / 3) ** 0.5))
     assert results.bleu(Setting("layerglat_kd", layers=3)) == 29  # the first seed's
     claims, table1, *_ = tables(results)
+    assert [row[2:] for row in claims.rows[:2]] == [
+        ["+3.0 ± 3.2", "cannot be told"],
+        ["not run", ""],
+    ]
+    assert ["layerglat", "5", "1", "30.0 ± 1.0", "", "", "32.0 ± 1.1"] in table1.rows
+    (ratios,) = next(chart for chart in charts(results) if chart.name == "figure3").panels
+    assert [(point.x, point.y) for point in ratios.lines["T=10"]] == [(0.5, 32)]
+
+
+def test_a_speed_up_is_over_the_teachers_beam_in_the_same_runtime(tmp_path):
+    planted(tmp_path, "layerglat", {1: 30}, corpus="presets")
+    planted(tmp_path, "at", {1: 35}, corpus="presets")
+    timings = [
+        {"system": system, "runtime": runtime, "iterations": passes, "length_beam": None}
+        | {"beam": beam, "layers": 3, "latency": {"median_ms_by_repeat": [ms, ms, ms + 2]}}
+        for system, runtime, passes, beam, ms in (
+            ("at", "PyTorch", None, 1, 30),
+            ("at", "PyTorch", None, 5, 60),
+            ("at", "CTranslate2 int8", None, 5, 8),
+            ("layerglat_kd", "PyTorch", 1, None, 6),
+            ("layerglat_kd", "PyTorch", 10, None, 40),
+            ("layerglat_kd", "ONNX int8, shortlist", 1, None, 2),
+        )
+    ]
+    RunFolder(tmp_path / "multi30k/speed/passes").write_benchmark({"results": timings})
+    renamed = [row | {"system": row["system"].removesuffix("_kd")} for row in timings]
+    RunFolder(tmp_path / "presets/speed/passes").write_benchmark({"results": renamed})
+    claims, *_, presets = tables(StudyResults(tmp_path))
     assert [row[2:] for row in claims.rows[-2:]] == [
         ["10.0× (7.8-10.0)", "cannot be told"],
         ["1.5× (1.5-1.5)", "holds"],
     ]
-    assert [row[2:] for row in claims.rows[:2]] == [["+3.0 ± 2.8", "holds"], ["not run", ""]]
-    assert ["layerglat", "5", "1", "30.0 ± 1.0 (10.0×)", "", "", "32.0 ± 1.1 (1.5×)"] in table1.rows
-    (ratios,) = next(chart for chart in charts(results) if chart.name == "figure3").panels
-    assert [(point.x, point.y) for point in ratios.lines["T=10"]] == [(0.5, 32)]
+    assert ["at", "greedy", "not run", "30.0 (2.0×)", ""] in presets.rows
+    assert ["layerglat", "T=1 m=1", "30.0", "6.0 (10.0×)", "2.0 (4.0×)"] in presets.rows
+    (panel,) = next(charts(StudyResults(tmp_path))).panels
+    assert [(point.x, point.y) for point in panel.lines["layerglat"]] == [(4, 30)]
 
 
 def test_a_result_of_an_older_format_is_to_be_run_again(tmp_path, monkeypatch):
