@@ -168,7 +168,8 @@ def test_a_t5_teacher_is_kept_out_of_fp16(t5, distill, monkeypatch):
     precisions, module = set(), "nat_lightning.inference.hub_model"
     monkeypatch.setattr(f"{module}.choose_precision", lambda *_: "fp16")  # as on a T4
     monkeypatch.setattr(
-        f"{module}.autocast", lambda _, precision: precisions.add(precision) or torch.no_grad()
+        "nat_lightning.inference.devices.autocast",
+        lambda _, precision: precisions.add(precision) or torch.no_grad(),
     )
     brief = "teacher=t5", "chunk_lines=4", "shards=38"
     distill(*brief, "precision=fp16").refused("T5", "overflows")
