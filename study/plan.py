@@ -73,8 +73,8 @@ _PRESETS = {
 for _seed, _suffix in ((1, ""), (2, "_seed2")):
     for _model, _grid in _PRESETS.items():
         _train(f"presets/{_model}{_suffix}", f"model={_model} seed={_seed} {_grid}".strip())
-    _evaluate(f"presets/threshold{_suffix}", f"layerglat{_suffix}", "decode.threshold=0.35")
-    _evaluate(f"presets/dat_beam{_suffix}", f"dat{_suffix}", "decode.path=beam")
+    _evaluate(f"presets/threshold{_suffix}", f"layerglat{_suffix}", "decode.threshold=0.5")
+    _evaluate(f"presets/dat_viterbi{_suffix}", f"dat{_suffix}", "decode.path=viterbi")
 # Table 1. LayerGLAT's first seed is also the full decoder of Figures 2 to 4.
 _train("multi30k/layerglat_kd", "sweep=table1 model=layerglat decode.layers=all")
 for _model in ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco"):
@@ -103,6 +103,7 @@ _train(
     "iwslt14-part/layerglat_kd", "model=layerglat 'decode.iterations=[1,10]' decode.length_beam=3"
 )
 _train("iwslt14-part/dat_kd", "model=dat")
+_evaluate("iwslt14-part/dat_beam", "dat_kd", "decode.path=beam")
 
 _BOTH = "'decode.beam=[1,5]' decode.path=lookahead"
 _time("presets", "one_pass", ["nat", "glat", "dat", "layerglat_dat"], _BOTH)

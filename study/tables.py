@@ -19,7 +19,7 @@ PRESETS = [
     ("at", "beam 5", _preset("at")),
     ("at", "greedy", _preset("at", is_greedy=True)),
     ("dat", "", _preset("dat")),
-    ("dat", "path=beam", _preset("dat_beam")),
+    ("dat", "path=viterbi", _preset("dat_viterbi")),
     ("layerglat_dat", "", _preset("layerglat_dat")),
     ("layerglat_dat", "layer 1 of 2", _preset("layerglat_dat", layers=1)),
     *((model, "", _preset(model)) for model in ("nat", "glat")),
@@ -28,7 +28,7 @@ PRESETS = [
         for passes in (1, 4, 10)
         for lengths in (1, 3)
     ),
-    ("layerglat", "by confidence, m=1", _preset("threshold", 10)),
+    ("layerglat", "threshold=0.5 m=1", _preset("threshold", 10)),
 ]
 
 
@@ -79,6 +79,7 @@ def _scores(
         documents = results.documents(Setting(run, corpus=corpus))
         if not documents:
             rows.append([label, "", "", NOT_RUN, *[""] * (len(passes) - 1)])
+            continue
         for length_beam in _LENGTHS.get(model, (1,)):
             grid = [Setting(run, count, length_beam, corpus=corpus) for count in passes]
             if any(cells := [_timed_cell(results, each) for each in grid]):
@@ -96,8 +97,8 @@ def _cell(results: StudyResults, setting: Setting) -> str:
 
 
 def _timed_cell(results: StudyResults, setting: Setting) -> str:
-    speed = results.speed_up(setting)
-    return _cell(results, setting) + (f" ({speed:.1f}×)" if speed else "")
+    cell, speed = _cell(results, setting), results.speed_up(setting)
+    return f"{cell} ({speed:.1f}×)" if cell and speed else cell
 
 
 def _presets(results: StudyResults) -> Table:

@@ -68,6 +68,7 @@ def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
 
 
 def test_a_speed_up_is_over_the_teachers_beam_in_the_same_runtime(tmp_path):
+    planted(tmp_path, "layerglat_kd", {1: 30})
     planted(tmp_path, "layerglat", {1: 30}, corpus="presets")
     planted(tmp_path, "at", {1: 35}, corpus="presets")
     timings = [
