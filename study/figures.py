@@ -48,7 +48,7 @@ def _exits(results: StudyResults) -> list[Panel]:
         for line, setting in {**systems, "Autoregressive": Setting(run)}.items():
             if documents := results.documents(setting):
                 weights = documents[0]["parameters_by_layer"][depth - 1] / 1e6
-                speed = 1 if setting.run == "at" else results.speed_up(setting)
+                speed = results.speed_up(setting)
                 weights = None if setting.passes > 1 else weights  # the same as in one pass
                 for panel, value in zip(
                     panels, (results.bleu(setting), speed, weights), strict=True

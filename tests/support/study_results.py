@@ -13,12 +13,11 @@ def plant_seeds(folder, spread):
 def planted(folder, name, by_passes, corpus="multi30k"):
     rows = [
         {"split": split, "iterations": passes, "length_beam": 1, "layers": 3, "bleu": bleu}
-        | {"beam": None, "mean_passes": passes, "bleu_resampled": "0 0"}
+        | {"beam": None, "bleu_resampled": "0 0"}
         for passes, bleu in by_passes.items()
         for split in ("valid", "test")
     ]
     document = {"format": "nat-lightning/results", "version": 1, "decoder_layers": 3}
-    document |= {"training": {"updates": 5, "seconds": 90}, "parameters_by_layer": [1, 2, 3]}
-    document |= {"results": rows}
+    document |= {"training": {"updates": 5}, "parameters_by_layer": [1, 2, 3], "results": rows}
     (folder / corpus / name).mkdir(parents=True)
     (folder / corpus / name / "results.json").write_text(study.compact(document))
