@@ -119,15 +119,15 @@ def row_merit(row: dict[str, Any], name: str | None) -> float:
 
 
 def validation_merit(run: RunFolder, name: str | None) -> float:
-    """Return a finished run's validation score, with its first decoding, as a number to maximise.
+    """Return a finished run's validation score, as a number to maximise.
 
-    If that set was not evaluated it is the best score during training, and without results NaN.
+    It is that of the first decoding from the highest exit layer. If that set was not evaluated it
+    is the best score during training, and without results NaN.
     """
     if not run.results.exists():
         return math.nan
-    for row in run.read_results()["results"]:
-        if row["split"] == "valid":
-            return row_merit(row, name)
+    if rows := [row for row in run.read_results()["results"] if row["split"] == "valid"]:
+        return row_merit(max(rows, key=lambda row: row["layers"] or 0), name)
     merit: Callable[[float], float]
     merit = float if name is None or name == "bleu" else METRICS.get(name).merit
     curves = read_metrics(run.metrics).values() if run.metrics.exists() else []

@@ -104,6 +104,18 @@ def test_a_metric_chooses_the_checkpoint_and_is_a_sweeps_score(tmp_path, plugin)
     assert validation_merit(RunFolder(tmp_path / "run"), "second_is_least") == -2
 
 
+def test_a_sweeps_score_is_the_first_decoding_from_the_highest_exit(tmp_path):
+    rows = [
+        {"split": split, "iterations": passes, "layers": layer, "bleu": base + 10 * passes + layer}
+        for split, base in (("test", 50), ("valid", 0))
+        for passes in (1, 4)
+        for layer in (1, 2, 3)
+    ]
+    document = {"format": "nat-lightning/results", "version": 2, "results": rows}
+    write(tmp_path / "results.json", [json.dumps(document)])
+    assert validation_merit(RunFolder(tmp_path), None) == 13
+
+
 def test_a_metric_that_cannot_be_used(tmp_path, plugin):
     files = "score", CORPUS / "test.en", CORPUS / "test.en"
     nat(*files, "--metric", "gap").refused("no metric named gap", "sentence_chrf")
