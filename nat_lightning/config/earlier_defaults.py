@@ -18,7 +18,7 @@ from nat_lightning.progress import say
 from nat_lightning.run_folder import RunFolder
 from nat_lightning.training.resuming import differing_keys, with_defaults
 
-RELEASES = ("0.1.0",)
+RELEASES = ("0.2.0", "0.1.0")
 _ABSENT = object()
 # These have no effect on training, so today's files stand in for the release's.
 UNCHANGING_GROUPS = ("callbacks", "launcher", "logger", "shared")

@@ -14,6 +14,7 @@ from support.stored_outputs import resume, tables, translations
 from nat_lightning import UserError, __version__
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.evaluation.samples import COLUMNS
+from nat_lightning.own_files import OwnFiles
 from nat_lightning.report.head_figures import stored_attention
 from nat_lightning.run_folder import RunFolder, flatten
 from nat_lightning.text.lines import read_lines
@@ -33,8 +34,7 @@ def test_every_format_has_a_stored_example():
     written = {*re.findall(r'write_versioned\([^,]+, "([\w-]+)"', source), "model", "export"}
     stored = "".join(path.read_text() for path in RELEASES[-1].rglob("*.json"))
     # A comparison only lists analyses, and nothing reads it.
-    lacking = {"comparison"} | ({"own-files"} if RELEASES[-1].name == "0.1.0" else set())
-    assert written - {*re.findall(r'"nat-lightning/([\w-]+)"', stored)} == lacking
+    assert written - {*re.findall(r'"nat-lightning/([\w-]+)"', stored)} == {"comparison"}
 
 
 def test_models_and_exports_translate_as_they_did(expected):
@@ -52,6 +52,15 @@ def test_a_student_resumes_as_it_did_in_another_place(expected):
     after = results(Path("run"))
     for old, new in ((before, after), (before["results"][0], after["results"][0])):
         assert flatten(old).keys() <= flatten(new).keys()  # scripts read them
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
+def test_a_stored_list_of_our_files_still_shows_an_edit(release, tmp_path):
+    folder = shutil.copytree(release / "export", tmp_path / "export")
+    files, record = sorted(folder.glob("[!.]*")), folder / "export.json"
+    record.write_text(record.read_text() + " ")
+    assert len(files) > 1
+    assert OwnFiles(folder, "export").changed(files) == [record]
 
 
 def layouts(checkpoint, *folders):

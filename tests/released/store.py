@@ -41,6 +41,7 @@ MODELS = {
     "dat": ("model.upsample=2", "model.network.max_positions=512"),
     "cmlmc": ("data.tokenizer=bpe",),
 }
+UNWANTED = shutil.ignore_patterns(".*lock", "*.png", "*.pdf", "*.html", "*.tex", "*.md", "*_1.csv")
 
 
 def store_presets(path):
@@ -63,7 +64,7 @@ def store(out):
     write_corpus(Path("corpus"))
     for name, overrides in MODELS.items():
         nat("train", *TINY, f"model={name}", *overrides, f"run_dir={name}").ok()
-        shutil.copytree(f"{name}/model", out / "models" / name)
+        shutil.copytree(f"{name}/model", out / "models" / name, ignore=UNWANTED)
     nat("distill", "teacher=at", "run_dir=distilled", "precision=fp32").ok()
     overrides = [*TINY, "data.distilled=distilled", "data.cache_dir=cache", "run_dir=run"]
     nat("train", *overrides).ok()
@@ -81,10 +82,8 @@ def store(out):
     few = ("protocol.sentences=2", "protocol.repeats=1", "protocol.threads=1")
     nat("benchmark", "run=run", "run_dir=benchmark", "runtime=pytorch", *few).ok()
 
-    unwanted = shutil.ignore_patterns(".*", "*.png", "*.pdf", "*.html", "*.tex", "*.md", "*_1.csv")
     for name in ("corpus", "distilled", "run", "export", "int8", "analysis", "benchmark"):
-        shutil.copytree(name, out / name, ignore=unwanted)
-    shutil.copy("export/.nat-files.json", out / "export")
+        shutil.copytree(name, out / name, ignore=UNWANTED)
     shutil.copytree(next(Path("cache/prepared").glob("*/")), out / "prepared")
     models = [*sorted(out.glob("models/*")), out / "run", out / "export", out / "analysis/pruned"]
     expected = {
