@@ -3,11 +3,23 @@
 from collections.abc import Iterator
 
 from study_results import Setting, StudyResults
-from tables import PRESETS
 
 from nat_lightning.report.plotting import Chart, Panel, Point
 
 _RATIOS = {0: "ratio_0", 0.1: "ratio_0.1", 0.3: "ratio_0.3", 0.5: "layerglat", 0.7: "ratio_0.7"}
+# Each point of the first figure: its line, its label and its setting.
+_TRADE_OFFS = [
+    ("teacher, in CTranslate2", "beam 5", Setting("at")),
+    ("teacher, in CTranslate2", "greedy", Setting("at", is_greedy=True)),
+    ("layerglat_dat", "layer 1", Setting("layerglat_dat_kd", layers=1)),
+    ("layerglat_dat", "layer 2", Setting("layerglat_dat_kd")),
+    *((model, model, Setting(f"{model}_kd")) for model in ("dat", "nat", "glat")),
+    *(
+        (f"{model}, m={lengths}", f"T={passes}", Setting(f"{model}_kd", passes, lengths))
+        for model, lengths in (("layerglat", 1), ("layerglat", 3), ("cmlm", 5))
+        for passes in (1, 4, 10)
+    ),
+]
 
 
 def charts(results: StudyResults) -> Iterator[Chart]:
@@ -33,11 +45,10 @@ def charts(results: StudyResults) -> Iterator[Chart]:
 
 def _quality_and_speed(results: StudyResults) -> Panel:
     panel = Panel("speed-up over the teacher's beam 5, one sentence in int8", "BLEU", log_x=True)
-    for model, decoding, setting in PRESETS:
+    for line, label, setting in _TRADE_OFFS:
         bleu, speed = results.bleu(setting), results.speed_up(setting, is_int8=True)
         if bleu and speed:
-            name = "teacher, in CTranslate2" if model == "at" else model
-            panel.add(name, Point(speed, bleu, label=decoding or model))
+            panel.add(line, Point(speed, bleu, label=label))
     return panel
 
 

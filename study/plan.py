@@ -13,7 +13,6 @@ class Step:
 
 _QUIET = "logger=csv callbacks=none"
 _CORPORA = {
-    "presets": "experiment=multi30k data.dir=$DATA/multi30k",
     "multi30k": "experiment=multi30k data.dir=$DATA/multi30k",
     "iwslt14-part": "experiment=midsize data=iwslt14 data.dir=$DATA/iwslt14-part",
     "slides": "experiment=multi30k data.dir=$DATA/multi30k data.src=en data.tgt=de",
@@ -25,6 +24,7 @@ _PROTOCOL = " ".join(
 )
 _SHORTLIST = "'shortlist=[$DATA/multi30k/train.de.gz,$DATA/multi30k/train.en.gz]'"
 _PASSES = "'decode.iterations=[1,2,4,10]'"
+_TEST = "'evaluate.splits=[test]'"
 STEPS: dict[str, Step] = {}
 
 
@@ -42,12 +42,12 @@ def _evaluate(name: str, run: str, overrides: str) -> None:
     STEPS[name] = Step(f"nat-evaluate run=$RUNS/{run} {overrides} run_dir=$RUNS/{name}", (run,))
 
 
-def _time(corpus: str, name: str, runs: list[str], grid: str = "") -> None:
+def _time(name: str, runs: list[str], grid: str) -> None:
     """Adds a benchmark of the runs together with their teacher, so that all use one machine."""
-    name, needs = f"{corpus}/speed/{name}", tuple(f"{corpus}/{run}" for run in ("at", *runs))
+    name, needs = f"multi30k/speed/{name}", tuple(f"multi30k/{run}" for run in ("at", *runs))
     models = f"'run=[{','.join(f'$RUNS/{run}' for run in needs)}]'"
     words = "nat-benchmark", models, grid, _SHORTLIST, _PROTOCOL, f"run_dir=$RUNS/{name}"
-    STEPS[name] = Step(" ".join(filter(None, words)), needs)
+    STEPS[name] = Step(" ".join(words), needs)
 
 
 def _analyse(name: str, run: str, overrides: str) -> None:
@@ -57,47 +57,35 @@ def _analyse(name: str, run: str, overrides: str) -> None:
 
 
 for _corpus in _CORPORA:
-    _own = {"presets": " 'decode.beam=[1,5]'", "slides": " trainer.max_steps=1000"}
+    _own = {"multi30k": " 'decode.beam=[1,5]'", "slides": " trainer.max_steps=1000"}
     _train(f"{_corpus}/at", f"model=at{_own.get(_corpus, '')}", distilled=False)
     STEPS[f"{_corpus}/distilled"] = Step(
         f"nat-distill teacher=$RUNS/{_corpus}/at run_dir=$RUNS/{_corpus}/distilled",
         (f"{_corpus}/at",),
     )
 
-# The Multi30k presets as they are shipped.
-_PRESETS = {
-    **dict.fromkeys(("nat", "glat", "dat"), ""),
-    "layerglat_dat": "decode.layers=all",
-    "layerglat": "'decode.iterations=[1,4,10]' 'decode.length_beam=[1,3]'",
-}
-for _seed, _suffix in ((1, ""), (2, "_seed2")):
-    for _model, _grid in _PRESETS.items():
-        _train(f"presets/{_model}{_suffix}", f"model={_model} seed={_seed} {_grid}".strip())
-    _evaluate(f"presets/threshold{_suffix}", f"layerglat{_suffix}", "decode.threshold=0.5")
-    _evaluate(f"presets/dat_viterbi{_suffix}", f"dat{_suffix}", "decode.path=viterbi")
 # Table 1. LayerGLAT's first seed is also the full decoder of Figures 2 to 4.
 _train("multi30k/layerglat_kd", "sweep=table1 model=layerglat decode.layers=all")
-for _model in ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco"):
+for _seed in (2, 3):
+    _train(
+        f"multi30k/layerglat_kd_seed{_seed}", f"sweep=table1 model=layerglat seed={_seed} {_TEST}"
+    )
+for _model in ("nat", "glat", "dat"):
     _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model}")
-for _model in ("layerglat", "glat_dslp", "cmlm"):
-    for _seed in (2, 3):
-        _train(f"multi30k/{_model}_kd_seed{_seed}", f"sweep=table1 model={_model} seed={_seed}")
-for _model in ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat"):
-    _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model}")
+for _model in ("at", "dslp", "glat_dslp", "cmlm", "disco", "glat_ctc"):
+    _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model} {_TEST}")
+_train("multi30k/layerglat_dat_kd", "sweep=table1 model=layerglat_dat decode.layers=all")
+_evaluate("multi30k/threshold", "layerglat_kd", "decode.threshold=0.5")
+_evaluate("multi30k/dat_viterbi", "dat_kd", "decode.path=viterbi")
 # Table 2.
-for _model in ("layerglat", "cmlm", "dat"):
-    _train(f"multi30k/{_model}", f"sweep=table2 model={_model}", distilled=False)
+for _model in ("layerglat", "cmlm"):
+    _train(f"multi30k/{_model}", f"sweep=table2 model={_model} {_TEST}", distilled=False)
 # Figures 2 to 4.
 for _system in ("at_1_layer", "at_2_layers"):
-    _train(f"multi30k/{_system}_kd", f"sweep=figure2 system={_system}")
+    _train(f"multi30k/{_system}_kd", f"sweep=figure2 system={_system} {_TEST}")
 for _ratio in (0, 0.1, 0.3, 0.7):
     _train(f"multi30k/ratio_{_ratio}_kd", f"sweep=figure3 model.glance_ratio={_ratio}")
-_train("multi30k/last_layer_kd", "sweep=figure4 model.glance_layer=last")
-# A control: NAT and LayerGLAT with equal updates, and the network of recipe=paper.
-_SWITCHES = "pre_norm", "rotary", "soft_copy", "residual_fusion"
-_PAPERS = " ".join(f"model.network.{key}=false" for key in _SWITCHES) + " trainer.max_steps=1400"
-for _model in ("layerglat", "nat"):
-    _train(f"multi30k/{_model}_paper_kd", f"model={_model} {_PAPERS}", warm=False)
+_train("multi30k/last_layer_kd", "sweep=figure4 model.glance_layer=last 'evaluate.splits=[valid]'")
 # The paper's own kind of text.
 _train(
     "iwslt14-part/layerglat_kd", "model=layerglat 'decode.iterations=[1,10]' decode.length_beam=3"
@@ -105,15 +93,13 @@ _train(
 _train("iwslt14-part/dat_kd", "model=dat")
 _evaluate("iwslt14-part/dat_beam", "dat_kd", "decode.path=beam")
 
-_BOTH = "'decode.beam=[1,5]' decode.path=lookahead"
-_time("presets", "one_pass", ["nat", "glat", "dat", "layerglat_dat"], _BOTH)
-_time("presets", "passes", ["layerglat"], "'decode.iterations=[1,4,10]' 'decode.length_beam=[1,3]'")
-for _model in ("nat", "glat", "dslp", "glat_dslp", "at_1_layer", "at_2_layers"):
-    _time("multi30k", f"{_model}_kd", [f"{_model}_kd"])
-for _run in ("cmlm_kd", "disco_kd"):
-    _time("multi30k", _run, [_run], f"{_PASSES} 'decode.length_beam=[1,5]'")
-_EXITS = f"{_PASSES} 'decode.length_beam=[1,3]' decode.layers=all"
-_time("multi30k", "layerglat_kd", ["layerglat_kd"], _EXITS)
+_ONE_PASS = [f"{_model}_kd" for _model in ("nat", "glat", "dslp", "glat_dslp", "dat")]
+_time("one_pass", _ONE_PASS, "'decode.beam=[1,5]' decode.path=lookahead")
+_time("layerglat", ["layerglat_kd"], f"{_PASSES} 'decode.length_beam=[1,3]'")
+_time("mask_predict", ["cmlm_kd", "disco_kd"], f"{_PASSES} decode.length_beam=5")
+_EXITS = "'decode.iterations=[1,10]' decode.length_beam=3 decode.layers=all"
+_time("exits", ["at_1_layer_kd", "at_2_layers_kd", "layerglat_kd"], f"{_EXITS} runtime=pytorch")
+_time("graph_exits", ["layerglat_dat_kd"], "decode.layers=all decode.path=lookahead")
 
 # The head study compares the models' own heads, so they do not start from the teacher's.
 _SLIDES = "sweep=slides depth=3-3,6-1 trainer.max_steps=1000 launcher=parallel"

@@ -16,8 +16,9 @@ from filelock import FileLock
 from plan import STEPS
 from study_results import RESULTS
 
+from nat_lightning.data.distilled import RECORD, Distillation
 from nat_lightning.evaluation.scores import Bleu
-from nat_lightning.run_folder import RESULTS_VERSION
+from nat_lightning.run_folder import RESULTS_VERSION, RunFolder
 from nat_lightning.run_results import current_files
 from nat_lightning.text.lines import read_lines
 
@@ -28,13 +29,21 @@ def run(name: str, is_named: bool = False) -> None:
     """Runs a step after those that it needs, and stores its results if new or asked for."""
     step, folder = STEPS[name], Path(os.environ["RUNS"], name)
     for other in step.needs:
-        run(other)
+        if not _is_finished(Path(os.environ["RUNS"], other)):
+            run(other)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         program, *arguments = map(os.path.expandvars, shlex.split(step.command))
         subprocess.run([Path(sys.executable).with_name(program), *arguments], check=True)
         if is_named or not is_stored(name):
             store_results(folder, RESULTS / name, step.command)
+
+
+def _is_finished(folder: Path) -> bool:
+    """Whether a folder holds a finished run or a whole distilled corpus."""
+    if (folder / RECORD).exists():
+        return Distillation.read(folder).target_sha256 is not None
+    return RunFolder(folder).read_status().get("state") == "finished"
 
 
 def is_stored(name: str) -> bool:

@@ -1,7 +1,6 @@
 """Builds the LayerGLAT study's tables. A missing run leaves a gap."""
 
 from collections.abc import Iterator
-from functools import partial
 from statistics import fmean, median, stdev
 
 from claims import CLAIMS, SPEED_CLAIMS, verdict
@@ -12,36 +11,27 @@ from nat_lightning.report.table_files import Table
 NOT_RUN = "not run"
 _TIMING_NOISE = 1.3  # one architecture's speed strays this far from its mean across benchmarks
 _PASSES = (1, 2, 4, 10)
-_LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3), "cmlmc": (1, 3)}
-_preset = partial(Setting, corpus="presets")
-# Each preset's model, how it decodes, and where its results are.
-PRESETS = [
-    ("at", "beam 5", _preset("at")),
-    ("at", "greedy", _preset("at", is_greedy=True)),
-    ("dat", "", _preset("dat")),
-    ("dat", "path=viterbi", _preset("dat_viterbi")),
-    ("layerglat_dat", "", _preset("layerglat_dat")),
-    ("layerglat_dat", "layer 1 of 2", _preset("layerglat_dat", layers=1)),
-    *((model, "", _preset(model)) for model in ("nat", "glat")),
-    *(
-        ("layerglat", f"T={passes} m={lengths}", _preset("layerglat", passes, lengths))
-        for passes in (1, 4, 10)
-        for lengths in (1, 3)
-    ),
-    ("layerglat", "threshold=0.5 m=1", _preset("threshold", 10)),
+_LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3)}
+_PAPERS = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
+_TABLE1 = ["at", *(f"{model}_kd" for model in (*_PAPERS, "glat_ctc", "dat", "layerglat_dat"))]
+# Other ways to decode Table 1's models.
+_SEARCHES = [
+    ("at", "greedy", Setting("at", is_greedy=True)),
+    ("dat", "Viterbi", Setting("dat_viterbi")),
+    ("layerglat_dat", "from layer 1 of 2", Setting("layerglat_dat_kd", layers=1)),
+    ("layerglat", "by confidence, with m=1", Setting("threshold", 10)),
 ]
 
 
 def tables(results: StudyResults) -> Iterator[Table]:
-    """Yields the tables of claims and scores that docs/results.md shows."""
-    papers = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
-    others = ("ctc", "glat_ctc", "layerglat_ctc", "cmlmc", "dat")
+    """Yields the tables of claims, scores and speeds that docs/results.md shows."""
     yield _claims(results)
-    yield _scores(results, "table1", ["at", *(f"{name}_kd" for name in (*papers, *others))])
-    yield _scores(results, "table2", ["cmlm", "layerglat", "dat"])
+    yield _scores(results, "table1", _TABLE1)
+    yield _scores(results, "table2", ["cmlm", "layerglat"])
     ted = ["at", "layerglat_kd", "dat_kd"]
     yield _scores(results, "ted", ted, corpus="iwslt14-part", passes=(1, 10))
-    yield _presets(results)
+    yield _speeds(results)
+    yield _searches(results)
 
 
 def _claims(results: StudyResults) -> Table:
@@ -82,7 +72,7 @@ def _scores(
             continue
         for length_beam in _LENGTHS.get(model, (1,)):
             grid = [Setting(run, count, length_beam, corpus=corpus) for count in passes]
-            if any(cells := [_timed_cell(results, each) for each in grid]):
+            if any(cells := [_cell(results, each) for each in grid]):
                 updates = f"{documents[0]['training']['updates']:,}"
                 rows.append([label, updates, str(length_beam) * (model in _LENGTHS), *cells])
     headers = ["Model", "Updates", "m", *(f"T={count}" for count in passes)]
@@ -96,20 +86,27 @@ def _cell(results: StudyResults, setting: Setting) -> str:
     return f"{fmean(scores):.1f}" + (f" ± {stdev(scores):.1f}" if len(scores) > 1 else "")
 
 
-def _timed_cell(results: StudyResults, setting: Setting) -> str:
-    cell, speed = _cell(results, setting), results.speed_up(setting)
-    return f"{cell} ({speed:.1f}×)" if cell and speed else cell
+def _speed_cell(results: StudyResults, setting: Setting) -> str:
+    speeds = (results.speed_up(setting, is_int8) for is_int8 in (False, True))
+    return " / ".join(f"{speed:.1f}×" for speed in speeds if speed)
 
 
-def _presets(results: StudyResults) -> Table:
-    def timing(setting: Setting, is_int8: bool) -> str:
-        if not (found := results.latencies(setting, is_int8)):
-            return ""
-        return f"{median(found[0]):.1f} ({results.speed_up(setting, is_int8):.1f}×)"
+def _speeds(results: StudyResults) -> Table:
+    rows = []
+    for run in _TABLE1[1:]:
+        model = run.removesuffix("_kd")
+        for length_beam in _LENGTHS.get(model, (1,)):
+            cells = [_speed_cell(results, Setting(run, count, length_beam)) for count in _PASSES]
+            if any(cells):
+                rows.append([model, str(length_beam) * (model in _LENGTHS), *cells])
+    return Table(
+        "speeds", "", ["Model", "m", *(f"T={count}" for count in _PASSES)], rows, text_columns=1
+    )
 
+
+def _searches(results: StudyResults) -> Table:
     rows = [
-        [model, decoding, _cell(results, setting) or NOT_RUN]
-        + [timing(setting, is_int8) for is_int8 in (False, True)]
-        for model, decoding, setting in PRESETS
+        [model, decoding, _cell(results, setting) or NOT_RUN, _speed_cell(results, setting)]
+        for model, decoding, setting in _SEARCHES
     ]
-    return Table("presets", "", ["Model", "Decoding", "BLEU", "PyTorch, ms", "int8, ms"], rows)
+    return Table("searches", "", ["Model", "Decoding", "BLEU", "Speed-up"], rows)

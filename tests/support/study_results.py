@@ -10,7 +10,7 @@ def plant_seeds(folder, spread):
             planted(folder, f"{model}_kd{suffix}", {1: 30 + luck, 10: 32 + 1.1 * luck})
 
 
-def planted(folder, name, by_passes, corpus="multi30k"):
+def planted(folder, name, by_passes):
     rows = [
         {"split": split, "iterations": passes, "length_beam": 1, "layers": 3, "bleu": bleu}
         | {"beam": None, "bleu_resampled": "0 0"}
@@ -19,5 +19,5 @@ def planted(folder, name, by_passes, corpus="multi30k"):
     ]
     document = {"format": "nat-lightning/results", "version": 1, "decoder_layers": 3}
     document |= {"training": {"updates": 5}, "parameters_by_layer": [1, 2, 3], "results": rows}
-    (folder / corpus / name).mkdir(parents=True)
-    (folder / corpus / name / "results.json").write_text(study.compact(document))
+    (folder / "multi30k" / name).mkdir(parents=True)
+    (folder / "multi30k" / name / "results.json").write_text(study.compact(document))

@@ -37,7 +37,7 @@ def planned(step):
 
 
 @pytest.mark.parametrize(
-    ("step", "preset"), [("presets/dat", "multi30k"), ("iwslt14-part/dat_kd", "midsize")]
+    ("step", "preset"), [("multi30k/dat_kd", "multi30k"), ("iwslt14-part/dat_kd", "midsize")]
 )
 def test_a_student_has_its_own_budget_and_starts_from_its_teacher(step, preset):
     ours = planned(step)
@@ -69,8 +69,7 @@ def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
 
 def test_a_speed_up_is_over_the_teachers_beam_in_the_same_runtime(tmp_path):
     planted(tmp_path, "layerglat_kd", {1: 30})
-    planted(tmp_path, "layerglat", {1: 30}, corpus="presets")
-    planted(tmp_path, "at", {1: 35}, corpus="presets")
+    planted(tmp_path, "at", {1: 35})
     timings = [
         {"system": system, "runtime": runtime, "iterations": passes, "length_beam": None}
         | {"beam": beam, "layers": 3, "latency": {"median_ms_by_repeat": [ms, ms, ms + 2]}}
@@ -84,17 +83,28 @@ def test_a_speed_up_is_over_the_teachers_beam_in_the_same_runtime(tmp_path):
         )
     ]
     RunFolder(tmp_path / "multi30k/speed/passes").write_benchmark({"results": timings})
-    renamed = [row | {"system": row["system"].removesuffix("_kd")} for row in timings]
-    RunFolder(tmp_path / "presets/speed/passes").write_benchmark({"results": renamed})
-    claims, *_, presets = tables(StudyResults(tmp_path))
+    claims, *_, speeds, searches = tables(StudyResults(tmp_path))
     assert [row[2:] for row in claims.rows[-2:]] == [
         ["10.0× (7.8-10.0)", "cannot be told"],
         ["1.5× (1.5-1.5)", "holds"],
     ]
-    assert ["at", "greedy", "not run", "30.0 (2.0×)", ""] in presets.rows
-    assert ["layerglat", "T=1 m=1", "30.0", "6.0 (10.0×)", "2.0 (4.0×)"] in presets.rows
+    assert searches.rows[0] == ["at", "greedy", "not run", "2.0×"]
+    assert speeds.rows == [["layerglat", "1", "10.0× / 4.0×", "", "", "1.5×"]]
     (panel,) = next(charts(StudyResults(tmp_path))).panels
-    assert [(point.x, point.y) for point in panel.lines["layerglat"]] == [(4, 30)]
+    assert [(point.x, point.y) for point in panel.lines["layerglat, m=1"]] == [(4, 30)]
+
+
+def test_a_step_starts_only_the_unfinished_steps_that_it_needs(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setenv("RUNS", str(tmp_path))
+    monkeypatch.setattr(study, "RESULTS", tmp_path / "results")
+    monkeypatch.setattr(study.subprocess, "run", lambda words, check: started.append(words[0].name))
+    teacher = RunFolder(tmp_path / "multi30k/at")
+    for state, programs in (("interrupted", ["nat-train"]), ("finished", [])):
+        teacher.update_status(state=state)
+        started.clear()
+        study.run("multi30k/nat_kd")
+        assert started == [*programs, "nat-distill", "nat-train"]
 
 
 def test_a_result_of_an_older_format_is_to_be_run_again(tmp_path, monkeypatch):
