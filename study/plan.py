@@ -72,7 +72,7 @@ for _seed in (2, 3):
     )
 for _model in ("nat", "glat", "dat"):
     _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model}")
-for _model in ("at", "dslp", "glat_dslp", "cmlm", "disco", "glat_ctc"):
+for _model in ("at", "dslp", "glat_dslp", "cmlm", "disco"):
     _train(f"multi30k/{_model}_kd", f"sweep=table1 model={_model} {_TEST}")
 _train("multi30k/layerglat_dat_kd", "sweep=table1 model=layerglat_dat decode.layers=all")
 _evaluate("multi30k/threshold", "layerglat_kd", "decode.threshold=0.5")

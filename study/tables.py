@@ -13,7 +13,7 @@ _TIMING_NOISE = 1.3  # one architecture's speed strays this far from its mean ac
 _PASSES = (1, 2, 4, 10)
 _LENGTHS = {"cmlm": (1, 5), "disco": (1, 5), "layerglat": (1, 3)}
 _PAPERS = ("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat")
-_TABLE1 = ["at", *(f"{model}_kd" for model in (*_PAPERS, "glat_ctc", "dat", "layerglat_dat"))]
+_TABLE1 = ["at", *(f"{model}_kd" for model in (*_PAPERS, "dat", "layerglat_dat"))]
 # Other ways to decode Table 1's models.
 _SEARCHES = [
     ("at", "greedy", Setting("at", is_greedy=True)),
