@@ -20,11 +20,12 @@ _CORPORA = {
 _GUM = "'treebank=[$DATA/treebanks/en_gum-ud-dev.conllu,$DATA/treebanks/en_gum-ud-test.conllu]'"
 _PROTOCOL = " ".join(
     f"protocol.{key}"
-    for key in ("sentences=50", "latency_sentences=50", "threads=1", "batch_tokens=2048")
+    for key in ("sentences=100", "latency_sentences=100", "threads=1", "batch_tokens=2048")
 )
 _SHORTLIST = "'shortlist=[$DATA/multi30k/train.de.gz,$DATA/multi30k/train.en.gz]'"
 _PASSES = "'decode.iterations=[1,2,4,10]'"
 _TEST = "'evaluate.splits=[test]'"
+_SOURCE = "source=$DATA/multi30k/test_2016_flickr.de.gz"
 STEPS: dict[str, Step] = {}
 
 
@@ -42,11 +43,22 @@ def _evaluate(name: str, run: str, overrides: str) -> None:
     STEPS[name] = Step(f"nat-evaluate run=$RUNS/{run} {overrides} run_dir=$RUNS/{name}", (run,))
 
 
+def _shorten(run: str) -> str:
+    """Adds a short run of a Multi30k step, which is enough for timing, and returns its name."""
+    name, full = f"multi30k/short/{run}", STEPS[f"multi30k/{run}"]
+    command, _, folder = full.command.rpartition(" ")
+    key = folder.partition("=")[0]
+    STEPS[name] = Step(f"{command} trainer.max_steps=300 {key}=$RUNS/{name}", full.needs)
+    return name
+
+
 def _time(name: str, runs: list[str], grid: str) -> None:
     """Adds a benchmark of the runs together with their teacher, so that all use one machine."""
-    name, needs = f"multi30k/speed/{name}", tuple(f"multi30k/{run}" for run in ("at", *runs))
+    # DisCo stops when its output settles, so its speed does depend on its training.
+    timed = (f"multi30k/{run}" if run == "disco_kd" else _shorten(run) for run in runs)
+    name, needs = f"multi30k/speed/{name}", ("multi30k/at", *timed)
     models = f"'run=[{','.join(f'$RUNS/{run}' for run in needs)}]'"
-    words = "nat-benchmark", models, grid, _SHORTLIST, _PROTOCOL, f"run_dir=$RUNS/{name}"
+    words = "nat-benchmark", models, grid, _SOURCE, _SHORTLIST, _PROTOCOL, f"run_dir=$RUNS/{name}"
     STEPS[name] = Step(" ".join(words), needs)
 
 

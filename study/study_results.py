@@ -117,7 +117,7 @@ class StudyResults:
 
 
 def _timed(rows: list[Row], setting: Setting) -> list[float]:
-    own = [row for row in rows if row["system"] == setting.run]
+    own = [row for row in rows if row["system"].removeprefix("short/") == setting.run]
     depth = max((row["layers"] for row in own), default=0)
     matching = (row for row in own if setting.matches(row, depth))
     return next((row["latency"]["median_ms_by_repeat"] for row in matching), [])

@@ -49,6 +49,14 @@ def test_a_student_has_its_own_budget_and_starts_from_its_teacher(step, preset):
     assert ours["trainer"]["max_steps"] == budgets[0] != budgets[1]
 
 
+@pytest.mark.parametrize("run", ["dat_kd", "at_1_layer_kd"])
+def test_a_run_for_timing_differs_from_the_scored_one_only_in_its_updates(run):
+    short, full = planned(f"multi30k/short/{run}"), planned(f"multi30k/{run}")
+    assert short["trainer"].pop("max_steps") < full["trainer"].pop("max_steps")
+    assert short | {"run_dir": None} == full | {"run_dir": None}
+    assert STEPS[f"multi30k/short/{run}"].command.endswith(f"=$RUNS/multi30k/short/{run}")
+
+
 def test_seeds_widen_an_interval_and_the_tables_show_them(tmp_path):
     plant_seeds(tmp_path, spread=1)
     planted(tmp_path, "nat_kd", {1: 27})
@@ -77,9 +85,9 @@ def test_a_speed_up_is_over_the_teachers_beam_in_the_same_runtime(tmp_path):
             ("at", "PyTorch", None, 1, 30),
             ("at", "PyTorch", None, 5, 60),
             ("at", "CTranslate2 int8", None, 5, 8),
-            ("layerglat_kd", "PyTorch", 1, None, 6),
-            ("layerglat_kd", "PyTorch", 10, None, 40),
-            ("layerglat_kd", "ONNX int8, shortlist", 1, None, 2),
+            ("short/layerglat_kd", "PyTorch", 1, None, 6),
+            ("short/layerglat_kd", "PyTorch", 10, None, 40),
+            ("short/layerglat_kd", "ONNX int8, shortlist", 1, None, 2),
         )
     ]
     RunFolder(tmp_path / "multi30k/speed/passes").write_benchmark({"results": timings})
