@@ -15,7 +15,7 @@ import numpy as np
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.scorer import BleuScorer
 from nat_lightning.inference.loading import load_engine
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 
 
 def main(run: Path) -> None:

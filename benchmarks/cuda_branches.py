@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from nat_lightning.config.composition import compose_config
-from nat_lightning.config.instantiate import instantiate
+from nat_lightning.config.training import instantiate
 from nat_lightning.models.families import build_network
 from nat_lightning.training.model_section import describe_model
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nat_lightning.run_folder import read_metrics
+from nat_lightning.store.run_folder import read_metrics
 
 _NAT_TRAIN = sys.executable, "-c", "from nat_lightning.cli.train import main; main()"
 

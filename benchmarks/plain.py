@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nat_lightning.batch import Batch, is_content
+from nat_lightning.data.batch import Batch, is_content
 from nat_lightning.layers.dropout import Dropout
 from nat_lightning.models.parallel import ParallelNetwork
 from nat_lightning.objectives.losses import Losses, Step, Term, length_losses

@@ -14,7 +14,7 @@ from pathlib import Path
 from nat_lightning import Translator
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.scores import Bleu
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.casing import upper_case
 from nat_lightning.text.languages import base_language
 from nat_lightning.text.tokenizer import Tokenizer

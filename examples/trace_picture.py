@@ -13,7 +13,7 @@ from rich.console import CONSOLE_SVG_FORMAT, Console
 from rich.terminal_theme import TerminalTheme
 
 from nat_lightning import Translator, UserError
-from nat_lightning.console import reporting_errors
+from nat_lightning.base.terminal import reporting_errors
 
 # rich's own template fetches a font from the web, and names its home page in a comment.
 TEMPLATE = re.sub(r"@font-face \{\{.*?\}\}|<!--.*?-->", "", CONSOLE_SVG_FORMAT, flags=re.DOTALL)

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nat_lightning.errors import TranslationWarning, UserError
+from nat_lightning.base.errors import TranslationWarning, UserError
 from nat_lightning.version import __version__ as __version__
 
 if TYPE_CHECKING:

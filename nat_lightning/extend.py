@@ -1,6 +1,7 @@
 """The parts for your own family, objective, search or metric. These names are kept stable."""
 
-from nat_lightning.batch import Batch, is_content
+from nat_lightning.base.settings import setting, settings
+from nat_lightning.data.batch import Batch, is_content
 from nat_lightning.evaluation.metrics import register_metric
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.blocks import DecoderLayer, EncoderLayer, Residual
@@ -28,7 +29,6 @@ from nat_lightning.search.protocols import (
 )
 from nat_lightning.search.registry import register_search
 from nat_lightning.search.repeats import without_repeats
-from nat_lightning.settings import setting, settings
 from nat_lightning.text.vocabulary import BLANK, MASK, PAD
 
 __all__ = [

@@ -8,7 +8,7 @@ from statistics import fmean
 from nat_lightning.report.head_tables import Analysis, head_tables, model_and_depth
 from nat_lightning.report.runs import find_analyses
 from nat_lightning.report.table_files import Table
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 
 _RELATIONS = ("nsubj", "obj", "amod", "advmod")
 

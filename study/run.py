@@ -18,8 +18,8 @@ from study_results import RESULTS
 
 from nat_lightning.data.distilled import RECORD, Distillation
 from nat_lightning.evaluation.scores import Bleu
-from nat_lightning.run_folder import RESULTS_VERSION, RunFolder
-from nat_lightning.run_results import current_files
+from nat_lightning.store.results import current_files
+from nat_lightning.store.run_folder import RESULTS_VERSION, RunFolder
 from nat_lightning.text.lines import read_lines
 
 _RESAMPLES = 200

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 
 RESULTS = Path(__file__).resolve().parent.parent / "docs" / "results"
 

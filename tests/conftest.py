@@ -105,9 +105,9 @@ def blank_figures(monkeypatch):
 @pytest.fixture
 def jobs_in_this_process(monkeypatch):
     """A sweep's jobs run in the test's own process, which saves importing torch for each."""
-    from nat_lightning.config.worker import work
+    from nat_lightning.launch.worker import work
 
-    monkeypatch.setattr("nat_lightning.config.train_job.run_in_processes", work)
+    monkeypatch.setattr("nat_lightning.launch.train_job.run_in_processes", work)
 
 
 @pytest.fixture

@@ -21,9 +21,9 @@ import pytest
 import torch
 from hydra import compose, initialize_config_module
 
-from nat_lightning.batch import Batch
 from nat_lightning.config.composition import CONFIGS, resolved
 from nat_lightning.config.schema import section
+from nat_lightning.data.batch import Batch
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.toy import toy_pairs
 from nat_lightning.layers.architecture import Architecture

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 from nat_lightning.text.lines import read_lines
 
 

@@ -11,24 +11,28 @@ import torch
 from nat_lightning.analysis.examples import Sentence, read_examples
 from nat_lightning.analysis.head_statistics import HeadStatistics
 from nat_lightning.analysis.heads import ByHead, open_gates
-from nat_lightning.analysis.importance import Importance
 from nat_lightning.analysis.learned_gates import FineTuning
 from nat_lightning.analysis.maps import translation_maps
-from nat_lightning.analysis.pruning import by_importance, by_learned_gates, pruning_curve
+from nat_lightning.analysis.pruning import (
+    Importance,
+    by_importance,
+    by_learned_gates,
+    pruning_curve,
+)
 from nat_lightning.analysis.settings import ImportanceSettings, PruningSettings
-from nat_lightning.analysis.treebank import read_treebank, treebank_language
-from nat_lightning.batch import Batch, batches_by_length
+from nat_lightning.analysis.treebanks import read_treebank, treebank_language
+from nat_lightning.base.errors import UserError, warn
+from nat_lightning.data.batch import Batch, batches_by_length
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.errors import UserError, warn
 from nat_lightning.evaluation.results import describe_machine, software_versions
 from nat_lightning.evaluation.samples import fitting_pairs
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.objectives.losses import Objective
-from nat_lightning.run_folder import RunFolder
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.storage import write_bytes
+from nat_lightning.store.files import write_bytes
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.languages import base_language
 
 # A larger share of unseen subwords suggests text in another language. A German Multi30k model

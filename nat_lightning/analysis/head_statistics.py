@@ -10,14 +10,12 @@ import torch
 
 from nat_lightning.analysis.examples import Sentence
 from nat_lightning.analysis.heads import Block, each_head, open_gates
-from nat_lightning.analysis.maps import encoder_maps, translation_maps
-from nat_lightning.analysis.patterns import Patterns
-from nat_lightning.analysis.probes import Probe, RareWords, most_attended_words
-from nat_lightning.analysis.words import Source
-from nat_lightning.batch import batches_by_length
+from nat_lightning.analysis.maps import Source, encoder_maps, translation_maps
+from nat_lightning.analysis.probes import Patterns, Probe, RareWords, most_attended_words
+from nat_lightning.base.terminal import ProgressBar
+from nat_lightning.data.batch import batches_by_length
 from nat_lightning.inference.model import Model
 from nat_lightning.models.families import build_network
-from nat_lightning.progress import ProgressBar
 from nat_lightning.search.decoding import Decoding
 
 _BLOCK_SENTENCES, _BATCH_TOKENS = 256, 1024

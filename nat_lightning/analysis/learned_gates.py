@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from nat_lightning.analysis.heads import ByHead, gating
-from nat_lightning.batch import Batch
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.data.batch import Batch
 from nat_lightning.inference.devices import choose_precision
 from nat_lightning.inference.model import Model
 from nat_lightning.layers.network import Network

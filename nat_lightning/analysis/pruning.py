@@ -6,16 +6,66 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nat_lightning.analysis.heads import Block, ByHead, each_head, open_gates, without_closed_heads
-from nat_lightning.analysis.importance import Importance
+import torch
+from torch import Tensor
+
+from nat_lightning.analysis.heads import (
+    Block,
+    ByHead,
+    each_head,
+    gating,
+    open_gates,
+    without_closed_heads,
+)
 from nat_lightning.analysis.learned_gates import FineTuning
 from nat_lightning.analysis.settings import PruningSettings
-from nat_lightning.errors import warn
+from nat_lightning.base.errors import warn
+from nat_lightning.base.terminal import say
+from nat_lightning.data.batch import Batch
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.layers.network import Network
-from nat_lightning.progress import say
+from nat_lightning.objectives.losses import Objective, Step, update_loss
 from nat_lightning.search.decoding import Decoding
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Measures how sensitive the loss on `batches` is to each head."""
+
+    objective: Objective
+    batches: list[Batch]
+    normalise: bool  # whether each block's scores are scaled to unit length
+    seed: int
+
+    def __call__(self, network: Network, gates: ByHead) -> ByHead:
+        """Returns each head's token mean of |⟨its output, the loss gradient⟩|, without dropout."""
+        totals = {block: torch.zeros_like(row) for block, row in gates.items()}
+
+        def watch(block: Block, outputs: Tensor) -> None:
+            values = outputs.detach()
+
+            def add(gradient: Tensor) -> None:
+                totals[block] += (gradient * values).sum(-1).abs().sum((0, 1))
+
+            if outputs.requires_grad:  # a glance has no gradient
+                outputs.register_hook(add)
+
+        tokens = sum(batch.content_tokens for batch in self.batches)
+        sentences = sum(len(batch.target) for batch in self.batches)
+        torch.manual_seed(self.seed)
+        with gating(network.eval(), gates, watch):
+            for index, batch in enumerate(self.batches):
+                final_step = Step(1, 1, self.seed + index)
+                losses = self.objective(network, batch.to(network.device), final_step)
+                # Every head depends on the embeddings, and no other weight needs a gradient.
+                torch.autograd.grad(
+                    update_loss(losses, tokens, sentences), network.embedding.weight
+                )
+        if not self.normalise:
+            return totals
+        return {block: row / row.norm().clamp(min=1e-20) for block, row in totals.items()}
+
 
 _WARM_UP_SENTENCES = 32
 

@@ -7,13 +7,42 @@ from typing import Any
 
 from nat_lightning.analysis.head_analysis import AnalyzedModel, HeadAnalysis
 from nat_lightning.analysis.settings import AnalysisSettings, ImportanceSettings, PruningSettings
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import listed
+from nat_lightning.base.terminal import say
 from nat_lightning.inference.devices import choose_device, explaining_memory
 from nat_lightning.inference.model_paths import named_models
-from nat_lightning.progress import say
-from nat_lightning.run_folder import RunFolder
-from nat_lightning.run_results import current_files, replacing_results
-from nat_lightning.settings import listed
+from nat_lightning.store.results import current_files, replacing_results
+from nat_lightning.store.run_folder import RunFolder
+from nat_lightning.training.wandb_run import WandbRun
+
+_COLUMNS = ["layer", "head", "pattern", "confidence", "rare_word", "importance"]
+_COLUMNS += ["diagonal_share", "vertical_share"]
+
+
+def log_analysis(wandb: WandbRun, documents: list[dict[str, Any]], figures: list[Path]) -> None:
+    """Logs each analysis's table of heads, probe accuracies and pruning curve, and the figures."""
+    for document in documents:
+        prefix = "analysis" if len(documents) == 1 else f"analysis/{document['name']}"
+        relations = list(document["relations"])
+        rows = [
+            [*(head[name] for name in _COLUMNS), *head["accuracy"].values()]
+            for head in document["heads"]
+        ]
+        wandb.log_table(f"{prefix}/heads", [*_COLUMNS, *relations], rows, 0)
+        headline = {
+            f"{prefix}/{relation}/{name}": summary["held_out"][name]["accuracy"]
+            for relation, summary in document["relations"].items()
+            for name in ("best", "baseline", "untrained")
+            if summary["held_out"]
+        }
+        wandb.log_metrics(headline, 0)
+        if pruning := document["pruning"]:
+            removed, bleu = (
+                [each[key] for each in pruning["curve"]] for key in ("removed", "bleu")
+            )
+            wandb.log_lines(f"{prefix}/pruning", "heads removed", removed, {"BLEU": bleu}, 0)
+    wandb.log_images({f"figures/{path.stem}": path for path in figures})
 
 
 def plan_analysis(

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nat_lightning.settings import setting, settings
+from nat_lightning.base.settings import setting, settings
 
 
 @settings()

@@ -5,25 +5,59 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nat_lightning.benchmark.external import ExternalSystem
-from nat_lightning.benchmark.placement import common_device
-from nat_lightning.benchmark.protocol import measure
-from nat_lightning.benchmark.sample import Sample
+import torch
+
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import listed
+from nat_lightning.base.terminal import say
+from nat_lightning.benchmark.protocol import Sample, measure
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
 from nat_lightning.benchmark.stopwatch import Hardware
-from nat_lightning.benchmark.systems import NamedModel, systems_of
+from nat_lightning.benchmark.systems import ExternalSystem, NamedModel, systems_of
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.errors import UserError
 from nat_lightning.evaluation.external_results import languages_of
 from nat_lightning.evaluation.results import describe_machine, software_versions
-from nat_lightning.inference.devices import choose_precision
+from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.external import ExternalName, ExternalSettings, is_ours
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.model_paths import model_hash, named_models, run_behind
-from nat_lightning.run_folder import RunFolder
-from nat_lightning.run_results import replacing_results
-from nat_lightning.settings import listed
+from nat_lightning.store.results import replacing_results
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.words import WordRules
+
+
+def common_device(
+    name: str, models: list[NamedModel], runtimes: list[str]
+) -> tuple[torch.device, list[list[str]]]:
+    """Return the device, and the runtimes that each model is timed in there.
+
+    ONNX Runtime is used on the CPU only. So with an ONNX system `auto` means the CPU for all, and
+    a GPU that is asked for by name leaves those systems out.
+    """
+    on_gpu = [[each for each in runtimes if not _is_onnx(model, each)] for model in models]
+    has_onnx = any(own != runtimes for own in on_gpu)
+    if name == "auto" and has_onnx:
+        if torch.cuda.is_available():
+            say("All systems are timed on the CPU, as ONNX needs. For the GPU, add device=cuda.")
+        name = "cpu"
+    device = choose_device(name)
+    if device.type == "cpu" or not has_onnx:
+        return device, [runtimes] * len(models)
+    for model, own in zip(models, on_gpu, strict=True):
+        if not own:
+            raise UserError(
+                f"{model.name} would run in ONNX Runtime on the CPU, and cannot be compared with "
+                f"systems on {device}. Use device=cpu, or time its PyTorch model with "
+                "runtime=pytorch."
+            )
+    say(f"The ONNX systems are left out, since they cannot run on {device}.")
+    return device, on_gpu
+
+
+def _is_onnx(named_model: NamedModel, runtime: str) -> bool:
+    model = named_model.model
+    is_converted = runtime != "pytorch" and model.family.runtime != "ctranslate2"
+    return model.origin is not None or is_converted
 
 
 def run_benchmark(

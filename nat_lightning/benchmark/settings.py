@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import setting, settings
 from nat_lightning.data.settings import TextForm
-from nat_lightning.errors import UserError
-from nat_lightning.settings import setting, settings
 
 _Count = Annotated[int, Field(ge=1)]
 

@@ -11,15 +11,15 @@ from typing import Any
 import psutil
 import torch
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.benchmark.systems import ModelFiles
 from nat_lightning.convert.to_ctranslate2 import ConvertedTeacher
-from nat_lightning.errors import UserError
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.devices import choose_device
-from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.external import ctranslate2_folder
 from nat_lightning.inference.external_model import ExternalModel
+from nat_lightning.inference.folder import is_export
 from nat_lightning.inference.loading import load_engine
-from nat_lightning.runtime.folder import is_export
 from nat_lightning.search.decoding import Decoding
 
 Translate = Callable[[list[str]], list[str]]

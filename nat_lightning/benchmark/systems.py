@@ -1,4 +1,7 @@
-"""Prepares the systems to time. A system is one model in one runtime."""
+"""Prepares the systems to time. A system is one model in one runtime.
+
+An untrained model has no natural stopping point, so we make its output as long as its input.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,16 +10,29 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+import torch
+
+from nat_lightning.base.settings import listed
+from nat_lightning.base.terminal import say
 from nat_lightning.convert.to_ctranslate2 import convert, is_expressible
 from nat_lightning.convert.to_onnx import export
+from nat_lightning.evaluation.external_results import for_raw_output
 from nat_lightning.evaluation.grid import expand_grid
-from nat_lightning.inference.external import ExternalName
+from nat_lightning.inference.decoding import requested_search
+from nat_lightning.inference.external import (
+    ExternalName,
+    ctranslate2_folder,
+    external_grid,
+    recorded,
+)
+from nat_lightning.inference.folder import ModelCard
 from nat_lightning.inference.model import Model
-from nat_lightning.progress import say
-from nat_lightning.runtime.settings import requested_search
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.models.families import build_network
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import declaration
-from nat_lightning.settings import listed
+from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
 from nat_lightning.text.words import WordRules
 
 
@@ -132,3 +148,43 @@ def _own_grid(model: Model, grid: dict[str, Any]) -> dict[str, Any]:
 
 def _onnx(precision: str, has_shortlist: bool) -> str:
     return f"ONNX {precision}{', shortlist' * has_shortlist}"
+
+
+@dataclass(frozen=True)
+class ExternalSystem:
+    """An external model in its own runtime. It has the members that timing asks of a `System`."""
+
+    name: str
+    runtime: str
+    files: ModelFiles
+    decodings: list[Decoding]
+    rules: WordRules
+    revision: str
+    parameters: int | None
+    weights = "trained"
+
+    @classmethod
+    def of(cls, named: ExternalName, rules: WordRules, grid: dict[str, Any]) -> "ExternalSystem":
+        """Load the model once here, so that a fault in it shows before anything is timed."""
+        model = named.open("cpu", "auto")
+        files = ModelFiles(Path(named.name), False, external=named)
+        decodings = external_grid(grid, refuses_others=False)
+        about = for_raw_output(rules), model.revision, model.parameters
+        # CTranslate2 runs in the type that it was saved in, such as int8_float32.
+        saved = model.precision.partition("_")[0] if ctranslate2_folder(named.name) else ""
+        return cls(model.name, f"{model.runtime} {saved}".strip(), files, decodings, *about)
+
+    def described(self, decoding: Decoding) -> dict[str, Any]:
+        """Return the keys of a row that depend on the model."""
+        return {**recorded(decoding), "reranker": None, "parameters": self.parameters}
+
+
+@torch.no_grad()
+def untrained_model(architecture: Architecture, tokenizer: Tokenizer, card: ModelCard) -> Model:
+    """Build a model with seeded random weights that writes as many tokens as it reads."""
+    torch.manual_seed(0)
+    network = build_network(replace(architecture, vocab_size=len(tokenizer))).eval()
+    network.initialise()
+    network.embedding.weight[:FIRST_CONTENT_ID] = 0  # so that eos never comes by chance
+    network.keep_source_length()
+    return Model(network, tokenizer, card)

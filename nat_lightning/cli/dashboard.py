@@ -1,8 +1,8 @@
 """nat-dashboard: build the W&B workspace for a project."""
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.cli.parser import command_parser
-from nat_lightning.console import reporting_errors
-from nat_lightning.errors import UserError
 
 
 def main() -> None:

@@ -1,10 +1,25 @@
 """nat-distill: translate a corpus's training source with a teacher."""
 
 from pathlib import Path
+from typing import Any
 
-from nat_lightning.config.hydra_app import Invocation, run_app
-from nat_lightning.config.schema import top_level
+from nat_lightning.config.schema import make_data_paths_absolute, section, top_level
+from nat_lightning.data.settings import DataSettings
+from nat_lightning.distillation.run import distill_shard, teachers_corpus
 from nat_lightning.distillation.settings import DistillationSettings
+from nat_lightning.inference.external import ExternalSettings
+from nat_lightning.launch.app import Invocation, run_app
+
+
+def distill(config: dict[str, Any], typed: dict[str, str]) -> int:
+    """Distil the shard that a resolved config describes. Returns the chunks that others owe."""
+    settings = top_level(DistillationSettings, config)
+    if "data" not in typed:
+        stored = teachers_corpus(settings.teacher)
+        config["data"] |= {key: stored[key] for key in stored if f"data.{key}" not in typed}
+    make_data_paths_absolute(config["data"])
+    external, data = top_level(ExternalSettings, config), section(DataSettings, config, "data")
+    return distill_shard(settings, external, data, config["decode"])
 
 
 def main() -> None:
@@ -12,7 +27,7 @@ def main() -> None:
 
 
 def _distill(invocation: Invocation) -> None:
-    from nat_lightning.config.distillation import distill
+    from nat_lightning.cli.distill import distill
 
     owed = distill(invocation.config, invocation.typed)
     settings = top_level(DistillationSettings, invocation.config)

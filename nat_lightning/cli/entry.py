@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from nat_lightning.console import reporting_errors
-from nat_lightning.errors import needing_full_install
+from nat_lightning.base.errors import needing_full_install
+from nat_lightning.base.terminal import reporting_errors
 
 
 def __getattr__(command: str) -> Callable[[], Any]:

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
+from nat_lightning.base.plugins import use_config_dir
+from nat_lightning.base.terminal import reporting_errors, say
 from nat_lightning.cli.parser import command_parser
-from nat_lightning.console import reporting_errors
-from nat_lightning.plugins import use_config_dir
-from nat_lightning.progress import say
 
 
 def main() -> None:

@@ -4,10 +4,9 @@ from argparse import BooleanOptionalAction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import reporting_errors, say
 from nat_lightning.cli.parser import command_parser
-from nat_lightning.console import reporting_errors
-from nat_lightning.errors import UserError
-from nat_lightning.progress import say
 
 if TYPE_CHECKING:
     from nat_lightning.text.tokenizer import Tokenizer

@@ -3,7 +3,7 @@
 import argparse
 from typing import Literal, get_args, get_origin
 
-from nat_lightning.settings import Setting
+from nat_lightning.base.settings import Setting
 from nat_lightning.version import __version__
 
 

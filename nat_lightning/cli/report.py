@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.cli.parser import command_parser
-from nat_lightning.console import reporting_errors
 
 
 def main() -> None:

@@ -4,10 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.plugins import use_config_dir
+from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.cli.parser import command_parser
-from nat_lightning.console import reporting_errors
-from nat_lightning.errors import UserError
-from nat_lightning.plugins import use_config_dir
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nat_lightning.base.errors import import_extra
+from nat_lightning.base.plugins import use_config_dir
+from nat_lightning.base.settings import checked_argument, settings_of
+from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.cli.parser import add_device_flags, add_setting, command_parser
-from nat_lightning.console import reporting_errors
-from nat_lightning.errors import import_extra
-from nat_lightning.plugins import use_config_dir
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.server.keys import KEY_VARIABLE, read_key
 from nat_lightning.server.limits import Limits
-from nat_lightning.settings import checked_argument, settings_of
 
 _PACKAGES = "fastapi", "uvicorn", "httptools", "python_multipart", "py3langid"
 

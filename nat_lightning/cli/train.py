@@ -1,7 +1,7 @@
 """nat-train: train a model, or resume one."""
 
-from nat_lightning.config.hydra_app import run_app
-from nat_lightning.config.train_job import run_job
+from nat_lightning.launch.app import run_app
+from nat_lightning.launch.train_job import run_job
 
 
 def main() -> None:

@@ -7,12 +7,12 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, cast
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.plugins import use_config_dir
+from nat_lightning.base.settings import settings_of
+from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.cli.parser import add_device_flags, add_setting, command_parser
-from nat_lightning.console import reporting_errors
-from nat_lightning.errors import UserError
-from nat_lightning.plugins import use_config_dir
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import settings_of
 from nat_lightning.text.lines import Encoding, read_lines, stream_lines
 
 _LOADING = "device", "precision", "batch_tokens", "reranker", "reranker_prefix", "text", "compile"
@@ -74,10 +74,10 @@ def _options() -> dict[str, Any]:
 def main() -> None:
     with reporting_errors():
         options = _options()
+        from nat_lightning.documents.spans import SpanFinder
         from nat_lightning.inference import streams
+        from nat_lightning.inference.decoding import checked_decoding
         from nat_lightning.inference.loading import open_engine
-        from nat_lightning.runtime.settings import checked_decoding
-        from nat_lightning.text.spans import SpanFinder
 
         as_json, is_traced, targets = (options.pop(name) for name in ("json", "trace", "score"))
         terms = [term for path in options.pop("terms") for term in read_lines(path)]

@@ -21,15 +21,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from nat_lightning.config.checking import check_config, interpolated_keys
-from nat_lightning.config.hints import not_a_setting
+from nat_lightning.base.errors import UserError, missing_extra
+from nat_lightning.base.plugins import config_dirs, config_packages
+from nat_lightning.base.settings import checked_argument
+from nat_lightning.config.checking import check_config, interpolated_keys, not_a_setting
 from nat_lightning.config.launchers import parallel_jobs, slurm_gpus
 from nat_lightning.config.overrides import as_typed, with_keys_added
 from nat_lightning.config.schema import COMMANDS
-from nat_lightning.errors import UserError, missing_extra
-from nat_lightning.plugins import config_dirs, config_packages
-from nat_lightning.run_folder import flatten
-from nat_lightning.settings import checked_argument
+from nat_lightning.store.run_folder import flatten
 
 CONFIGS = "nat_lightning.conf"
 HYDRA_VERSION = "1.3"

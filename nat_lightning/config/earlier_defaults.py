@@ -12,10 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import say
 from nat_lightning.config.composition import CONFIGS, Composer, resolved
-from nat_lightning.errors import UserError
-from nat_lightning.progress import say
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.resuming import differing_keys, with_defaults
 
 RELEASES = ("0.2.0", "0.1.0")

@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.config.schema import section
-from nat_lightning.errors import UserError
 from nat_lightning.training.settings import TrainerSettings
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

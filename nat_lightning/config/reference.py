@@ -15,10 +15,10 @@ from typing import Any
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
+from nat_lightning.base.settings import Setting
 from nat_lightning.config.composition import Composer
 from nat_lightning.config.schema import COMMANDS, MODEL_ALIASES
-from nat_lightning.run_folder import flatten
-from nat_lightning.settings import Setting
+from nat_lightning.store.run_folder import flatten
 
 _TABLE = re.compile(r"(<!-- keys of (\w+)(?:: ([\w.]+))? -->\n).*?(<!-- end -->)", re.DOTALL)
 _FLAGS = {

@@ -11,16 +11,16 @@ from nat_lightning.analysis.settings import (
     MovedCorpus,
     PruningSettings,
 )
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import Setting, keys_of, parse, settings_of
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
 from nat_lightning.data.settings import DataSettings, is_in_working_folder
 from nat_lightning.distillation.settings import DistillationSettings
-from nat_lightning.errors import UserError
 from nat_lightning.evaluation.settings import EvaluationSettings
 from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.layers.architecture import SizeSettings
-from nat_lightning.run_folder import flatten
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import Setting, keys_of, parse, settings_of
+from nat_lightning.store.run_folder import flatten
 from nat_lightning.training.run_settings import SECTIONS
 from nat_lightning.training.settings import LoggerSettings
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 import torch
 from torch import Tensor
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 
 # Checkpoints hold configs, their type annotations, meters and NumPy numbers. None of these classes
 # is imported or called: each is read as a `_Record`.

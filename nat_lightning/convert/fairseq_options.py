@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
-from nat_lightning.errors import UserError
+from nat_lightning.inference.folder import ModelCard
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.positions import FAIRSEQ_FIRST_POSITION
-from nat_lightning.runtime.folder import ModelCard
 from nat_lightning.search.decoding import Decoding
 
 

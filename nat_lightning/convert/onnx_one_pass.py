@@ -10,7 +10,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from nat_lightning.batch import masked_targets
+from nat_lightning.data.batch import masked_targets
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.network import Memory
 from nat_lightning.search.ctc import with_blanks

@@ -8,9 +8,9 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from nat_lightning.batch import batches_by_length
-from nat_lightning.errors import UserError, import_extra
-from nat_lightning.inference.engine import Engine
+from nat_lightning.base.errors import UserError, import_extra
+from nat_lightning.data.batch import batches_by_length
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import Attention
 from nat_lightning.layers.blocks import Residual

@@ -14,8 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nat_lightning.batch import Batch, TokenIds, pad_joined
 from nat_lightning.data.augmentation import Augmenter
+from nat_lightning.data.batch import Batch, TokenIds, pad_joined
 from nat_lightning.data.prepared import Sentences
 
 Indices = NDArray[Any]

@@ -9,10 +9,9 @@ from typing import TypeVar
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.text.languages import count_words
-from nat_lightning.text.long_lines import MAX_CHARACTERS
-from nat_lightning.text.moses import JOINT
 from nat_lightning.text.normalization import remove_invisible
-from nat_lightning.text.words import Side, WordRules
+from nat_lightning.text.sentences import MAX_CHARACTERS
+from nat_lightning.text.words import JOINT, Side, WordRules
 
 Item = TypeVar("Item")
 

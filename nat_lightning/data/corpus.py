@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from nat_lightning.data import pair_sources
+from nat_lightning.base.errors import UserError
+from nat_lightning.data import splits as pair_sources
 from nat_lightning.data.downloads import extract, fetch, file_name, is_archive
 from nat_lightning.data.file_patterns import find_files, only_copy
 from nat_lightning.data.formats.by_name import format_suffix
 from nat_lightning.data.formats.reading import Reading
-from nat_lightning.data.pair_sources import TABLE_SUFFIXES, PairSource
 from nat_lightning.data.sampling import with_samples
 from nat_lightning.data.settings import (
     NAMED_SET,
@@ -21,9 +21,8 @@ from nat_lightning.data.settings import (
     Layout,
     is_in_working_folder,
 )
+from nat_lightning.data.splits import TABLE_SUFFIXES, PairSource, Split, form_of
 from nat_lightning.data.splits import Corpus as Corpus
-from nat_lightning.data.splits import Split, form_of
-from nat_lightning.errors import UserError
 
 # For each pattern: the files of each language, or of the one table, by the name looked for.
 _Found = dict[str, dict[str, list[Path]]]

@@ -7,6 +7,8 @@ import shutil
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -14,11 +16,25 @@ from urllib.parse import urlsplit
 import requests
 from filelock import FileLock
 
-from nat_lightning.data.cache import writing_to_cache
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import ProgressBar, say
 from nat_lightning.data.settings import Download
-from nat_lightning.errors import UserError
-from nat_lightning.progress import ProgressBar, say
-from nat_lightning.storage import file_hash, writing_folder
+from nat_lightning.store.files import file_hash, writing_folder
+
+
+@contextmanager
+def writing_to_cache(path: Path) -> Iterator[None]:
+    """Turn a full disk or a file-size limit, whose errors name no file, into a `UserError`."""
+    try:
+        yield
+    except OSError as fault:
+        if fault.strerror is None:  # a damaged archive, which is no fault of the disk
+            raise
+        raise UserError(
+            f"Cannot write {fault.filename or path}: {fault.strerror}. "
+            "Put that right, or choose another place with data.cache_dir, and rerun the command."
+        ) from None
+
 
 _ARCHIVE_SUFFIXES = (".zip", ".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz")
 _ATTEMPTS = 3

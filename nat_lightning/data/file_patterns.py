@@ -4,8 +4,8 @@ import glob
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.formats.columns import Pair
-from nat_lightning.errors import UserError
 from nat_lightning.text.lines import uncompressed_name
 
 

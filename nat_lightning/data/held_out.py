@@ -7,12 +7,11 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.formats.reading import Reading
-from nat_lightning.data.pair_sources import two_files
-from nat_lightning.data.splits import Split, form_of
-from nat_lightning.errors import UserError
-from nat_lightning.storage import lines_hash, read_versioned, write_versioned
+from nat_lightning.data.splits import Split, form_of, two_files
+from nat_lightning.store.files import lines_hash, read_versioned, write_versioned
 from nat_lightning.text.lines import Encoding
 from nat_lightning.text.listed_pieces import (
     CONTINUES,
@@ -21,8 +20,8 @@ from nat_lightning.text.listed_pieces import (
     join_pieces,
     piece_marker,
 )
-from nat_lightning.text.long_lines import require_translatable
 from nat_lightning.text.normalization import comparison_key
+from nat_lightning.text.sentences import require_translatable
 
 VERSION = 1
 

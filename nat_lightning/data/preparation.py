@@ -17,12 +17,13 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from nat_lightning.base.errors import UserError, warn
+from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.data import prepared
-from nat_lightning.data.cache import writing_to_cache
 from nat_lightning.data.cleaning import Cleaner, in_blocks
 from nat_lightning.data.corpus import open_corpus
-from nat_lightning.data.distilled import Distillation
-from nat_lightning.data.distilled_file import DistilledFile
+from nat_lightning.data.distilled import Distillation, DistilledFile
+from nat_lightning.data.downloads import writing_to_cache
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.held_out import HeldOutSentences, HeldOutSet
 from nat_lightning.data.prepared import ID_TYPE, LENGTH_TYPE, PreparedData
@@ -30,9 +31,7 @@ from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Corpus, count_and_hash_sources
 from nat_lightning.data.summary import summarise, warn_of_unknown_tokens
 from nat_lightning.data.tokenizer_training import learn_cases, make_tokenizer
-from nat_lightning.errors import UserError, warn
-from nat_lightning.progress import ProgressBar
-from nat_lightning.storage import (
+from nat_lightning.store.files import (
     file_hash,
     lines_hash,
     write_bytes,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.errors import UserError
-from nat_lightning.storage import read_versioned
+from nat_lightning.store.files import read_versioned
 from nat_lightning.text.tokenizer import Tokenizer
 
 VERSION = 2

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.formats.columns import Pair
-from nat_lightning.data.pair_sources import PairSource
-from nat_lightning.data.splits import Split
-from nat_lightning.errors import UserError
-from nat_lightning.text.long_lines import MAX_CHARACTERS
+from nat_lightning.data.splits import PairSource, Split
 from nat_lightning.text.normalization import comparison_key
+from nat_lightning.text.sentences import MAX_CHARACTERS
 
 # The seed is not the run's, so that a teacher, its students and all seeds share their test set.
 _SEED = b"nat-lightning"

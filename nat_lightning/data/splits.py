@@ -2,19 +2,155 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from nat_lightning.base.errors import UserError, import_extra
+from nat_lightning.base.terminal import ProgressBar
+from nat_lightning.data import demo, toy
+from nat_lightning.data.formats import fairseq, first_release, records
+from nat_lightning.data.formats.by_name import format_suffix, line_reader
 from nat_lightning.data.formats.columns import Pair
-from nat_lightning.data.pair_sources import PairSource
-from nat_lightning.errors import UserError
-from nat_lightning.progress import ProgressBar
-from nat_lightning.storage import lines_hash
+from nat_lightning.data.formats.reading import Reading
+from nat_lightning.data.formats.tables import Table
+from nat_lightning.data.formats.tmx import TranslationMemory
+from nat_lightning.store.files import file_hash, lines_hash
+from nat_lightning.text.lines import read_pairs
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import looks_tokenized
+
+_RECORD_READERS = {
+    ".jsonl": records.read_json_lines,
+    ".ndjson": records.read_json_lines,
+    ".json": records.read_json_lines,
+    ".parquet": records.read_parquet,
+}
+TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".tab", ".tmx", *_RECORD_READERS)
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+
+GRAMMARS = {"toy": toy.GRAMMAR, "demo": demo.GRAMMAR}
+
+
+@dataclass(frozen=True)
+class PairSource:
+    """Sentence pairs that can be read any number of times."""
+
+    name: str
+    pairs: Callable[[], Iterator[Pair]]
+    fingerprint: Callable[[], str]  # changes whenever the pairs do, and is quicker to find
+    form: str | None = None  # raw or segmented, where the format itself decides it
+    from_ids: bool = False  # the text is rebuilt from a data-bin
+    # How many rows gave no pair, by reason. It is complete once the pairs have been read.
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+def two_files(source: Path, target: Path, reading: Reading) -> PairSource:
+    """Pair the sentences of two aligned files."""
+
+    def read(path: Path) -> Iterator[str]:
+        return line_reader(path, reading)(path, encoding=reading.encoding)
+
+    from_ids = source.suffix == ".bin"
+    files = [source, target]
+    if from_ids:
+        files += [*fairseq.companions(source), *fairseq.companions(target)]
+    is_markup = format_suffix(source) in (".xml", ".sgm", ".sgml")
+    form = "segmented" if from_ids else "raw" if is_markup else None
+    reader = line_reader(source, reading).__name__
+    fingerprint = partial(_fingerprint, files, reader, reading.fingerprint())
+    return PairSource(
+        str(source), partial(read_pairs, source, target, read), fingerprint, form, from_ids
+    )
+
+
+def table(path: Path, reading: Reading) -> PairSource:
+    """Read a file that holds both languages. An unknown suffix is taken for TSV or CSV."""
+    suffix = format_suffix(path)
+    fingerprint = partial(_fingerprint, [path], suffix, reading.fingerprint())
+    if suffix in _WORKBOOKS:
+        raise UserError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
+    if suffix in _RECORD_READERS:
+        return PairSource(str(path), partial(_RECORD_READERS[suffix], path, reading), fingerprint)
+    if reading.first_release:
+        return PairSource(str(path), partial(first_release.read_tsv, path, reading), fingerprint)
+    rows = TranslationMemory(path, reading) if suffix in (".tmx", ".xml") else Table(path, reading)
+    return PairSource(str(path), rows.__iter__, fingerprint, skipped=rows.skipped)
+
+
+def _fingerprint(files: list[Path], *settings: Any) -> str:
+    for path in files:
+        if not path.is_file():
+            raise UserError(f"{path} is missing.")
+    return json.dumps([[file_hash(path) for path in files], settings])
+
+
+def generated(grammar: str, split: str, languages: Pair) -> PairSource:
+    """Generate a split of one of the `GRAMMARS`, in either direction."""
+    if set(languages) != {"de", "en"}:
+        raise UserError(f"data={grammar} is German and English. For your own files, use data=text.")
+    if split not in GRAMMARS[grammar].sizes:
+        raise UserError(f"There is no {grammar}:{split}. The splits are train, valid and test.")
+
+    def pairs() -> Iterator[Pair]:
+        drawn = GRAMMARS[grammar].pairs(split)
+        return (pair if languages[0] == "de" else (pair[1], pair[0]) for pair in drawn)
+
+    name = f"{grammar}:{split}"
+    return PairSource(name, pairs, lambda: lines_hash(map("\t".join, pairs())), "raw")
+
+
+def hub(dataset: str, subset: str | None, split: str, reading: Reading) -> PairSource:
+    """Load a split of a Hugging Face dataset. The subset defaults to the language pair."""
+    datasets = import_extra("datasets", "hub")
+    try:
+        if subset is None:
+            subsets = datasets.get_dataset_config_names(dataset)
+            pairs = ("-".join(reading.languages), "-".join(reversed(reading.languages)))
+            subset = next((name for name in subsets if name.endswith(pairs)), None)
+        rows = datasets.load_dataset(dataset, subset, split=split)
+    except Exception as fault:  # its errors have no common base
+        raise UserError(
+            f"Cannot load the {split} split of the dataset {dataset}: "
+            + " ".join(str(fault).split())
+        ) from None
+    name = f"{dataset} ({split})"
+
+    def read() -> Iterator[Pair]:
+        for start in range(0, len(rows), 10_000):
+            block = rows.with_format("arrow")[start : start + 10_000].to_pylist()
+            for number, record in enumerate(block, start + 1):
+                yield records.pair_in(record, reading, f"{name}, row {number}")
+
+    files = [Path(cached["filename"]) for cached in rows.cache_files]
+    return PairSource(name, read, partial(_fingerprint, files, split, reading.fingerprint()))
+
+
+def sacrebleu_set(name: str, languages: Pair) -> PairSource:
+    """Get one of sacrebleu's test sets, which it downloads once."""
+    from sacrebleu import DATASETS
+
+    pair = "-".join(languages)
+    if name not in DATASETS or pair not in DATASETS[name].langpairs:
+        known = [other for other, dataset in DATASETS.items() if pair in dataset.langpairs]
+        raise UserError(
+            f"sacrebleu has no {pair} set {name}. It has: {', '.join(known) or 'none'}."
+        )
+    try:
+        source = DATASETS[name].get_source_file(pair)
+        reference = DATASETS[name].get_reference_files(pair)[0]
+    except (OSError, SystemExit) as fault:
+        raise UserError(
+            f"sacrebleu cannot download {name} ({fault}). Give the split as files instead, "
+            "with data.valid=PATTERN or data.test=PATTERN."
+        ) from None
+    files = two_files(Path(source), Path(reference), Reading())
+    return PairSource(f"sacrebleu:{name}", files.pairs, files.fingerprint, "raw")
 
 
 @dataclass(frozen=True)

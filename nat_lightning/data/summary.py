@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 import numpy as np
 
+from nat_lightning.base.errors import warn
 from nat_lightning.data.cleaning import Cleaner
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.prepared import LENGTH_TYPE
 from nat_lightning.data.splits import Corpus
-from nat_lightning.errors import warn
 from nat_lightning.text.normalization import comparison_key, remove_invisible
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import UNK

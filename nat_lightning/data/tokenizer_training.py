@@ -3,19 +3,21 @@
 import re
 from itertools import islice
 
+from nat_lightning.base.errors import UserError, warn
+from nat_lightning.base.terminal import say
 from nat_lightning.data.cleaning import Cleaner, in_blocks
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Corpus
-from nat_lightning.errors import UserError, warn
-from nat_lightning.progress import say
-from nat_lightning.text.codes import Merges, Segmenter, read_codes
 from nat_lightning.text.languages import base_language, is_unspaced
 from nat_lightning.text.listed_pieces import (
     CONTINUES,
     WORD_START,
     ListedPieces,
+    Merges,
+    Segmenter,
     join_pieces,
     piece_marker,
+    read_codes,
     split_at_spaces,
 )
 from nat_lightning.text.sentence_pieces import SentencePieces

@@ -3,17 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import declared_only, listed
 from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.distillation.distill import distill
-from nat_lightning.distillation.monolingual import MonolingualText
+from nat_lightning.distillation.distill import MonolingualText, distill
 from nat_lightning.distillation.settings import DistillationSettings
 from nat_lightning.distillation.teachers import ExternalTeacher, OwnTeacher, Teacher
-from nat_lightning.errors import UserError
 from nat_lightning.inference.external import ExternalName, ExternalSettings, is_ours
 from nat_lightning.inference.model import model_folder
-from nat_lightning.run_folder import run_of_model
-from nat_lightning.settings import declared_only, listed
+from nat_lightning.store.run_folder import run_of_model
 
 
 def distill_shard(

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from nat_lightning.errors import UserError
-from nat_lightning.settings import setting, settings
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import setting, settings
 
 
 @settings()

@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.inference.decoding import checked_decoding, requested_search
 from nat_lightning.inference.external import DEFAULT_BEAM, ExternalName, external_grid
 from nat_lightning.inference.loading import load_engine
 from nat_lightning.inference.model_paths import model_hash
-from nat_lightning.runtime.settings import checked_decoding, requested_search
 
 
 class Teacher(Protocol):

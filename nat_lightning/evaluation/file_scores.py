@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import say
 from nat_lightning.data.formats.by_name import format_suffix, read_any
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.errors import UserError
 from nat_lightning.evaluation.external_results import HeldOutOfRun, write_external_results
 from nat_lightning.evaluation.metrics import named_metrics
-from nat_lightning.evaluation.scored_output import ScoredOutput
-from nat_lightning.evaluation.scorer import BleuScorer
+from nat_lightning.evaluation.scorer import BleuScorer, ScoredOutput
 from nat_lightning.evaluation.scores import Bleu, p_value
-from nat_lightning.progress import say
-from nat_lightning.run_folder import RunFolder
-from nat_lightning.run_results import replacing_results
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.storage import lines_hash
+from nat_lightning.store.files import lines_hash
+from nat_lightning.store.results import replacing_results
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.languages import is_unspaced
 from nat_lightning.text.lines import Encoding
 from nat_lightning.text.listed_pieces import piece_marker

@@ -8,15 +8,15 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.evaluation.metrics import Metric
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.backends.pytorch import Engine
+from nat_lightning.inference.decoding import checked_decoding, requested_search
 from nat_lightning.inference.external import recorded
 from nat_lightning.inference.external_model import ExternalModel
 from nat_lightning.inference.model import Model
-from nat_lightning.progress import ProgressBar
-from nat_lightning.runtime.settings import checked_decoding, requested_search
 from nat_lightning.search.decoding import Decoding
 
 

@@ -13,10 +13,10 @@ import sacrebleu
 from numpy.typing import NDArray
 from sacrebleu.metrics.chrf import CHRF
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.plugins import Registry
 from nat_lightning.evaluation.scores import CorpusScore
-from nat_lightning.plugins import Registry
-from nat_lightning.run_folder import RunFolder, read_metrics
+from nat_lightning.store.run_folder import RunFolder, read_metrics
 
 MetricFunction = Callable[[list[str], list[str], list[str]], Iterable[float]]
 Function = TypeVar("Function", bound=MetricFunction)

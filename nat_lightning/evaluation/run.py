@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import listed
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.errors import UserError
-from nat_lightning.evaluation import provenance
 from nat_lightning.evaluation.external_results import (
     HeldOutOfRun,
     languages_of,
@@ -16,18 +16,22 @@ from nat_lightning.evaluation.external_results import (
 )
 from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
 from nat_lightning.evaluation.metrics import named_metrics
-from nat_lightning.evaluation.results import describe_machine, software_versions, write_results
+from nat_lightning.evaluation.results import (
+    describe_machine,
+    of_stored_model,
+    software_versions,
+    write_results,
+)
 from nat_lightning.evaluation.scorer import BleuScorer
 from nat_lightning.evaluation.settings import EvaluationSettings
-from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.external import ExternalName, ExternalSettings, external_grid, is_ours
 from nat_lightning.inference.external_model import ExternalModel
 from nat_lightning.inference.loading import load_engine
 from nat_lightning.inference.model_paths import model_hash, run_behind
-from nat_lightning.run_folder import RunFolder
-from nat_lightning.run_results import replacing_results
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import listed
+from nat_lightning.store.results import replacing_results
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.words import WordRules
 
 
@@ -91,7 +95,7 @@ def _our_model(
     )
     grid = expand_grid(engine.model, decode, engine.reranker)
     training = run_behind(path, engine.model)
-    context = provenance.of_stored_model(path, engine.model, training)
+    context = of_stored_model(path, engine.model, training)
     if model_hash(path) != weights:
         raise UserError(f"{path} was replaced while it was being read. Rerun the command.")
     wanted = "-".join(other.languages if other else settings.languages or ())

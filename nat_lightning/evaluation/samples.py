@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.tracing import Stage, trace
-from nat_lightning.run_folder import SAMPLES_VERSION, RunFolder
-from nat_lightning.storage import write_versioned
+from nat_lightning.store.files import write_versioned
+from nat_lightning.store.run_folder import SAMPLES_VERSION, RunFolder
 from nat_lightning.text.vocabulary import UNK
 
 COLUMNS = ("sentence", "source", "reference", "pass", "layer", "output")

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import setting, settings
 from nat_lightning.data.settings import Convention, TextForm
-from nat_lightning.errors import UserError
-from nat_lightning.settings import setting, settings
 
 _Split = Literal["valid", "test"]
 

@@ -18,8 +18,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from nat_lightning.errors import UserError
-from nat_lightning.storage import file_hash, require_version, write_versioned
+from nat_lightning.base.errors import UserError
+from nat_lightning.store.files import file_hash, require_version, write_versioned
 
 VERSION = 2
 OURS = "nat_lightning"  # the checkpoint's key for what Lightning does not keep itself

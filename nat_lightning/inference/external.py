@@ -7,10 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import setting, settings
 from nat_lightning.search.declarations import BUILT_IN
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import setting, settings
 
 if TYPE_CHECKING:
     from nat_lightning.inference.external_model import ExternalModel
@@ -52,8 +52,8 @@ class ExternalName:
 
     def open(self, device: str, precision: str, batch_tokens: int | None = None) -> ExternalModel:
         """Load the model. No code in its repository or folder is run."""
-        from nat_lightning.inference.ctranslate2_model import CTranslate2Model
-        from nat_lightning.inference.hub_model import HubModel
+        from nat_lightning.inference.backends.ctranslate2 import CTranslate2Model
+        from nat_lightning.inference.backends.hub import HubModel
 
         kind = CTranslate2Model if ctranslate2_folder(self.name) else HubModel
         return kind(self, device, precision, batch_tokens)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, ClassVar, TypeVar
 
-from nat_lightning.errors import UserError, warn
+from nat_lightning.base.errors import UserError, warn
 from nat_lightning.inference.devices import choose_device
 from nat_lightning.inference.external import ExternalName
 from nat_lightning.inference.external_tokenizers import ExternalTokenizer, Tokens
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.long_lines import require_translatable, split_to_fit
-from nat_lightning.text.rows import batches_by_length
-from nat_lightning.text.sentences import join_sentences
+from nat_lightning.text.sentences import join_sentences, require_translatable, split_to_fit
+from nat_lightning.text.vocabulary import batches_by_length
 
 MAX_TOKENS = 400
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import langcodes
 import sentencepiece
 
-from nat_lightning.errors import UserError, import_extra
+from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.inference.external import ExternalName
 
 # As M2M100, NLLB and mBART write them: __de__, deu_Latn, de_DE.

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
-from nat_lightning.errors import UserError, warn
-from nat_lightning.runtime.engine import RuntimeEngine
-from nat_lightning.text.long_lines import MAX_CHARACTERS
+from nat_lightning.base.errors import UserError, warn
+from nat_lightning.inference.engine import RuntimeEngine
+from nat_lightning.text.sentences import MAX_CHARACTERS
 
 if TYPE_CHECKING:
-    from nat_lightning.inference.engine import Engine
+    from nat_lightning.inference.backends.pytorch import Engine
 
 END = "</s>"
 

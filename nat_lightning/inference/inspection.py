@@ -6,9 +6,9 @@ from typing import cast
 
 import torch
 
-from nat_lightning.batch import masked_targets, pad_sentences
+from nat_lightning.data.batch import masked_targets, pad_sentences
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.devices import autocast
-from nat_lightning.inference.engine import Engine
 from nat_lightning.models.nonautoregressive import NonAutoregressiveNetwork
 from nat_lightning.search.length_beam import candidate_lengths
 

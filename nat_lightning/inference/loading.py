@@ -6,17 +6,17 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from nat_lightning.errors import UserError, needing_full_install, warn
-from nat_lightning.runtime.engine import RuntimeEngine
-from nat_lightning.runtime.folder import is_export, model_folder
-from nat_lightning.runtime.model import RuntimeModel, load_export
-from nat_lightning.runtime.searches.length_beam import Found
+from nat_lightning.base.errors import UserError, needing_full_install, warn
+from nat_lightning.base.settings import checked_argument
+from nat_lightning.inference.engine import RuntimeEngine
+from nat_lightning.inference.folder import is_export, model_folder
+from nat_lightning.inference.runtime_model import RuntimeModel, load_export
+from nat_lightning.inference.searches.length_beam import Found
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import checked_argument
 from nat_lightning.text.tokenizer import FORMS
 
 if TYPE_CHECKING:
-    from nat_lightning.inference.engine import Engine
+    from nat_lightning.inference.backends.pytorch import Engine
     from nat_lightning.inference.external import ExternalSettings
     from nat_lightning.inference.tracing import Trace
 
@@ -69,8 +69,8 @@ def load_engine(
     external: ExternalSettings | None = None,
 ) -> Engine:
     """Load a model into the PyTorch back end. `Translator.load` explains the arguments."""
+    from nat_lightning.inference.backends.pytorch import Engine
     from nat_lightning.inference.devices import choose_device, choose_precision, explaining_memory
-    from nat_lightning.inference.engine import Engine
     from nat_lightning.inference.model import Model
     from nat_lightning.inference.reranking import load_reranker
 

@@ -11,25 +11,25 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.inference.backends.onnx import OnnxNetwork
 from nat_lightning.inference.checkpoint import as_model_folder
-from nat_lightning.inference.graphs import GraphNetwork
-from nat_lightning.layers.architecture import Architecture
-from nat_lightning.layers.network import Network
-from nat_lightning.models.families import build_network, family_of, searches_of
-from nat_lightning.own_files import described_files
-from nat_lightning.runtime.folder import (
+from nat_lightning.inference.folder import (
     VERSIONS,
     ModelCard,
     is_export,
     model_folder,
     reading_folder,
 )
-from nat_lightning.runtime.model import RuntimeModel, load_export
-from nat_lightning.runtime.network import OnnxNetwork
+from nat_lightning.inference.graphs import GraphNetwork
+from nat_lightning.inference.runtime_model import RuntimeModel, load_export
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.layers.network import Network
+from nat_lightning.models.families import build_network, family_of, searches_of
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import SEARCHES, FamilySearches, Search
-from nat_lightning.storage import file_hash, write_bytes, write_versioned
+from nat_lightning.store.files import file_hash, write_bytes, write_versioned
+from nat_lightning.store.ownership import described_files
 from nat_lightning.text.tokenizer import Tokenizer
 
 __all__ = ["VERSIONS", "Model", "ModelCard", "model_folder"]

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from nat_lightning.inference.folder import is_export, model_folder
 from nat_lightning.inference.model import WEIGHTS, Model
-from nat_lightning.run_folder import RunFolder, run_of_model
-from nat_lightning.run_results import as_trained, copy_with
-from nat_lightning.runtime.folder import is_export, model_folder
-from nat_lightning.storage import file_hash
+from nat_lightning.store.files import file_hash
+from nat_lightning.store.results import as_trained, copy_with
+from nat_lightning.store.run_folder import RunFolder, run_of_model
 
 
 def named_models(paths: list[str]) -> dict[str, Path]:

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
+from nat_lightning.inference.backends.onnx import DECODER_FILE, ENCODER_FILE, Array, OnnxNetwork
 from nat_lightning.inference.graphs import GraphNetwork
-from nat_lightning.runtime.network import Array, OnnxNetwork
-from nat_lightning.runtime.searches.length_beam import Found
-from nat_lightning.runtime.sessions import DECODER_FILE, ENCODER_FILE
+from nat_lightning.inference.searches.length_beam import Found
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import SEARCHES
 

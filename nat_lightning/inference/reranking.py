@@ -6,8 +6,8 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import pad_sentences
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.data.batch import pad_sentences
 from nat_lightning.inference.external import ExternalName, ExternalSettings, is_ours
 from nat_lightning.inference.external_model import ExternalModel
 from nat_lightning.inference.model import Model

@@ -9,16 +9,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.documents.spans import SpanFinder
+from nat_lightning.documents.translation import MAX_DOCUMENT_CHARACTERS, require_document
+from nat_lightning.inference.engine import RuntimeEngine
 from nat_lightning.inference.forced import PairScore, score_pairs
 from nat_lightning.inference.loading import trace_with
-from nat_lightning.runtime.documents import MAX_DOCUMENT_CHARACTERS, require_document
-from nat_lightning.runtime.engine import RuntimeEngine
-from nat_lightning.runtime.pipeline import Pipeline
+from nat_lightning.inference.pipeline import Pipeline
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.lines import Encoding, decode_blocks, read_lines, undecodable
-from nat_lightning.text.long_lines import MAX_CHARACTERS
-from nat_lightning.text.spans import SpanFinder
+from nat_lightning.text.sentences import MAX_CHARACTERS
 
 
 def read_document(stream: BufferedIOBase, encoding: Encoding) -> str:

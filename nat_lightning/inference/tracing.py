@@ -9,10 +9,10 @@ import torch
 from rich.console import Console, ConsoleOptions, RenderResult
 from torch import Tensor
 
-from nat_lightning.batch import pad_sentences
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.data.batch import pad_sentences
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.devices import autocast
-from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.trace_views import NOTHING, html_table, text_key, text_lines
 from nat_lightning.layers.network import LayerOutput, Network
 from nat_lightning.models.nonautoregressive import LayerStates, NonAutoregressiveNetwork

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.documents.spans import Patterns, SpanFinder
+from nat_lightning.inference.decoding import checked_decoding
+from nat_lightning.inference.engine import RuntimeEngine, Translation
 from nat_lightning.inference.forced import PairScore, score_pairs
 from nat_lightning.inference.loading import open_engine, trace_with
-from nat_lightning.runtime.engine import RuntimeEngine, Translation
-from nat_lightning.runtime.pipeline import Pipeline
-from nat_lightning.runtime.settings import checked_decoding
-from nat_lightning.text.spans import Patterns, SpanFinder
+from nat_lightning.inference.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from nat_lightning.inference.tracing import Trace

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import Batch, is_content, masked_targets
+from nat_lightning.data.batch import Batch, is_content, masked_targets
 from nat_lightning.layers.cross_entropy import log_normalisers
 from nat_lightning.layers.length import upsampled_lengths
 from nat_lightning.layers.network import Network

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
-from nat_lightning.errors import UserError
-from nat_lightning.settings import parse, setting, settings, settings_of
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import parse, setting, settings, settings_of
 
 MIN_LENGTH = 3  # of a target: bos, one token and eos
 Lengths = TypeVar("Lengths", bound=Any)  # a tensor or an array

@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import is_content
+from nat_lightning.data.batch import is_content
 
 BigramMeasure = Literal["f1", "precision"]
 

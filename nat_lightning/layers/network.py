@@ -10,7 +10,8 @@ from typing import Any, ClassVar, cast
 import torch
 from torch import Tensor, nn
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import parse, settings
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import KeysValues
 from nat_lightning.layers.blocks import DecoderLayer, final_norm
@@ -18,7 +19,6 @@ from nat_lightning.layers.encoder import Encoder
 from nat_lightning.layers.feedback import Fusion
 from nat_lightning.layers.length import LengthHead, upsampled_lengths
 from nat_lightning.layers.positions import Positions, soft_copy
-from nat_lightning.settings import parse, settings
 from nat_lightning.text.vocabulary import BOS, FIRST_CONTENT_ID, MASK, PAD, UNK
 
 

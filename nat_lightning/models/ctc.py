@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nat_lightning.batch import Batch, is_content, masked_targets
+from nat_lightning.data.batch import Batch, is_content, masked_targets
 from nat_lightning.layers.alignment import (
     AlignmentBatch,
     GlanceAlignment,

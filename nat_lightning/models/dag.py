@@ -14,7 +14,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import is_content, masked_targets
+from nat_lightning.data.batch import is_content, masked_targets
 from nat_lightning.layers.alignment import (
     AlignmentBatch,
     GlanceAlignment,

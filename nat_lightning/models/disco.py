@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import is_content
+from nat_lightning.data.batch import is_content
 from nat_lightning.layers.network import Memory
 from nat_lightning.layers.readout import read_out
 from nat_lightning.models.families import register_family

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
-from nat_lightning.batch import is_content
+from nat_lightning.data.batch import is_content
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.feedback import Feed, Fusion
 from nat_lightning.layers.network import Memory, Network

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.plugins import Registry
+from nat_lightning.base.settings import Setting, parse, settings_of, unknown_key
 from nat_lightning.layers.architecture import Architecture, NetworkSettings, SizeSettings
 from nat_lightning.layers.network import Network
-from nat_lightning.plugins import Registry
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import SEARCHES, FamilySearches, Search
-from nat_lightning.settings import Setting, parse, settings_of, unknown_key
 
 Family = TypeVar("Family", bound=type[Network])
 

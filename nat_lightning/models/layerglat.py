@@ -22,7 +22,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from nat_lightning.batch import is_content
+from nat_lightning.data.batch import is_content
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.cross_entropy import smoothed_cross_entropy
 from nat_lightning.layers.feedback import Feed, Fusion

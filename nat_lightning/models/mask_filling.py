@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import Batch
+from nat_lightning.data.batch import Batch
 from nat_lightning.layers.alignment import GlanceAlignment
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.feedback import Feed

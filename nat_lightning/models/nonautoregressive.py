@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nat_lightning.batch import is_content
+from nat_lightning.data.batch import is_content
 from nat_lightning.layers.length import class_to_length, length_to_class
 from nat_lightning.layers.network import LayerOutput, Memory, Network, PositionOutputs
 from nat_lightning.layers.readout import read_out, token_log_probs

@@ -8,7 +8,7 @@ layers it is DSLP (dslp.py) or LayerGLAT (layerglat.py), and with two more block
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import Batch, is_content, is_end
+from nat_lightning.data.batch import Batch, is_content, is_end
 from nat_lightning.layers.alignment import GlanceAlignment
 from nat_lightning.layers.network import Memory
 from nat_lightning.layers.readout import flat_positions, put, read_out, scored_tokens, take

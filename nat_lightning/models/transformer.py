@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import content_ids, pad_sentences
+from nat_lightning.data.batch import content_ids, pad_sentences
 from nat_lightning.layers.blocks import History
 from nat_lightning.layers.network import LayerOutput, Memory, Network, PositionOutputs
 from nat_lightning.layers.readout import token_log_probs

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import Batch, is_content
+from nat_lightning.data.batch import Batch, is_content
 from nat_lightning.layers.alignment import AlignmentBatch, GlanceAlignment
 from nat_lightning.layers.readout import put
 from nat_lightning.models.layerglat import glancing, layer_wise_loss

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nat_lightning.settings import setting
+from nat_lightning.base.settings import setting
 
 
 def reveal() -> Any:

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import Batch, is_content
+from nat_lightning.base.settings import setting, settings
+from nat_lightning.data.batch import Batch, is_content
 from nat_lightning.layers.cross_entropy import smoothed_cross_entropy
 from nat_lightning.layers.readout import flat_positions, take
 from nat_lightning.models.parallel import ParallelNetwork
@@ -13,7 +14,6 @@ from nat_lightning.objectives import arguments
 from nat_lightning.objectives.losses import Losses, Step, Term, length_losses
 from nat_lightning.objectives.masked import peek_at
 from nat_lightning.objectives.reveal import random_subset
-from nat_lightning.settings import setting, settings
 from nat_lightning.text.vocabulary import MASK
 
 

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any, Literal
 
-from nat_lightning.batch import Batch
+from nat_lightning.base.settings import settings
+from nat_lightning.data.batch import Batch
 from nat_lightning.models.ctc import (
     CtcNetwork,
     align_glance,
@@ -14,7 +15,6 @@ from nat_lightning.models.ctc import (
 from nat_lightning.objectives import arguments
 from nat_lightning.objectives.aligned import aligned_losses, is_closing
 from nat_lightning.objectives.losses import Losses, Step
-from nat_lightning.settings import settings
 
 
 @settings("model.objective")

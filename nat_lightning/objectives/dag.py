@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any, Literal
 
-from nat_lightning.batch import Batch
+from nat_lightning.base.settings import setting, settings
+from nat_lightning.data.batch import Batch
 from nat_lightning.layers.bigrams import BigramMeasure
 from nat_lightning.models.dag import DagNetwork, align_glance, bigram_loss, dag_loss
 from nat_lightning.objectives import arguments
 from nat_lightning.objectives.aligned import aligned_losses, is_closing
 from nat_lightning.objectives.losses import Losses, Step
-from nat_lightning.settings import setting, settings
 
 
 @settings("model.objective")

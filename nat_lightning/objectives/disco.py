@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import Batch, is_content
+from nat_lightning.base.settings import settings
+from nat_lightning.data.batch import Batch, is_content
 from nat_lightning.layers.cross_entropy import smoothed_cross_entropy
 from nat_lightning.layers.readout import flat_positions, take
 from nat_lightning.models.disco import DiscoNetwork
 from nat_lightning.objectives import arguments
 from nat_lightning.objectives.losses import Losses, Step, Term, length_losses
 from nat_lightning.objectives.reveal import random_proper_subset
-from nat_lightning.settings import settings
 
 
 def random_visibility(content: Tensor) -> Tensor:

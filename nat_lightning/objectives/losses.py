@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nat_lightning.batch import Batch
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.data.batch import Batch
 from nat_lightning.layers.length import length_to_class
 from nat_lightning.layers.network import Memory, Network
 from nat_lightning.text.vocabulary import PAD

@@ -6,8 +6,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import Batch, is_content
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import settings
+from nat_lightning.data.batch import Batch, is_content
 from nat_lightning.layers.network import Memory
 from nat_lightning.layers.readout import flat_positions
 from nat_lightning.models.layerglat import glancing, layer_wise_loss, masked_cross_entropy
@@ -15,7 +16,6 @@ from nat_lightning.models.mask_filling import MaskFillingNetwork
 from nat_lightning.objectives import arguments
 from nat_lightning.objectives.losses import Losses, Step, Term, length_losses
 from nat_lightning.objectives.reveal import Peek
-from nat_lightning.settings import settings
 from nat_lightning.text.vocabulary import MASK
 
 

@@ -1,12 +1,12 @@
 """Teacher forcing, for the autoregressive network."""
 
-from nat_lightning.batch import Batch
+from nat_lightning.base.settings import settings
+from nat_lightning.data.batch import Batch
 from nat_lightning.layers.cross_entropy import smoothed_cross_entropy
 from nat_lightning.layers.readout import flat_positions, take
 from nat_lightning.models.transformer import AutoregressiveNetwork
 from nat_lightning.objectives import arguments
 from nat_lightning.objectives.losses import Losses, Step, Term
-from nat_lightning.settings import settings
 from nat_lightning.text.vocabulary import PAD
 
 

@@ -7,10 +7,10 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import is_content
+from nat_lightning.base.settings import setting, settings
+from nat_lightning.data.batch import is_content
 from nat_lightning.models.layerglat import sample_glance_layer, sample_revealed
 from nat_lightning.objectives.losses import Step
-from nat_lightning.settings import setting, settings
 
 
 @dataclass(frozen=True)

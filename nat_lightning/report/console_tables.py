@@ -10,7 +10,7 @@ from sacrebleu import sentence_bleu
 
 from nat_lightning.report import table_files
 from nat_lightning.report.labels import metric_label, setting_label
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 
 
 def read_samples(run: RunFolder, most_improved: bool = False) -> list[list[dict[str, Any]]]:

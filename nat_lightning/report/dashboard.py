@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nat_lightning.errors import import_extra
+from nat_lightning.base.errors import import_extra
 
 _STEP = "update"
 

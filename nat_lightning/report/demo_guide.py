@@ -4,8 +4,8 @@ import shlex
 from contextlib import suppress
 
 from nat_lightning.report.console_tables import read_samples
-from nat_lightning.run_folder import RunFolder
-from nat_lightning.storage import DamagedFileError
+from nat_lightning.store.files import DamagedFileError
+from nat_lightning.store.run_folder import RunFolder
 
 _GUIDE = """
 How to read the table:

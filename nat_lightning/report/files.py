@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from nat_lightning.errors import UserError
-from nat_lightning.own_files import OwnFiles
-from nat_lightning.storage import write_bytes
+from nat_lightning.base.errors import UserError
+from nat_lightning.store.files import write_bytes
+from nat_lightning.store.ownership import OwnFiles
 from nat_lightning.text.lines import read_lines
 
 # Release 0.1.0 wrote these kinds beside the page, with a number in place of their subject.

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from nat_lightning.errors import warn
+from nat_lightning.base.errors import warn
 from nat_lightning.report import tables
 from nat_lightning.report.figures import frontier_chart, score_charts
 from nat_lightning.report.files import FIGURES, TABLES, ReportFiles

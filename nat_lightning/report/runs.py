@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 from nat_lightning.report.differences import distinguishing_keys
-from nat_lightning.run_folder import RunFolder, flatten, read_metrics
-from nat_lightning.run_results import current_files, last_scored, updates_of
+from nat_lightning.store.results import current_files, last_scored, updates_of
+from nat_lightning.store.run_folder import RunFolder, flatten, read_metrics
 
 _PAPER_ORDER = (
     *("at", "nat", "glat", "dslp", "glat_dslp", "cmlm", "disco", "layerglat"),

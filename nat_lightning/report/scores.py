@@ -9,7 +9,7 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
-from nat_lightning.errors import UserError, warn
+from nat_lightning.base.errors import UserError, warn
 from nat_lightning.evaluation.scores import mean_interval, p_value
 from nat_lightning.report.labels import setting_label
 from nat_lightning.report.outputs import Output

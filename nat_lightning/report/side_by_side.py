@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.errors import UserError
 from nat_lightning.report.labels import decoding_label
 from nat_lightning.report.scores import Cell, Column
 from nat_lightning.report.systems import choose_cell

@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 from nat_lightning.report.labels import decoding_label
 from nat_lightning.report.runs import Run
 from nat_lightning.report.scores import Cell, Column

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nat_lightning.batch import masked_targets
+from nat_lightning.data.batch import masked_targets
 from nat_lightning.search.declarations import BUILT_IN, TOKENS_PER_SOURCE_TOKEN
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.hypotheses import Hypotheses

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import Setting, parse, settings_of, unknown_key
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import Setting, parse, settings_of, unknown_key
 
 # The settings that `search_lengths` honours, for a network that predicts its length.
 LENGTH_BEAM_SETTINGS = (

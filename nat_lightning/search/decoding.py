@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, Literal
 
-from nat_lightning.settings import setting, settings, settings_of
+from nat_lightning.base.settings import setting, settings, settings_of
 
 MAX_CANDIDATES = 256
 MAX_ITERATIONS = 1000

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nat_lightning.batch import masked_targets
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.data.batch import masked_targets
 from nat_lightning.layers.architecture import MIN_LENGTH
 from nat_lightning.layers.length import class_to_length, upsampled_lengths
 from nat_lightning.layers.network import Memory

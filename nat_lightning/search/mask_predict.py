@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import is_end
+from nat_lightning.data.batch import is_end
 from nat_lightning.layers.network import Memory
 from nat_lightning.search.declarations import BUILT_IN
 from nat_lightning.search.decoding import Decoding

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from nat_lightning.errors import UserError, needing_full_install
-from nat_lightning.plugins import Registry
+from nat_lightning.base.errors import UserError, needing_full_install
+from nat_lightning.base.plugins import Registry
+from nat_lightning.base.settings import Setting, parse, settings_of, unknown_key
 from nat_lightning.search.declarations import BUILT_IN, Declaration
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import Setting, parse, settings_of, unknown_key
 
 if TYPE_CHECKING:
     from nat_lightning.search.hypotheses import Hypotheses

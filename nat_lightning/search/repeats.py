@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import is_content
+from nat_lightning.data.batch import is_content
 from nat_lightning.text.vocabulary import PAD
 
 

@@ -19,7 +19,7 @@ from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 from nat_lightning.server.batching import Batcher
 from nat_lightning.server.bodies import EarlyReply, Reply, read_fields
 from nat_lightning.server.direction import Direction, Job, Versions

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 from nat_lightning.server.limits import Limits, Refusal
 
 _MAX_FORM_FIELDS = 1000

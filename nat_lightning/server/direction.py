@@ -8,15 +8,15 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from nat_lightning.errors import UserError
-from nat_lightning.runtime.documents import Document, translate_documents
-from nat_lightning.runtime.engine import RuntimeEngine, Translation
-from nat_lightning.runtime.pipeline import CachedTranslator
-from nat_lightning.runtime.protection import Attempt
-from nat_lightning.runtime.settings import checked_decoding, resolve_decoding
+from nat_lightning.base.errors import UserError
+from nat_lightning.documents.html import Passage, passages
+from nat_lightning.documents.protection import Attempt
+from nat_lightning.documents.translation import Document, translate_documents
+from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
+from nat_lightning.inference.engine import RuntimeEngine, Translation
+from nat_lightning.inference.pipeline import CachedTranslator
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import declaration
-from nat_lightning.server.markup import Passage, passages
 from nat_lightning.text.languages import language_code
 
 _WIDTHS = "length_beam", "beam"  # the settings that give a search several candidates

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nat_lightning.errors import UserError
-from nat_lightning.runtime.documents import require_document
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import Setting, settings_of
+from nat_lightning.documents.translation import require_document
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.server.limits import Limits
-from nat_lightning.settings import Setting, settings_of
 
 _LONGEST_VALUE = 64  # characters of any field but the text and the key
 _ALTERNATIVES = Setting("alternatives", int, 0, "", {"ge": 0})

@@ -5,7 +5,7 @@ import hmac
 import os
 from pathlib import Path
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 from nat_lightning.server.limits import Refusal
 from nat_lightning.text.lines import read_lines
 

@@ -1,7 +1,7 @@
 """What the server accepts from its clients, and how it refuses the rest."""
 
-from nat_lightning.errors import UserError
-from nat_lightning.settings import setting, settings
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import setting, settings
 
 _BYTES_PER_CHARACTER = 12  # at most: an emoji is \ud83d\ude00 in JSON, and %F0%9F%98%80 in a form
 _OTHER_FIELDS_BYTES = 16_384

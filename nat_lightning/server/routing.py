@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from threading import Lock
 from typing import Any
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.documents.html import passages
 from nat_lightning.server.direction import Direction
-from nat_lightning.server.markup import passages
 from nat_lightning.text.languages import base_language, language_code, language_names
 
 _SURE = 0.8  # the probability from which the identifier is believed over the served languages

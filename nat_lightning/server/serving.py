@@ -11,9 +11,9 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from nat_lightning.errors import TranslationWarning, UserError, warn
-from nat_lightning.progress import say
-from nat_lightning.runtime.engine import RuntimeEngine
+from nat_lightning.base.errors import TranslationWarning, UserError, warn
+from nat_lightning.base.terminal import say
+from nat_lightning.inference.engine import RuntimeEngine
 from nat_lightning.server.app import make_app
 from nat_lightning.server.batching import Batcher, default_workers
 from nat_lightning.server.direction import Direction, Job

@@ -10,16 +10,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nat_lightning.errors import UserError
-from nat_lightning.runtime.documents import Document
-from nat_lightning.runtime.engine import RuntimeEngine
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import Setting
+from nat_lightning.documents.translation import Document
+from nat_lightning.inference.engine import RuntimeEngine
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.server.batching import Batcher
 from nat_lightning.server.direction import Direction, Job, Versions
 from nat_lightning.server.fields import TranslationRequest, short_value, within_limits
 from nat_lightning.server.limits import Limits
 from nat_lightning.server.routing import Router
-from nat_lightning.settings import Setting
 
 # Traces one line. The command passes it in, since it needs torch and this package does not.
 TraceLine = Callable[[RuntimeEngine, str, Decoding], list[dict[str, Any]]]

@@ -13,7 +13,7 @@ from io import BufferedIOBase
 from itertools import zip_longest
 from pathlib import Path
 
-from nat_lightning.errors import UserError, warn
+from nat_lightning.base.errors import UserError, warn
 
 MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_BYTES = 1 << 18

@@ -9,11 +9,10 @@ from typing import Any
 
 import sentencepiece
 
-from nat_lightning.errors import UserError
-from nat_lightning.text.byte_pieces import BYTE_PIECES, printable_line
+from nat_lightning.base.errors import UserError
 from nat_lightning.text.listed_pieces import split_at_spaces
 from nat_lightning.text.normalization import collapse_spaces
-from nat_lightning.text.vocabulary import BOS, EOS, PAD, UNK
+from nat_lightning.text.vocabulary import BOS, BYTE_PIECES, EOS, PAD, UNK, printable_line
 
 MODEL_FILE = "sentencepiece.model"
 # A model without byte fallback was trained with these as spaces, like every no-break space.

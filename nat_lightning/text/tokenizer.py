@@ -14,18 +14,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.text.byte_pieces import is_byte_piece
 from nat_lightning.text.casing import Truecaser, is_in_capitals, restore_capitals
-from nat_lightning.text.codes import stored_codes
 from nat_lightning.text.listed_pieces import (
     CONTINUES,
     LIST_FILE,
     WORD_START,
     ListedPieces,
     split_at_spaces,
+    stored_codes,
 )
 from nat_lightning.text.normalization import remove_invisible
 from nat_lightning.text.sentence_pieces import MODEL_FILE, SentencePieces
+from nat_lightning.text.vocabulary import is_byte_piece
 from nat_lightning.text.words import Side, WordRules
 
 FORMS = ("raw", "tokenized", "segmented")

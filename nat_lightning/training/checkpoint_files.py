@@ -10,16 +10,16 @@ import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import say
 from nat_lightning.inference.checkpoint import (
     OURS,
     DamagedCheckpointError,
     network_weights,
     read_checkpoint,
 )
-from nat_lightning.own_files import OwnFiles, finish_replacing, move_aside
-from nat_lightning.progress import say
-from nat_lightning.storage import write_bytes
+from nat_lightning.store.files import write_bytes
+from nat_lightning.store.ownership import OwnFiles, finish_replacing, move_aside
 from nat_lightning.training.cluster import is_first_process
 
 LAST, PREVIOUS, NEXT = "last.ckpt", "previous.ckpt", ".next.ckpt"

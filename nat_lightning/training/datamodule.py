@@ -12,14 +12,14 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
-from nat_lightning.batch import batches_by_length
+from nat_lightning.base.settings import parse
 from nat_lightning.data.augmentation import Augmenter
+from nat_lightning.data.batch import batches_by_length
 from nat_lightning.data.batching import CPU_GROWTH, GPU_GROWTH, Update, UpdatePlan
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.data.settings import SPLITS, DataSettings
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.settings import parse
 from nat_lightning.text.tokenizer import Tokenizer
 
 _PLAIN_FILES = {"name": "text", "layouts": [{split: f"{split}.{{lang}}" for split in SPLITS}]}

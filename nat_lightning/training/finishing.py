@@ -5,23 +5,22 @@ from typing import Any
 
 import safetensors.torch
 
-from nat_lightning.evaluation import provenance
+from nat_lightning.base.terminal import say
 from nat_lightning.evaluation.grid import evaluate_grid
-from nat_lightning.evaluation.results import write_results
+from nat_lightning.evaluation.results import of_config, write_results
 from nat_lightning.evaluation.samples import write_samples
-from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.model_paths import model_hash
-from nat_lightning.progress import say
-from nat_lightning.run_folder import RunFolder
-from nat_lightning.run_results import (
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.store.results import (
     keep_earlier,
     replacing_results,
     results_for,
     updates_of,
     whole_weights,
 )
-from nat_lightning.search.decoding import Decoding
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training import checkpoint_files as files
 from nat_lightning.training.job import Job
 from nat_lightning.training.restart import StartingPoint
@@ -64,7 +63,7 @@ def evaluate(
     model.module.to(job.trainer.device).eval()
     engine = Engine(model, batch_tokens=job.data.micro_batch_tokens)
     chosen = {str(split): scorers[split] for split in job.evaluate.splits}
-    context = provenance.of_config(job.config, state.data_fingerprint)
+    context = of_config(job.config, state.data_fingerprint)
     context["training"] = {
         "updates": state.step,
         "seconds": round(state.seconds, 1),

@@ -14,10 +14,10 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from nat_lightning.errors import Interrupted
+from nat_lightning.base.errors import Interrupted
+from nat_lightning.base.terminal import say
 from nat_lightning.inference.devices import explaining_memory
-from nat_lightning.progress import say
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.allocator import keep_freed_memory
 from nat_lightning.training.checkpoint_files import AtomicCheckpointIO
 from nat_lightning.training.checkpointer import Checkpointer

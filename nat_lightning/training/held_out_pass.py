@@ -10,7 +10,7 @@ from pytorch_lightning.strategies import Strategy
 
 from nat_lightning.evaluation.metrics import Metric
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.training.datamodule import HeldOutBatch
 

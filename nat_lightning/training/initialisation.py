@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from pytorch_lightning.utilities import rank_zero_only
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import settings_of
+from nat_lightning.base.terminal import say
 from nat_lightning.data.prepared import PreparedData
-from nat_lightning.errors import UserError
 from nat_lightning.inference.model import Model, ModelCard
 from nat_lightning.layers.architecture import Architecture, SizeSettings
 from nat_lightning.models.families import build_network
 from nat_lightning.objectives.losses import Objective
 from nat_lightning.objectives.masked import MaskedObjective
 from nat_lightning.objectives.reveal import Glance
-from nat_lightning.progress import say
-from nat_lightning.settings import settings_of
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.model_section import describe_model
 from nat_lightning.training.warm_start import copy_weights, renumber_embeddings

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 
 # The scaler halves its scale at each skip. Below this, fairseq's limit, gradients underflow.
 _LEAST_SCALE = 1e-4

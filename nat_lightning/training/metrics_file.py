@@ -9,11 +9,11 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
-from nat_lightning.errors import UserError
-from nat_lightning.own_files import OwnFiles
-from nat_lightning.progress import say
-from nat_lightning.run_folder import read_metrics
-from nat_lightning.storage import write_bytes
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import say
+from nat_lightning.store.files import write_bytes
+from nat_lightning.store.ownership import OwnFiles
+from nat_lightning.store.run_folder import read_metrics
 
 
 class MetricsFile(Logger):

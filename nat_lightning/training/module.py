@@ -15,16 +15,16 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.strategies import ParallelStrategy
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import parse
 from nat_lightning.data.batching import Update
-from nat_lightning.errors import UserError
 from nat_lightning.inference import checkpoint as stored
-from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.model import VERSIONS, Model
 from nat_lightning.inference.translator import Translator
 from nat_lightning.objectives.losses import Objective, Step, update_loss
-from nat_lightning.own_files import require_place_for
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import parse
+from nat_lightning.store.ownership import require_place_for
 from nat_lightning.training import trainer_options
 from nat_lightning.training.compiled_layers import compile_layers
 from nat_lightning.training.datamodule import HeldOutBatch, TranslationDataModule

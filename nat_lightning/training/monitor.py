@@ -8,9 +8,9 @@ import psutil
 import pytorch_lightning as pl
 import torch
 
+from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.data.batching import Update
-from nat_lightning.progress import ProgressBar
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 
 
 class Progress(pl.Callback):

@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import say
 from nat_lightning.data.preparation import prepare_again
-from nat_lightning.errors import UserError
 from nat_lightning.inference.checkpoint import DamagedCheckpointError, unpacked
-from nat_lightning.progress import say
-from nat_lightning.run_folder import LENGTH_KEYS, RunFolder
-from nat_lightning.run_results import (
+from nat_lightning.store.files import DamagedFileError
+from nat_lightning.store.results import (
     as_trained,
     changed_files,
     earlier_copies,
@@ -17,7 +17,7 @@ from nat_lightning.run_results import (
     updates_of,
     whole_weights,
 )
-from nat_lightning.storage import DamagedFileError
+from nat_lightning.store.run_folder import LENGTH_KEYS, RunFolder
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.training.checkpoint_files import newest_checkpoint, readable_best
 from nat_lightning.training.datamodule import TranslationDataModule

@@ -4,10 +4,10 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import declared_only, keys_of
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.errors import UserError
-from nat_lightning.run_folder import flatten
-from nat_lightning.settings import declared_only, keys_of
+from nat_lightning.store.run_folder import flatten
 from nat_lightning.training.run_settings import SECTIONS
 from nat_lightning.training.settings import OptimiserSettings, TrainerSettings
 

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
 
+from nat_lightning.base.errors import UserError, import_extra, warn
+from nat_lightning.base.terminal import say
 from nat_lightning.data.summary import describe
-from nat_lightning.errors import UserError, import_extra, warn
 from nat_lightning.evaluation.grid import expand_grid
-from nat_lightning.progress import say
-from nat_lightning.run_folder import RunFolder
-from nat_lightning.run_results import keep_earlier, updates_of, whole_weights
+from nat_lightning.store.results import keep_earlier, updates_of, whole_weights
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.cluster import is_first_process
 from nat_lightning.training.finishing import evaluate, finalise_model
 from nat_lightning.training.fitting import fast_dev_run, fit

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from nat_lightning.base.settings import setting, settings
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.layers.architecture import NetworkSettings, SizeSettings
-from nat_lightning.settings import setting, settings
 from nat_lightning.training.settings import (
     EvaluateSettings,
     LoggerSettings,

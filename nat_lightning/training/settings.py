@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from nat_lightning.errors import UserError
-from nat_lightning.settings import setting, settings
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import setting, settings
 
 if TYPE_CHECKING:
     import torch

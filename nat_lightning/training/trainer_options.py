@@ -6,7 +6,7 @@ import sys
 import pytorch_lightning as pl
 from torch import nn
 
-from nat_lightning.errors import UserError, warn
+from nat_lightning.base.errors import UserError, warn
 
 # Lightning's name for each of our precisions. The weights stay in fp32 in all of them.
 LIGHTNING_PRECISION = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}

@@ -2,8 +2,8 @@
 
 import torch
 
+from nat_lightning.base.errors import UserError, warn
 from nat_lightning.data.prepared import PreparedData
-from nat_lightning.errors import UserError, warn
 from nat_lightning.layers.length import upsampled_lengths
 from nat_lightning.layers.network import Network
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
-from nat_lightning.progress import say
-from nat_lightning.run_folder import RunFolder, flatten
+from nat_lightning.base.terminal import say
+from nat_lightning.store.run_folder import RunFolder, flatten
 from nat_lightning.training.settings import LoggerSettings
 
 STEP = "update"

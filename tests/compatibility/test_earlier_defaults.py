@@ -8,12 +8,12 @@ import pytest
 from helpers import ROOT, nat, write
 
 from nat_lightning import UserError, __version__
+from nat_lightning.base.settings import setting, settings
 from nat_lightning.cli import train as train_command
 from nat_lightning.config.composition import Composer
 from nat_lightning.config.earlier_defaults import RELEASES, keep_earlier_defaults, released_config
-from nat_lightning.config.hydra_app import run_app
-from nat_lightning.run_folder import RunFolder, flatten
-from nat_lightning.settings import setting, settings
+from nat_lightning.launch.app import run_app
+from nat_lightning.store.run_folder import RunFolder, flatten
 from nat_lightning.training import resuming
 from nat_lightning.training.resuming import require_same_run
 

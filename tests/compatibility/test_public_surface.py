@@ -15,8 +15,8 @@ import nat_lightning
 from nat_lightning import extend
 from nat_lightning.config.composition import CONFIGS
 from nat_lightning.config.schema import COMMANDS
-from nat_lightning.inference.engine import Candidate, Translation
-from nat_lightning.run_folder import flatten
+from nat_lightning.inference.backends.pytorch import Candidate, Translation
+from nat_lightning.store.run_folder import flatten
 
 EXTENDED = [
     f"nat_lightning.{name}"
@@ -25,7 +25,7 @@ EXTENDED = [
         *("extend.ParallelNetwork.decoder_layer", "extend.ParallelNetwork.predict"),
         *("objectives.losses.Term", "objectives.losses.Step", "objectives.losses.Step.generator"),
         *("objectives.reveal.Peek.__call__", "objectives.masked.MaskedObjective.__call__"),
-        *("objectives.losses.Step.progress.fget", "text.batch.Batch"),
+        *("objectives.losses.Step.progress.fget", "extend.Batch"),
         "extend.register_metric",
         *("build", "TranslationDataModule", "TranslationModule.for_data", "TranslationModule.save"),
         *("TranslationModule.load_from_checkpoint", "TranslationModule.forward"),

@@ -14,9 +14,9 @@ from support.stored_outputs import resume, tables, translations
 from nat_lightning import UserError, __version__
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.evaluation.samples import COLUMNS
-from nat_lightning.own_files import OwnFiles
 from nat_lightning.report.head_figures import stored_attention
-from nat_lightning.run_folder import RunFolder, flatten
+from nat_lightning.store.ownership import OwnFiles
+from nat_lightning.store.run_folder import RunFolder, flatten
 from nat_lightning.text.lines import read_lines
 
 RELEASES = sorted(ROOT.glob("tests/released/*.*.*"), key=lambda p: [*map(int, p.name.split("."))])

@@ -32,7 +32,7 @@ def treebank(tmp_path):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("nat_lightning.config.analysis.write_report", lambda *_: None)
+    monkeypatch.setattr("nat_lightning.cli.analyze.write_report", lambda *_: None)
 
 
 def analyze(run, *overrides):

@@ -7,11 +7,10 @@ import torch
 from helpers import ROOT, config, default_search, nat, results, train, write
 from support.toy_grammar import GERMAN
 
-from nat_lightning.batch import is_content, pad_sentences
-from nat_lightning.benchmark.systems import NamedModel, systems_of
-from nat_lightning.benchmark.untrained import untrained_model
+from nat_lightning.benchmark.systems import NamedModel, systems_of, untrained_model
 from nat_lightning.convert.to_ctranslate2 import ConvertedTeacher, convert, is_expressible
-from nat_lightning.inference.engine import Engine
+from nat_lightning.data.batch import is_content, pad_sentences
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.report.figures import frontier_chart
 from nat_lightning.report.speed_table import speed_table

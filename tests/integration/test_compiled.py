@@ -6,7 +6,7 @@ from gpu_counts import compile_counts
 from helpers import default_search, network, sentences, text_data, train, weights
 from torch.testing import assert_close
 
-from nat_lightning.batch import pad_sentences
+from nat_lightning.data.batch import pad_sentences
 from nat_lightning.inference.compiled import compiled, row_bucket
 from nat_lightning.search.decoding import Decoding
 

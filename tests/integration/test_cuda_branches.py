@@ -9,7 +9,7 @@ import torch
 from cuda_branches import Counts, cuda_branches, preset
 from helpers import ROOT, STEP, VOCAB, batch, gradients, network, sentences
 
-from nat_lightning.batch import pad_sentences
+from nat_lightning.data.batch import pad_sentences
 from nat_lightning.models.families import search_for
 from nat_lightning.objectives.losses import update_loss
 from nat_lightning.search.decoding import Decoding

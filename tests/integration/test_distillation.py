@@ -165,7 +165,7 @@ def test_a_hugging_face_teacher(t5, distill, corpus, tmp_path):
 
 
 def test_a_t5_teacher_is_kept_out_of_fp16(t5, distill, monkeypatch):
-    precisions, module = set(), "nat_lightning.inference.hub_model"
+    precisions, module = set(), "nat_lightning.inference.backends.hub"
     monkeypatch.setattr(f"{module}.choose_precision", lambda *_: "fp16")  # as on a T4
     monkeypatch.setattr(
         "nat_lightning.inference.devices.autocast",
@@ -178,7 +178,7 @@ def test_a_t5_teacher_is_kept_out_of_fp16(t5, distill, monkeypatch):
 
 
 def test_a_teacher_that_overflows_in_fp16_writes_nothing(t5, distill, monkeypatch, tmp_path):
-    (model, tokenizer), module = t5, "nat_lightning.inference.hub_model"
+    (model, tokenizer), module = t5, "nat_lightning.inference.backends.hub"
     model.config.model_type = "marian"
     torch.nn.init.constant_(model.lm_head.weight, 1e6)
     parts = {"AutoTokenizer": tokenizer, "AutoModelForSeq2SeqLM": model}

@@ -13,7 +13,7 @@ from nat_lightning import TranslationWarning, Translator, UserError
 from nat_lightning.data.preparation import prepare, prepare_again
 from nat_lightning.data.toy import toy_pairs
 from nat_lightning.distillation.teachers import OwnTeacher
-from nat_lightning.storage import lines_hash
+from nat_lightning.store.files import lines_hash
 from nat_lightning.text.lines import read_lines
 
 RELEASE = ROOT / "tests/released/0.1.0"

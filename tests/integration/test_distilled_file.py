@@ -7,7 +7,7 @@ from helpers import data_settings, small_splits, text_data, training_text, write
 
 from nat_lightning import UserError
 from nat_lightning.data.preparation import prepare
-from nat_lightning.storage import lines_hash
+from nat_lightning.store.files import lines_hash
 
 SOURCES, HUMAN = map(list, zip(*small_splits()["train"], strict=True))
 OUTPUT = HUMAN[::-1]

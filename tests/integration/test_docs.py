@@ -19,7 +19,7 @@ from support.fairseq_models import FOLDER as FAIRSEQ_MODELS
 from nat_lightning import Translator
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
 from nat_lightning.inference.model import Model
-from nat_lightning.text.fairseq_dictionary import read_dictionary
+from nat_lightning.text.listed_pieces import read_dictionary
 
 
 def blocks(page, language):

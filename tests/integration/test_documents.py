@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT, nat
 
 from nat_lightning import TranslationWarning, Translator, UserError
+from nat_lightning.inference.decoding import resolve_decoding
 from nat_lightning.inference.loading import load_engine
-from nat_lightning.runtime.settings import resolve_decoding
 
 STORED = ROOT / "tests/released/0.1.0"
 MODEL = STORED / "run"

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from helpers import QUICK, ROOT, nat, results, text_data, train
 
-from nat_lightning import Translator, plugins
+from nat_lightning import Translator
+from nat_lightning.base import plugins
 from nat_lightning.data.toy import toy_pairs
 
 LINES = [source for source, _ in toy_pairs("test")][:6]

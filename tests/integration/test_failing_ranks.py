@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from helpers import BIN, QUICK, ROOT, Outcome, train
 
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 
 
 def failing(how):

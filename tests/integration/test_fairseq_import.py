@@ -26,7 +26,7 @@ def given(folder):
     return import_checkpoint(folder / "checkpoint.pt", folder)
 
 
-@pytest.mark.filterwarnings("error::nat_lightning.errors.TranslationWarning")
+@pytest.mark.filterwarnings("error::nat_lightning.base.errors.TranslationWarning")
 @pytest.mark.parametrize("name", ["layerglat", "cmlm", "transformer", "transformer-iwslt"])
 def test_trained_checkpoints_give_their_own_codes_lines(real_data, name):
     folder = real_data / "fairseq-checkpoints" / name

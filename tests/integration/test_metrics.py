@@ -10,7 +10,7 @@ from helpers import ROOT, nat, results, text_data, train, write
 
 from nat_lightning import UserError
 from nat_lightning.evaluation.metrics import METRICS, Metric, validation_merit
-from nat_lightning.run_folder import RunFolder, read_metrics
+from nat_lightning.store.run_folder import RunFolder, read_metrics
 from nat_lightning.text.lines import read_lines
 
 RUN, CORPUS = ROOT / "tests/released/0.1.0/run", ROOT / "tests/released/0.1.0/corpus"

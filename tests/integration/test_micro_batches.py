@@ -8,7 +8,7 @@ import torch
 from cuda_branches import preset
 from helpers import STEP, VOCAB, nat, sentences, small_splits, text_data, train, write_corpus
 
-from nat_lightning.batch import Batch, pad_joined, pad_sentences
+from nat_lightning.data.batch import Batch, pad_joined, pad_sentences
 from nat_lightning.data.batching import UpdatePlan
 from nat_lightning.data.prepared import ID_TYPE, LENGTH_TYPE, Sentences
 from nat_lightning.layers.architecture import Architecture

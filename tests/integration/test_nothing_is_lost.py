@@ -18,14 +18,13 @@ from helpers import QUICK, ROOT, nat, results, snapshot, text_data, weights, wri
 from support.kills import killed_after
 
 from nat_lightning import UserError
+from nat_lightning.base.errors import Interrupted
 from nat_lightning.config.composition import compose_config
-from nat_lightning.config.run_config import complete_config
-from nat_lightning.config.training import build_job
-from nat_lightning.errors import Interrupted
+from nat_lightning.config.training import build_job, complete_config
 from nat_lightning.inference.model import Model
 from nat_lightning.report.runs import find_runs
-from nat_lightning.run_folder import RunFolder
-from nat_lightning.run_results import whole_weights
+from nat_lightning.store.results import whole_weights
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.module import TranslationModule
 from nat_lightning.training.run import train
 

@@ -6,8 +6,8 @@ from helpers import data_settings, small_splits, training_text, write_corpus
 
 from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.preparation import prepare
-from nat_lightning.text.codes import Merges
 from nat_lightning.text.lines import read_lines
+from nat_lightning.text.listed_pieces import Merges
 from nat_lightning.text.words import WordRules
 
 

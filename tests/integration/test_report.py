@@ -12,7 +12,7 @@ from nat_lightning.report.figures import score_charts
 from nat_lightning.report.runs import find_runs
 from nat_lightning.report.scores import gather
 from nat_lightning.report.systems import choose_baseline
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 
 MARKUP = "</script><img src=x onerror=document.title='run'> $\\x$"
 

@@ -7,7 +7,7 @@ import yaml
 from helpers import ROOT, nat, write
 
 from nat_lightning.cli import train as train_command
-from nat_lightning.config.hydra_app import run_app
+from nat_lightning.launch.app import run_app
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_a_local_searchs_own_key_sweeps_without_a_plus(jobs, tmp_path, isolated_
         [
             "from nat_lightning.search.protocols import ParallelDecoder",
             "from nat_lightning.search.registry import register_search",
-            "from nat_lightning.settings import setting, settings",
+            "from nat_lightning.base.settings import setting, settings",
             "@settings()",
             "class Own:",
             "    haste: float = setting(0.5, 'How hasty.', ge=0, le=1)",

@@ -8,9 +8,9 @@ import pytorch_lightning as pl
 from helpers import QUICK, config, nat, results, text_data, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from nat_lightning.config.hydra_app import Invocation
-from nat_lightning.config.train_job import run_job
-from nat_lightning.run_folder import read_metrics
+from nat_lightning.launch.app import Invocation
+from nat_lightning.launch.train_job import run_job
+from nat_lightning.store.run_folder import read_metrics
 from nat_lightning.training.pacer import Pacer
 
 RUN = Path("run")

@@ -21,7 +21,7 @@ from nat_lightning.data import tokenizer_training
 from nat_lightning.inference.checkpoint import read_checkpoint
 from nat_lightning.inference.model import Model
 from nat_lightning.objectives import masked
-from nat_lightning.run_folder import RunFolder, read_metrics
+from nat_lightning.store.run_folder import RunFolder, read_metrics
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.training.module import TranslationModule
 from nat_lightning.training.resuming import require_same_run

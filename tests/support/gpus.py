@@ -18,4 +18,4 @@ def pretend_unusable_card(monkeypatch, answer="Tesla T4, 535.104.05", cuda="13.0
     pretend_gpus(monkeypatch, 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # it asks the driver, not CUDA
     monkeypatch.setattr(torch.version, "cuda", cuda)
-    monkeypatch.setattr("nat_lightning.inference.cards._ask_driver", lambda: answer)
+    monkeypatch.setattr("nat_lightning.inference.devices._ask_driver", lambda: answer)

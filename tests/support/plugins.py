@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nat_lightning import plugins
+from nat_lightning.base import plugins
 from nat_lightning.evaluation.metrics import METRICS
 from nat_lightning.models.families import FAMILIES
 from nat_lightning.search.registry import SEARCHES

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from nat_lightning.batch import content_ids, pad_sentences
+from nat_lightning.data.batch import content_ids, pad_sentences
+from nat_lightning.inference.backends.onnx import OnnxNetwork
+from nat_lightning.inference.searches import ARRAY_SEARCHES
 from nat_lightning.models.families import search_for, searches_of
-from nat_lightning.runtime.network import OnnxNetwork
-from nat_lightning.runtime.searches import ARRAY_SEARCHES
 
 REPEATABLE = [7, 9]
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from nat_lightning.runtime.engine import Candidate, RuntimeEngine, Translation
-from nat_lightning.runtime.model import load_export
+from nat_lightning.inference.engine import Candidate, RuntimeEngine, Translation
+from nat_lightning.inference.runtime_model import load_export
 from nat_lightning.server.app import make_app
 from nat_lightning.server.batching import Batcher
 from nat_lightning.server.direction import Direction

@@ -1,7 +1,7 @@
 """The toy grammar's test set, and the share of it that a model gets right."""
 
 from nat_lightning.data.toy import GRAMMAR
-from nat_lightning.run_folder import read_metrics
+from nat_lightning.store.run_folder import read_metrics
 
 TEST = GRAMMAR.sentences["test"]
 GERMAN = [sentence.german for sentence in TEST]

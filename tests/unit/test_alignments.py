@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from helpers import STEP, batch, default_search, gradients, mask_predict_passes, network, sentences
 
-from nat_lightning.batch import Batch, content_ids, is_content, masked_targets, pad_sentences
+from nat_lightning.data.batch import Batch, content_ids, is_content, masked_targets, pad_sentences
 from nat_lightning.layers import attention, ctc_paths
 from nat_lightning.layers.alignment import AlignmentBatch
 from nat_lightning.layers.bigrams import f1_over_frames, overlap_over_graph

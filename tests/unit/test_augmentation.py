@@ -6,10 +6,9 @@ from dataclasses import replace
 import pytest
 from helpers import data_settings, small_splits, text_data, write_corpus
 
-from nat_lightning.batch import content_ids
-from nat_lightning.data.augmentation import Augmenter
+from nat_lightning.data.augmentation import Augmenter, Lexicon
+from nat_lightning.data.batch import content_ids
 from nat_lightning.data.batching import UpdatePlan
-from nat_lightning.data.lexicon import Lexicon
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.settings import AugmentSettings
 

@@ -13,7 +13,7 @@ from support.gpus import pretend_gpus
 
 from nat_lightning import UserError
 from nat_lightning.config.launchers import parallel_jobs, reserved
-from nat_lightning.config.ranks import rank_environments
+from nat_lightning.launch.ranks import rank_environments
 
 
 @pytest.fixture

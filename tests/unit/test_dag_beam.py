@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import network, sentences
 
-from nat_lightning.batch import content_ids, pad_sentences
+from nat_lightning.data.batch import content_ids, pad_sentences
 from nat_lightning.search.dag_beam import best_sentences, prefix_beam_search
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.vocabulary import PAD

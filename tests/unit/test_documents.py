@@ -4,9 +4,13 @@ import re
 import pytest
 
 from nat_lightning import UserError
-from nat_lightning.runtime.documents import MAX_DOCUMENT_CHARACTERS, Document, translate_documents
-from nat_lightning.runtime.protection import MAX_BATCHES
-from nat_lightning.text.spans import SpanFinder
+from nat_lightning.documents.protection import MAX_BATCHES
+from nat_lightning.documents.spans import SpanFinder
+from nat_lightning.documents.translation import (
+    MAX_DOCUMENT_CHARACTERS,
+    Document,
+    translate_documents,
+)
 
 
 class Fake:

@@ -14,10 +14,10 @@ from omegaconf import OmegaConf
 from support.fairseq_models import FOLDER, MODELS, SOURCE, imported, on_subwords
 
 from nat_lightning.analysis.heads import gating, open_gates, without_closed_heads
-from nat_lightning.batch import pad_sentences
+from nat_lightning.base.errors import UserError
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
 from nat_lightning.convert.from_fairseq import import_checkpoint
-from nat_lightning.errors import UserError
+from nat_lightning.data.batch import pad_sentences
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.reranking import teacher_scores
 from nat_lightning.layers.architecture import Architecture
@@ -38,7 +38,7 @@ def assert_same_weights(model, name):
     assert model.module.architecture == imported(name).module.architecture
 
 
-@pytest.mark.filterwarnings("error::nat_lightning.errors.TranslationWarning")
+@pytest.mark.filterwarnings("error::nat_lightning.base.errors.TranslationWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_saved_import_gives_fairseqs_lines_and_scores(name):
     imported.__wrapped__(name).save(Path("model"))

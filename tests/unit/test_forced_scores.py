@@ -9,7 +9,7 @@ import torch
 from helpers import ROOT, STEP, batch, nat, network, write
 
 from nat_lightning import TranslationWarning, Translator, UserError
-from nat_lightning.batch import Batch, is_content
+from nat_lightning.data.batch import Batch, is_content
 from nat_lightning.layers.length import length_to_class
 from nat_lightning.objectives.ctc import CtcObjective
 from nat_lightning.objectives.dag import DagObjective

@@ -13,11 +13,15 @@ from nat_lightning.analysis.heads import (
     open_gates,
     without_closed_heads,
 )
-from nat_lightning.analysis.importance import Importance
 from nat_lightning.analysis.learned_gates import chance_of_open, sampled_gate
-from nat_lightning.analysis.patterns import Patterns
-from nat_lightning.analysis.probes import Probe, RareWords, most_attended_words, wilson_interval
-from nat_lightning.analysis.pruning import by_importance, close_heads, closed_count
+from nat_lightning.analysis.probes import (
+    Patterns,
+    Probe,
+    RareWords,
+    most_attended_words,
+    wilson_interval,
+)
+from nat_lightning.analysis.pruning import Importance, by_importance, close_heads, closed_count
 from nat_lightning.analysis.settings import PruningSettings
 from nat_lightning.objectives.correction import CorrectingObjective
 from nat_lightning.objectives.ctc import CtcObjective

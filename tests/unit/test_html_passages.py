@@ -7,8 +7,8 @@ from html.parser import HTMLParser
 import pytest
 from support.serving import fake, shout
 
+from nat_lightning.documents.html import passages
 from nat_lightning.server.direction import Job
-from nat_lightning.server.markup import passages
 
 
 def translated(page, write=shout):

@@ -8,8 +8,8 @@ from helpers import data_settings, small_splits, text_data, write, write_corpus
 from sacrebleu.metrics import BLEU
 from support.scoring import score
 
+from nat_lightning.base.errors import TranslationWarning
 from nat_lightning.data.preparation import prepare
-from nat_lightning.errors import TranslationWarning
 from nat_lightning.evaluation.scores import Bleu, full_scores
 from nat_lightning.text.words import WordRules
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from nat_lightning.text.long_lines import split_to_fit
+from nat_lightning.text.sentences import split_to_fit
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -5,7 +5,7 @@ import torch
 from helpers import VOCAB, batch, network, sentences
 from torch.testing import assert_close
 
-from nat_lightning.batch import is_content, pad_sentences
+from nat_lightning.data.batch import is_content, pad_sentences
 from nat_lightning.layers.attention import KeysValues, _attend
 from nat_lightning.layers.blocks import History
 from nat_lightning.layers.dropout import Dropout

@@ -10,7 +10,7 @@ from plain import PlainObjective
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nat_lightning.batch import Batch, is_content, pad_sentences
+from nat_lightning.data.batch import Batch, is_content, pad_sentences
 from nat_lightning.layers import readout
 from nat_lightning.layers.cross_entropy import smoothed_cross_entropy
 from nat_lightning.objectives.disco import DiscoObjective

@@ -10,8 +10,8 @@ from helpers import write
 from support.kills import killed_after
 
 from nat_lightning import UserError
-from nat_lightning.own_files import LISTING, PREFIX, OwnFiles, finish_replacing
-from nat_lightning.storage import file_hash, write_versioned
+from nat_lightning.store.files import file_hash, write_versioned
+from nat_lightning.store.ownership import LISTING, PREFIX, OwnFiles, finish_replacing
 
 NAMES = ["a.txt", "b.txt", "inner/c.txt", "inner/d.txt"]
 

@@ -9,12 +9,12 @@ import pytest
 from helpers import ROOT, nat, write
 
 from nat_lightning import Translator, UserError
+from nat_lightning.base.plugins import use_config_dir
 from nat_lightning.distillation.teachers import OwnTeacher
 from nat_lightning.evaluation.grid import expand_grid
 from nat_lightning.extend import Decoding, IncrementalDecoder, ParallelDecoder, register_search
 from nat_lightning.inference.model import Model
 from nat_lightning.models.families import build_network, describe_network
-from nat_lightning.plugins import use_config_dir
 
 pytestmark = pytest.mark.usefixtures("isolated_plugins")
 

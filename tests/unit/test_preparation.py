@@ -17,7 +17,7 @@ from helpers import (
 )
 
 from nat_lightning import UserError
-from nat_lightning.batch import content_ids
+from nat_lightning.data.batch import content_ids
 from nat_lightning.data.batching import CPU_GROWTH, GPU_GROWTH, UpdatePlan
 from nat_lightning.data.preparation import prepare
 from nat_lightning.text import lines

@@ -11,9 +11,8 @@ from nat_lightning import TranslationWarning, UserError
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.preparation import prepare
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.text.codes import read_codes
-from nat_lightning.text.moses import Moses
-from nat_lightning.text.words import WordRules
+from nat_lightning.text.listed_pieces import read_codes
+from nat_lightning.text.words import Moses, WordRules
 
 
 @pytest.mark.parametrize("language", ["en", "de", "fr"])

@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import ROOT, default_search, network
 
-from nat_lightning.batch import content_ids, pad_sentences
+from nat_lightning.data.batch import content_ids, pad_sentences
 from nat_lightning.inference.model import Model
 from nat_lightning.search.dag_beam import prefix_beam_search
 from nat_lightning.search.decoding import Decoding

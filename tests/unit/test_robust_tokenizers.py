@@ -7,9 +7,9 @@ import pytest
 from helpers import data_settings, small_splits, text_data, write_corpus
 
 from nat_lightning import Translator
-from nat_lightning.analysis.words import output_words
+from nat_lightning.analysis.maps import output_words
+from nat_lightning.base.errors import TranslationWarning
 from nat_lightning.data.preparation import prepare
-from nat_lightning.errors import TranslationWarning
 from nat_lightning.text.casing import is_in_capitals, restore_capitals, upper_case
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import BOS, EOS, UNK

@@ -7,11 +7,11 @@ import torch
 from helpers import network, sentences
 from support.searches import assert_searches_agree, onnx_network
 
+from nat_lightning.inference.backends.onnx import ENCODER_FILE
 from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph, Readout
+from nat_lightning.inference.runtime_model import _FIRST_FAMILIES
+from nat_lightning.inference.searches import ARRAY_SEARCHES, length_beam
 from nat_lightning.models.families import FAMILIES, searches_of
-from nat_lightning.runtime.model import _FIRST_FAMILIES
-from nat_lightning.runtime.searches import ARRAY_SEARCHES, length_beam
-from nat_lightning.runtime.sessions import ENCODER_FILE
 from nat_lightning.search.declarations import BUILT_IN
 from nat_lightning.search.decoding import Decoding
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT
 
 from nat_lightning import TranslationWarning, Translator, UserError
-from nat_lightning.settings import Setting
+from nat_lightning.base.settings import Setting
 
 KINDS = int, float, bool, str, int | float, int | None, str | None, Literal["a", "b"], list[int]
 LIMITS = {}, {"ge": 1, "le": 3}, {"gt": 0, "lt": 1}, {"min_length": 2}

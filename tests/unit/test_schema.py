@@ -9,11 +9,11 @@ from hydra import initialize
 from hydra.core.global_hydra import GlobalHydra
 
 from nat_lightning import UserError, __version__
+from nat_lightning.base.plugins import CONFIG_DIRS
 from nat_lightning.config.composition import compose_config
 from nat_lightning.config.overrides import as_typed, overrides_in
 from nat_lightning.config.reference import with_current_tables
 from nat_lightning.config.schema import COMMANDS, MODEL_ALIASES
-from nat_lightning.plugins import CONFIG_DIRS
 
 KEYS = COMMANDS["train"].keys
 

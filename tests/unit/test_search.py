@@ -7,7 +7,7 @@ import torch
 from helpers import default_search, mask_predict_passes, network, sentences
 from torch.testing import assert_close
 
-from nat_lightning.batch import content_ids, is_content, masked_targets, pad_sentences
+from nat_lightning.data.batch import content_ids, is_content, masked_targets, pad_sentences
 from nat_lightning.layers.readout import best_content
 from nat_lightning.search import beam, length_beam
 from nat_lightning.search.beam import beam_search

@@ -1,8 +1,7 @@
 # ruff: noqa: RUF001
 import pytest
 
-from nat_lightning.text.long_lines import split_to_fit
-from nat_lightning.text.sentences import join_sentences, split_sentences
+from nat_lightning.text.sentences import join_sentences, split_sentences, split_to_fit
 
 
 @pytest.mark.parametrize(

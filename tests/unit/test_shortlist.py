@@ -8,9 +8,13 @@ from helpers import ROOT, network, sentences, write
 from torch.testing import assert_close
 
 from nat_lightning import TranslationWarning, UserError
-from nat_lightning.batch import masked_targets, pad_sentences
-from nat_lightning.convert.onnx_shortlist import ShortlistDecoderGraph, ShortlistEncoderGraph
-from nat_lightning.convert.shortlist import learn_shortlist, shortlist_of_files
+from nat_lightning.convert.shortlist import (
+    ShortlistDecoderGraph,
+    ShortlistEncoderGraph,
+    learn_shortlist,
+    shortlist_of_files,
+)
+from nat_lightning.data.batch import masked_targets, pad_sentences
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, PAD
 

@@ -4,8 +4,7 @@ import re
 import pytest
 
 from nat_lightning import UserError
-from nat_lightning.text.numbers import quantity
-from nat_lightning.text.spans import SpanFinder
+from nat_lightning.documents.spans import SpanFinder, quantity
 
 
 def found(text, **options):

@@ -14,7 +14,7 @@ from study_results import Setting, StudyResults
 from support.study_results import plant_seeds, planted
 from tables import tables
 
-from nat_lightning.run_folder import RunFolder
+from nat_lightning.store.run_folder import RunFolder
 
 
 def test_the_manuals_tables_are_those_of_the_kept_results():

@@ -14,7 +14,7 @@ import pytest
 from nat_lightning import TranslationWarning, UserError
 from nat_lightning.data.formats.by_name import read_any
 from nat_lightning.data.formats.reading import Reading
-from nat_lightning.data.pair_sources import table
+from nat_lightning.data.splits import table
 from nat_lightning.text import lines
 from nat_lightning.text.lines import Encoding, read_lines, stream_lines
 

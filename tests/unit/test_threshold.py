@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import network, sentences
 
-from nat_lightning.batch import content_ids, pad_sentences
+from nat_lightning.data.batch import content_ids, pad_sentences
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.mask_predict import mask_predict
 from nat_lightning.search.threshold import confidence, threshold_search, to_commit

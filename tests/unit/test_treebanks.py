@@ -11,7 +11,7 @@ from support.treebanks import TREES, read, row
 
 from nat_lightning import UserError
 from nat_lightning.analysis.examples import Sentence, read_examples
-from nat_lightning.analysis.words import Source, Words, merged, output_words
+from nat_lightning.analysis.maps import Source, Words, merged, output_words
 from nat_lightning.data.preparation import prepare
 from nat_lightning.text.vocabulary import BLANK, BOS, EOS, PAD
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nat_lightning.errors import UserError, warn
-from nat_lightning.text.fairseq_dictionary import RESERVED, read_dictionary
+from nat_lightning.base.errors import UserError, warn
 from nat_lightning.text.lines import Encoding
+from nat_lightning.text.listed_pieces import RESERVED, read_dictionary
 
 _EOS = RESERVED.index("</s>")
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.sax.saxutils import unescape
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.formats.markup import read_segments
 from nat_lightning.data.formats.quoting import unquote
 from nat_lightning.data.formats.reading import Reading
-from nat_lightning.errors import UserError
 from nat_lightning.text.lines import Encoding, read_lines
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nat_lightning.errors import UserError
+from nat_lightning.base.errors import UserError
 from nat_lightning.text.lines import Encoding, read_lines
 
 _SEGMENT = re.compile(r"<seg\b[^>]*?(?:/>|>(.*?)(</seg>|(?=<seg\b)|\Z))", re.DOTALL | re.IGNORECASE)

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.formats import columns as headings
 from nat_lightning.data.formats.by_name import format_suffix
 from nat_lightning.data.formats.columns import Columns
 from nat_lightning.data.formats.quoting import unquote
 from nat_lightning.data.formats.reading import Reading
-from nat_lightning.errors import UserError
 from nat_lightning.text.lines import read_lines
 
 DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.formats.quoting import is_quoted_by_rule, unquote
 from nat_lightning.data.formats.reading import PairReader
 from nat_lightning.data.formats.table_shape import DELIMITERS, TableShape, filled_width, find_shape
-from nat_lightning.errors import UserError
 from nat_lightning.text.lines import read_lines
 
 

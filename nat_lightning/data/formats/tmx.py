@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NoReturn
 from xml.parsers import expat
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.data.formats.columns import Pair, columns_of_language
 from nat_lightning.data.formats.reading import PairReader, Reading
-from nat_lightning.errors import UserError
 from nat_lightning.text.lines import MAX_LINE_CHARACTERS, decode_blocks, open_bytes, undecodable
 from nat_lightning.text.normalization import collapse_spaces
 

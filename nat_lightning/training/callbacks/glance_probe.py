@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nat_lightning.batch import Batch, batches_by_length, is_content
+from nat_lightning.base.settings import checked_argument
+from nat_lightning.data.batch import Batch, batches_by_length, is_content
 from nat_lightning.evaluation.samples import EncodedPair, fitting_pairs
+from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.devices import autocast
-from nat_lightning.inference.engine import Engine
 from nat_lightning.models.mask_filling import MaskFillingNetwork
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.settings import checked_argument
 from nat_lightning.text.vocabulary import MASK
 from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
 from nat_lightning.training.module import TranslationModule

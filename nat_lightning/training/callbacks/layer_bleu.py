@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+from nat_lightning.base.settings import checked_argument
 from nat_lightning.inference.inspection import first_pass_by_layer
-from nat_lightning.settings import checked_argument
 from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
 from nat_lightning.training.module import TranslationModule
 

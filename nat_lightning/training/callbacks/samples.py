@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from nat_lightning.base.settings import checked_argument
 from nat_lightning.evaluation.samples import COLUMNS, sample_indices, sample_rows
 from nat_lightning.inference.tracing import trace
-from nat_lightning.settings import checked_argument
 from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
 from nat_lightning.training.module import TranslationModule
 

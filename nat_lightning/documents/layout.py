@@ -1,0 +1,160 @@
+"""Finds the prose of a document. All that lies outside it is layout, and is kept as it is."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import regex
+
+from nat_lightning.documents.spans import Kind, Span
+from nat_lightning.text.languages import base_language
+from nat_lightning.text.sentences import IGNORED, QUOTES, UNSPACED_CHARACTER
+
+_LINE = re.compile(r"[^\r\n\v\f\x85\u2028\u2029]*+(?:\r\n|.|\Z)", re.DOTALL)
+_MARGIN = re.compile(r"[\s>\ufeff]*+")
+_MARKER = re.compile(
+    r"""(?:(?: (?P<heading>\#{1,6}) | [-*+•◦▪‣·●○■□→\u2013\u2014] | \[[ xX]\] | \[\^?\d+\]:?
+             | (?P<number>\d{1,3})\. | \d{1,3}(?:\.\d{1,3})+\. | \(?(?:\d{1,3}|[A-Za-z])\)
+             | \(?(?:[ivx]{1,4}|[IVX]{1,4})[.)] | [a-hA-H]\.(?!\s?\w\.)
+           )\s++ | [•◦▪‣●○■□])*+""",
+    re.VERBOSE,
+)
+# A tab, a bar or a run of spaces parts the cells of a table.
+_CELL = re.compile(r"[^\s|](?:[^\s|]|[^\S\t]{1,2}+(?=[^\s|]))*+")
+_ENDS_SENTENCE = regex.compile(rf"(?r)[\p{{Sentence_Terminal}}…:][\s)'’{QUOTES}{IGNORED}]*+\Z")
+_FIRST_WORD = re.compile(rf"[\s('{QUOTES}{IGNORED}]*+(\S*)")
+# With a capital, these words start a sentence. Other capitals may be names or German nouns.
+_OPENERS = re.compile(
+    r"(?:Der|Die|Das|De[mn]|Eine?[mnr]?|Ich|Du|Er|Es|Wir|Im|Am|Zu|Hier|Heute|Dies\w*|Bitte|"
+    r"The|An?|This|These|It|He|She|We|You|They|There|In|Please)\b"
+)
+_EMOJI = "\ue000"
+_FILLERS = {Kind.BLOCK: "\t", Kind.TAG: IGNORED, Kind.ENTITY: IGNORED, Kind.EMOJI: _EMOJI}
+_USUAL_WIDTH = 40  # text is seldom wrapped more narrowly
+
+Range = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _Line:
+    start: int  # of the prose, after the margin and any bullet
+    text: str
+    width: int
+    quote_depth: int
+    marker: re.Match[str]
+    is_open: bool  # whether a sentence may run on to the next line
+
+
+def outline(text: str, spans: Sequence[Span]) -> str:
+    """Disguise the spans of `text`, at the same length, so that nothing cuts through them."""
+    parts, position = [], 0
+    for span in spans:
+        if span.kind == Kind.NUMBER:
+            filled = re.sub(r"\s", "0", span.text)
+        else:
+            filled = _FILLERS.get(span.kind, "X") * len(span.text)
+        parts += [text[position : span.start], filled]
+        position = span.end
+    return "".join(parts) + text[position:]
+
+
+def paragraphs(text: str, language: str) -> Iterator[list[Range]]:
+    """Yield each run of prose in an `outline`, as the ranges that it takes on its lines."""
+    block: list[_Line] = []
+    for match in _LINE.finditer(text):
+        line = _read_line(match, block[-1] if block else None)
+        cells = [cell.span() for cell in _CELL.finditer(line.text)]
+        if "\t" in line.text or "|" in line.text or not cells:
+            yield from _unwrapped(block, language)
+            yield from ([(line.start + start, line.start + end)] for start, end in cells)
+            block = []
+        else:
+            block.append(line)
+    yield from _unwrapped(block, language)
+
+
+def _read_line(match: re.Match[str], previous: _Line | None) -> _Line:
+    whole = match[0]
+    margin = _MARGIN.match(whole)
+    assert margin
+    marker = _MARKER.match(whole, margin.end())
+    assert marker
+    if previous and marker["number"] not in (None, "1") and _runs_into_ordinal(previous):
+        marker = _MARKER.match(whole, margin.end(), margin.end())
+        assert marker
+    prose = whole[marker.end() :].rstrip()
+    if marker["heading"] and prose.rstrip("#").endswith(" "):
+        prose = prose.rstrip("#").rstrip()
+    # Markdown's hard break is two spaces or a backslash. A tab stands for a closing block tag.
+    tail = whole[marker.end() + len(prose) :]
+    is_open = tail.removeprefix(" ") in ("\n", "\r\n", "\r") and not prose.endswith("\\")
+    return _Line(
+        start=match.start() + marker.end(),
+        text=prose.removesuffix("\\").rstrip(),
+        width=marker.end() + len(prose),
+        quote_depth=margin[0].count(">"),
+        marker=marker,
+        is_open=is_open and not marker["heading"],
+    )
+
+
+def _runs_into_ordinal(line: _Line) -> bool:
+    """Tell whether a "3." on the next line is the date in "am 3. Mai", and not a list's number."""
+    return line.text.endswith((" am", " im", " vom", " zum", " zur", " der", " dem", " den"))
+
+
+def _unwrapped(block: list[_Line], language: str) -> Iterator[list[Range]]:
+    """Group the lines of a block that are one hard-wrapped paragraph."""
+    if not block:
+        return
+    width = max(line.width for line in block)
+    groups = [[block[-1]]]
+    ends_later = _ends_sentence(block[-1])
+    for line in reversed(block[:-1]):
+        if _runs_on(line, groups[-1][-1], width, ends_later, language):
+            groups[-1].append(line)
+            ends_later = ends_later or _ends_sentence(line)
+        else:
+            groups.append([line])
+            ends_later = _ends_sentence(line)
+    for group in reversed(groups):
+        yield [(line.start, line.start + len(line.text)) for line in reversed(group)]
+
+
+def _ends_sentence(line: _Line) -> bool:
+    return bool(_ENDS_SENTENCE.match(line.text.rstrip(f" {_EMOJI}")))
+
+
+def _runs_on(line: _Line, following: _Line, width: int, ends_later: bool, language: str) -> bool:
+    """Tell whether the break after `line` only wraps. `ends_later` says a full stop follows."""
+    first = _FIRST_WORD.match(following.text)
+    assert first
+    word = first[1]
+    if (
+        not line.is_open
+        or following.marker[0]
+        or following.quote_depth != line.quote_depth
+        or word.startswith(_EMOJI)
+        or not any(map(str.isalnum, line.text))
+        or not any(map(str.isalnum, following.text))
+    ):
+        return False
+    is_full = line.width + 1 + len(word) > 0.8 * width
+    is_wide = is_full and line.width + len(word) >= _USUAL_WIDTH
+    if word[:1].islower():
+        return ends_later or is_wide
+    if _OPENERS.match(word) or line.text.endswith(":"):
+        return False
+    if UNSPACED_CHARACTER.match(line.text[-1]):
+        return ends_later and line.width > 0.8 * width and not _ends_sentence(line)
+    if line.text.endswith(","):
+        return is_wide or (ends_later and len(line.text.split()) > 3)
+    if not ends_later:
+        return False
+    # A heading or a line of an address seldom ends in a small word.
+    *others, last = line.text.split()
+    goes_on = last.islower() or last.endswith(".") or last.isdigit() or last.strip("X") == ""
+    capitalises_nouns = base_language(language) in ("de", "lb")
+    if capitalises_nouns and last.islower() and last.isalpha() and len(last) <= 5 and others:
+        return True
+    return is_wide or (is_full and len(others) >= 2 and goes_on)

@@ -1,0 +1,1 @@
+"""The back ends that translate: PyTorch, exports, Hugging Face and CTranslate2."""

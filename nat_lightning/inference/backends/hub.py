@@ -1,0 +1,102 @@
+"""A Hugging Face translation model."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nat_lightning.base.errors import UserError, import_extra
+from nat_lightning.inference.devices import choose_precision, explaining_memory, inference_context
+from nat_lightning.inference.external import ExternalName
+from nat_lightning.inference.external_model import ExternalModel
+from nat_lightning.inference.external_tokenizers import (
+    HubTokenizer,
+    Tokens,
+    from_pretrained,
+    task_prefix,
+)
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.store.files import file_hash, lines_hash
+
+
+class HubModel(ExternalModel):
+    """Runs a sequence-to-sequence model. Code in the model's repository is never run."""
+
+    runtime = "Transformers"
+    tokenizer: HubTokenizer
+
+    def __init__(
+        self, named: ExternalName, device: str, precision: str, batch_tokens: int | None
+    ) -> None:
+        super().__init__(named, device, batch_tokens)
+        name, folder = named.name, Path(named.name).expanduser()
+        if named.settings.tokenizer is not None:
+            raise UserError(f"tokenizer is for a CTranslate2 folder, and {name} is not one.")
+        self.precision = choose_precision(precision, self.device)
+        lacking = "is no run folder" if folder.exists() else "does not exist here"
+        failure = f"{name} {lacking}, and is not a Hugging Face translation model that loads"
+        loaded = from_pretrained("AutoTokenizer", name, failure)
+        self._model = from_pretrained("AutoModelForSeq2SeqLM", name, failure)
+        with explaining_memory(f"{name} does not fit. Use another GPU, or device=cpu."):
+            self._model.to(self.device).eval()
+        self._keep_from_overflowing(name, precision)
+        self.prefix = task_prefix(named, self._model.config)
+        self.tokenizer = HubTokenizer(loaded, named)
+        weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+        self.name = (folder.name or folder.resolve().name) if weights else name
+        self.revision = lines_hash(map(file_hash, weights)) if weights else _commit(name)
+        self.parameters = self._model.num_parameters()
+
+    def _keep_from_overflowing(self, name: str, requested: str) -> None:
+        """Keep T5, whose activations outgrow fp16, out of it, and watch other models in it."""
+        if "t5" in self._model.config.model_type:
+            if requested == "fp16":
+                raise UserError(f"{name} is a T5, which overflows in fp16. Use auto, bf16 or fp32.")
+            self._model.float()  # its file may hold fp16 weights
+            self.precision = "fp32" if self.precision == "fp16" else self.precision
+        elif self.precision == "fp16" or self._model.dtype == torch.float16:
+
+            def refuse_overflow(_: Any, __: Any, logits: torch.Tensor) -> None:
+                if not logits.isfinite().all():
+                    raise UserError(f"{name} overflows in fp16. Rerun with precision=fp32.")
+
+            self._model.get_output_embeddings().register_forward_hook(refuse_overflow)
+        if requested == "fp32":
+            self._model.float()
+
+    def _running(self) -> AbstractContextManager[None]:
+        advice = f"Rerun with a lower batch_tokens (now {self.batch_tokens})."
+        return inference_context(self.device, self.precision, advice)
+
+    def _padded(self, rows: list[Tokens]) -> Any:
+        pad = self.tokenizer.loaded.pad
+        return pad({"input_ids": rows}, padding_side="right", return_tensors="pt").to(self.device)
+
+    def _search(self, sources: list[Tokens], decoding: Decoding, longest: int) -> list[Tokens]:
+        options: dict[str, Any] = {"num_beams": decoding.beam, "do_sample": False}
+        if decoding.beam > 1:
+            options |= {"length_penalty": decoding.length_penalty, "early_stopping": True}
+        for token in self.tokenizer.target_start:
+            options["forced_bos_token_id"] = token
+        with self._running():
+            output = self._model.generate(
+                **self._padded(sources), max_new_tokens=longest, **options
+            )
+        return list(output.tolist())
+
+    def _forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
+        ended = [[*row, self.tokenizer.loaded.eos_token_id] for row in targets]
+        following = self._padded(ended)["input_ids"]
+        start = self._model.generation_config.decoder_start_token_id
+        given = torch.nn.functional.pad(following[:, :-1], (1, 0), value=start)
+        with self._running():
+            logits = self._model(**self._padded(sources), decoder_input_ids=given).logits.float()
+            scores = logits.gather(2, following[..., None])[..., 0] - logits.logsumexp(2)
+        return [row[: len(tokens)] for row, tokens in zip(scores.tolist(), ended, strict=True)]
+
+
+def _commit(name: str) -> str:
+    """Return a downloaded model's commit, which names the folder that its files are kept in."""
+    config = import_extra("transformers.utils", "hub").cached_file(name, "config.json")
+    return Path(config).parent.name

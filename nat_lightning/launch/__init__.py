@@ -1,0 +1,1 @@
+"""Runs commands as Hydra jobs: sweeps, teachers as stages, processes and ranks."""

@@ -1,0 +1,78 @@
+"""Does one device's part of a training job. `processes.py` runs this module for each device."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+
+from nat_lightning.base.errors import Interrupted, UserError
+from nat_lightning.base.terminal import reporting_errors
+from nat_lightning.config.training import build_job
+from nat_lightning.launch.ranks import report_failure
+from nat_lightning.report.console_tables import print_results, print_samples
+from nat_lightning.report.demo_guide import print_guide
+from nat_lightning.store.files import DamagedFileError
+from nat_lightning.store.run_folder import RunFolder
+from nat_lightning.training.cluster import is_first_process
+from nat_lightning.training.run import train
+
+
+def work(config: dict[str, Any]) -> None:
+    """Train on this process's device, and print the results from the first process."""
+    job = build_job(config)
+    expected = job.trainer.process_count
+    if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) != expected:
+        raise UserError(
+            f"The launcher started {os.environ.get('WORLD_SIZE', 1)} processes, "
+            f"but trainer.devices times trainer.num_nodes is {expected}."
+        )
+    train(job)
+    if is_first_process() and not job.trainer.fast_dev_run:
+        run, is_demo = RunFolder(job.folder), job.data.name == "demo" and job.card.iterative
+        with suppress(DamagedFileError):  # a run without checkpoints cannot make them again
+            print_samples(run, most_improved=is_demo)
+        print_results(run)
+        print(f"The model is in {run.model}")
+        if is_demo:
+            print_guide(run)
+
+
+def work_here(config: dict[str, Any]) -> None:
+    """Train in the command's own process, which may be one of torchrun's ranks."""
+    try:
+        work(config)
+    except Exception as fault:
+        if dist.is_initialized() and dist.get_world_size() > 1:
+            report_failure(fault, dist.get_rank(), None)
+        raise
+
+
+def _stop_when_input_closes() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _main() -> None:
+    config, reports = json.loads(sys.stdin.readline()), Path(sys.argv[1])
+    rank = int(os.environ["RANK"]) if "RANK" in os.environ else None
+    threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+    with reporting_errors():
+        try:
+            work(config)
+        except Interrupted as stop:
+            if not is_first_process():
+                sys.exit(stop.exit_status)
+            raise
+        except (Exception, SystemExit) as fault:
+            report_failure(fault, rank, reports)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,1 @@
+"""Stored files: atomic writes, whose files are whose, run folders, identity and migration."""
