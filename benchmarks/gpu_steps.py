@@ -19,7 +19,7 @@ import torch
 from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.evaluation.results import describe_machine
 from nat_lightning.inference.devices import choose_device, choose_precision
-from nat_lightning.report.speed_table import speed_table
+from nat_lightning.report.tables import speed_table
 from nat_lightning.store.run_folder import RunFolder, read_metrics
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -58,7 +58,7 @@ def main() -> None:
 def _benchmark(invocation: Invocation) -> None:
     from nat_lightning.cli.benchmark import benchmark
     from nat_lightning.report.console_tables import print_table
-    from nat_lightning.report.speed_table import speed_table
+    from nat_lightning.report.tables import speed_table
 
     run = benchmark(invocation.config)
     print_table(speed_table(run.read_benchmark(), "speed"))

@@ -15,8 +15,7 @@ from nat_lightning.base.errors import Interrupted, UserError
 from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.config.training import build_job
 from nat_lightning.launch.ranks import report_failure
-from nat_lightning.report.console_tables import print_results, print_samples
-from nat_lightning.report.demo_guide import print_guide
+from nat_lightning.report.console_tables import print_guide, print_results, print_samples
 from nat_lightning.store.files import DamagedFileError
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.cluster import is_first_process

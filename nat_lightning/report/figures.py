@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from nat_lightning.evaluation.scores import mean_interval
-from nat_lightning.report.labels import decoding_label
-from nat_lightning.report.outputs import Subset
 from nat_lightning.report.plotting import Chart, Interval, Panel, Point, span
-from nat_lightning.report.scores import Cell, Column
+from nat_lightning.report.scores import Cell, Column, Subset, decoding_label
 from nat_lightning.text.languages import count_words
 
 _RATIO, _GLANCE_LAYER = "model.glance_ratio", "model.glance_layer"

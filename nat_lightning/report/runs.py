@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.report.differences import distinguishing_keys
 from nat_lightning.store.results import current_files, last_scored, updates_of
 from nat_lightning.store.run_folder import RunFolder, flatten, read_metrics
 
@@ -164,3 +163,31 @@ def _note_differences(runs: list[Run]) -> None:
         keys = distinguishing_keys([run.settings for run in group])
         for run in group:
             run.differences = {key: run.settings.get(key) for key in keys}
+
+
+# These keys never name a system: they do not change the model, or are shown elsewhere.
+_NOT_A_DIFFERENCE = (
+    *("seed", "model.reported.", "data.micro_batch_tokens", "trainer.log_every"),
+    *("trainer.save_every", "trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
+    *("trainer.compile", "trainer.diagnose_every"),
+)
+# These keys usually follow from a shorter one, and name a system only if nothing else does.
+_DERIVED = ("model.objective.", "model.trained_for.", "model.network.", "data.fingerprint")
+
+
+def distinguishing_keys(configs: list[dict[str, Any]]) -> list[str]:
+    """Returns the dotted keys that are needed to tell these configs apart."""
+
+    def count_distinct(keys: list[str]) -> int:
+        return len({repr([config.get(key) for key in keys]) for config in configs})
+
+    differing = [
+        key
+        for key in dict.fromkeys(key for config in configs for key in config)
+        if not key.startswith(_NOT_A_DIFFERENCE) and count_distinct([key]) > 1
+    ]
+    shown = [key for key in differing if not key.startswith(_DERIVED)]
+    for key in differing:
+        if count_distinct([*shown, key]) > count_distinct(shown):
+            shown.append(key)
+    return shown

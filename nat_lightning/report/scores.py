@@ -9,12 +9,81 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
 
+from numpy.typing import NDArray
+from sacrebleu.metrics.bleu import BLEU
+
 from nat_lightning.base.errors import UserError, warn
-from nat_lightning.evaluation.scores import mean_interval, p_value
-from nat_lightning.report.labels import setting_label
-from nat_lightning.report.outputs import Output
+from nat_lightning.evaluation.scores import Bleu, CorpusScore, mean_interval, p_value
 from nat_lightning.report.runs import Run
 from nat_lightning.text.lines import read_lines
+
+# A model's name implies these. Results of format version 1 name no search.
+_OUR_SEARCHES = (None, "mask_predict", "easy_first", "ctc", "dag", "beam", "threshold", "dag_beam")
+
+
+def setting_label(row: dict[str, Any]) -> str:
+    """Describes a row's decoding without its exit layer, as "T=4 m=3" or "beam=5"."""
+    short = {"iterations": "T", "length_beam": "m", "beam": "beam", "path": "path"}
+    usual: dict[str, object] = {
+        "length_candidates": "window",
+        "kept_scores": "recompute",
+        "remove_repeats": row["path"] is not None,
+        "blank_penalty": 0,
+        "length_penalty": 1.0,
+        "threshold": None,
+        "reranker": None,
+    }
+    words = [f"{letter}={row[key]}" for key, letter in short.items() if row[key] is not None]
+    words += [
+        f"{key}={row[key]}" for key, value in usual.items() if row.get(key) not in (None, value)
+    ]
+    if row.get("search") not in _OUR_SEARCHES:
+        words.insert(0, row["search"])
+    words += [f"{key}={value}" for key, value in row.get("search_settings", {}).items()]
+    return " ".join(words)
+
+
+def decoding_label(row: dict[str, Any]) -> str:
+    """Describes a row's decoding with its exit layer, which a teacher does not choose."""
+    is_teacher = row["beam"] and not row["path"]
+    return setting_label(row) + ("" if is_teacher else f" L={row['layers']}")
+
+
+def exit_layer(row: dict[str, Any]) -> str:
+    """Writes a row's exit layer. A system from elsewhere has none."""
+    return str(row["layers"] or "")
+
+
+def metric_label(score: float) -> str:
+    """Writes a metric's score, whose scale may end at 1 or at 100."""
+    return f"{score:.4f}" if abs(score) < 10 else f"{score:.2f}"
+
+
+class Output(Bleu):
+    """One run's translation of a test set."""
+
+    @cached_property
+    def sentence_scores(self) -> list[float]:
+        """Each sentence's BLEU, smoothed as by `sacrebleu.sentence_bleu`."""
+        return [
+            BLEU.compute_bleu(row[2:6], row[6:], row[0], row[1], "exp", effective_order=True).score
+            for row in self._statistics.tolist()
+        ]
+
+
+@dataclass(frozen=True)
+class Subset(CorpusScore):
+    """The score of some of an output's sentences, with a bootstrap of its own."""
+
+    whole: CorpusScore
+    indices: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def of(self, sentences: NDArray[Any] | slice) -> float:
+        """Returns the score of these sentences of the subset."""
+        return self.whole.of(self.indices[sentences])
 
 
 @dataclass(eq=False)

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.report.labels import decoding_label
 from nat_lightning.report.runs import Run
-from nat_lightning.report.scores import Cell, Column
+from nat_lightning.report.scores import Cell, Column, decoding_label
 
 
 def give_names(

@@ -1,11 +1,123 @@
-"""Prepares the data of the page's two viewers: sample translations, and attention maps."""
+"""Prepares the data of the viewers: two outputs side by side, traces, and attention maps."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.report.head_tables import Analysis
 from nat_lightning.report.runs import Run
+from nat_lightning.report.scores import Cell, Column, decoding_label
+from nat_lightning.report.systems import choose_cell
+from nat_lightning.report.table_files import Table
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two outputs for one test set. A system with several seeds shows its first."""
+
+    column: Column
+    first: Cell
+    second: Cell
+
+    @cached_property
+    def sources(self) -> list[str] | None:
+        """The test set's source sentences, if any of its runs has kept them."""
+        for cell in self.column.cells:
+            with suppress(UserError):
+                held_out = HeldOutSet.load(cell.run.folder.held_out(cell.row["split"]))
+                if held_out.fingerprint == cell.row["test_set"]:
+                    return held_out.joined_sources
+        return None
+
+    def table(self) -> Table:
+        """Tabulates every sentence whose two translations differ, the largest difference first."""
+        first, second = self.first.outputs[0], self.second.outputs[0]
+        scores = list(zip(first.sentence_scores, second.sentence_scores, strict=True))
+        differing = [i for i in range(len(first)) if first.hypotheses[i] != second.hypotheses[i]]
+        rows = [
+            [
+                *(str(i + 1), self.sources[i] if self.sources else "", first.references[i]),
+                *(first.hypotheses[i], second.hypotheses[i]),
+                *(f"{scores[i][0]:.1f}", f"{scores[i][1]:.1f}"),
+                f"{scores[i][1] - scores[i][0]:+.1f}",
+            ]
+            for i in sorted(differing, key=lambda i: -abs(scores[i][1] - scores[i][0]))
+        ]
+        labels = self.first.label, self.second.label
+        headers = ["Line", "Source", "Reference", *labels]
+        headers += [*(f"BLEU of {label}" for label in labels), "Difference"]
+        note = "Sentence BLEU is smoothed as in sacreBLEU. Identical translations are left out."
+        title = f"Outputs side by side: {self.column.title}"
+        return Table("side_by_side", title, headers, rows, note, 5, self.column.title)
+
+    def viewer_data(self) -> dict[str, Any]:
+        """Returns what the page needs to compare this pair, or any two of the main outputs."""
+        offered = self.first, self.second, *self.column.main_cells
+        cells = [cell for cell in self.column.cells if cell in offered and cell.outputs]
+        texts: dict[str, int] = {}  # systems often agree, so each translation is stored once
+        systems = [
+            {
+                "name": cell.label,
+                "lines": [texts.setdefault(t, len(texts)) for t in cell.outputs[0].hypotheses],
+                "bleu": [round(score, 2) for score in cell.outputs[0].sentence_scores],
+            }
+            for cell in cells
+        ]
+        return {
+            "title": self.column.title,
+            "sources": self.sources,
+            "references": self.first.outputs[0].references,
+            "texts": list(texts),
+            "systems": systems,
+            "chosen": [cells.index(self.first), cells.index(self.second)],
+        }
+
+
+def comparisons(
+    columns: list[Column], baseline: str | None, requested: Sequence[str] | None
+) -> list[Comparison]:
+    """Pairs the two `requested` outputs on each test set that has both, or else a default pair."""
+    if requested is None:
+        return [usual for column in columns if (usual := _by_default(column, baseline))]
+    chosen = [[choose_cell(column, each) for each in requested] for column in columns]
+    for index, each in enumerate(requested):
+        if not any(cells[index] for cells in chosen):
+            raise UserError(f"--compare {each} is not among the outputs: {_listed(columns)}.")
+    found = [
+        Comparison(column, first, second)
+        for column, (first, second) in zip(columns, chosen, strict=True)
+        if first and second
+    ]
+    pair = " and ".join(requested)
+    if not found:
+        raise UserError(f"{pair} were not scored on the same test set in the same way.")
+    if not (found := [each for each in found if each.first is not each.second]):
+        raise UserError(f"{pair} are one system. To tell its runs apart, give each a --name.")
+    if not (found := [each for each in found if each.first.outputs and each.second.outputs]):
+        raise UserError(f"Cannot compare {pair}: their hypotheses/ or references/ are missing.")
+    return found
+
+
+def _by_default(column: Column, baseline: str | None) -> Comparison | None:
+    """Pairs the baseline with the best other system, or a lone system's two main settings."""
+    cells = [cell for cell in column.main_cells if cell.outputs]
+    if len(cells) < 2:
+        return None
+    first = max(cells, key=lambda cell: (cell.run.system == baseline, cell.mean()))
+    if others := [cell for cell in cells if cell.run.system != first.run.system]:
+        return Comparison(column, first, max(others, key=Cell.mean))
+    return Comparison(column, cells[0], cells[1])
+
+
+def _listed(columns: list[Column]) -> str:
+    cells = (cell for column in columns for cell in column.full_depth)
+    return "; ".join(dict.fromkeys(f"{c.run.system} {decoding_label(c.row)}" for c in cells))
 
 
 def attention_data(analysis: Analysis, sentences: list[dict[str, Any]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from nat_lightning.data.batch import is_content, pad_sentences
 from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.report.figures import frontier_chart
-from nat_lightning.report.speed_table import speed_table
+from nat_lightning.report.tables import speed_table
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.training.model_section import describe_model
 

@@ -9,8 +9,7 @@ from nat_lightning import Translator
 from nat_lightning.report.head_tables import head_tables
 from nat_lightning.report.runs import find_analyses, find_benchmarks, find_runs
 from nat_lightning.report.scores import gather
-from nat_lightning.report.speed_table import speed_table
-from nat_lightning.report.tables import detail_table
+from nat_lightning.report.tables import detail_table, speed_table
 
 SENTENCES = ["Der Hund sieht die Katze.", "Im Garten gibt die Frau dem Kind einen Apfel nicht."]
 

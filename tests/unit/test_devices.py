@@ -10,7 +10,7 @@ from support.gpus import pretend_gpus, pretend_unusable_card
 from nat_lightning import UserError
 from nat_lightning.benchmark.run import common_device
 from nat_lightning.inference.devices import choose_device, explaining_memory, require_working
-from nat_lightning.report.speed_table import speed_table
+from nat_lightning.report.tables import speed_table
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.settings import TrainerSettings
 

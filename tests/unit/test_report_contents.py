@@ -11,7 +11,7 @@ from helpers import ROOT, dumped_page, nat, results, write
 
 from nat_lightning.evaluation.scores import Bleu, mean_interval
 from nat_lightning.report.figures import frontier_chart, score_charts
-from nat_lightning.report.head_shares import shares_of_model
+from nat_lightning.report.head_figures import shares_of_model
 from nat_lightning.report.runs import find_analyses, find_benchmarks, find_runs
 from nat_lightning.report.scores import gather
 from nat_lightning.report.training_figures import training_charts

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from nat_lightning.report.emphasis import with_emphasis
-from nat_lightning.report.latex import as_latex
 from nat_lightning.report.plotting import Chart, Panel, Point
-from nat_lightning.report.table_files import Table, as_csv, as_markdown
+from nat_lightning.report.table_files import Table, as_csv, as_latex, as_markdown
+from nat_lightning.report.tables import with_emphasis
 from nat_lightning.report.viewers import mark_changed_words
 
 
