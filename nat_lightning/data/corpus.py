@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from itertools import chain
 from pathlib import Path
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.data import splits as pair_sources
 from nat_lightning.data.downloads import extract, fetch, file_name, is_archive
-from nat_lightning.data.file_patterns import find_files, only_copy
-from nat_lightning.data.formats.by_name import format_suffix
-from nat_lightning.data.formats.reading import Reading
-from nat_lightning.data.sampling import with_samples
+from nat_lightning.data.formats.columns import Pair, Reading
+from nat_lightning.data.held_out import with_samples
 from nat_lightning.data.settings import (
     NAMED_SET,
     SPLITS,
@@ -21,19 +20,16 @@ from nat_lightning.data.settings import (
     Layout,
     is_in_working_folder,
 )
-from nat_lightning.data.splits import TABLE_SUFFIXES, PairSource, Split, form_of
-from nat_lightning.data.splits import Corpus as Corpus
+from nat_lightning.data.splits import TABLE_SUFFIXES, Corpus, PairSource, Split, form_of
+from nat_lightning.text.lines import format_suffix, only_copy, uncompressed_name
 
 # For each pattern: the files of each language, or of the one table, by the name looked for.
 _Found = dict[str, dict[str, list[Path]]]
 _NOT_A_CORPUS = re.compile(r"[._]|(readme|licen[cs]e|copying|about)\b", re.IGNORECASE)
 
 
-def open_corpus(settings: DataSettings, first_release: bool = False) -> Corpus:
-    """Open the first of the corpus's layouts whose files are all there.
-
-    With `first_release`, files are read as release 0.1.0 read them.
-    """
+def open_corpus(settings: DataSettings) -> Corpus:
+    """Open the first of the corpus's layouts whose files are all there."""
     has_download = any(layout.downloads for layout in settings.layouts)
     if is_in_working_folder(settings.dir, settings.train, has_download):
         settings = replace(settings, dir=str(Path.cwd()))
@@ -47,9 +43,7 @@ def open_corpus(settings: DataSettings, first_release: bool = False) -> Corpus:
         roots = _roots(settings, layout)
         found, missing = _find_splits(settings, layout, roots)
         if not missing:
-            reading = replace(
-                settings.reading, iwslt_recipe=layout.iwslt_recipe, first_release=first_release
-            )
+            reading = replace(settings.reading, iwslt_recipe=layout.iwslt_recipe)
             return _assemble(settings, layout, roots, found, reading)
         if closest is None or len(missing) < len(closest):
             closest = missing
@@ -165,7 +159,7 @@ def _assemble(
             # A held-out set from elsewhere need not be in the training text's form.
             may_differ = getattr(settings, name) is not None or (codes and expected == "segmented")
             form = form_of(Split(parts, expected), bool(splits and may_differ))
-        splits[name] = Split(parts, form, keeps_blank_ends=reading.first_release)
+        splits[name] = Split(parts, form)
         if splits["train"].form == "segmented" != form and codes is None:
             raise UserError(
                 f"{splits[name].name} is {form} text, and the training text is segmented. "
@@ -231,3 +225,71 @@ def _tables_in(archive: Path, settings: DataSettings) -> list[Path]:
         for path in files
         if format_suffix(path) in TABLE_SUFFIXES and not _NOT_A_CORPUS.match(path.name)
     ]
+
+
+def find_files(pattern: str, roots: list[Path], languages: Pair) -> dict[str, list[Path]]:
+    """Return the files of each language, or of the one table, by the name that was looked for.
+
+    "a|b" means a, or else b.
+    """
+    found: dict[str, list[Path]] = {}
+    for choice in pattern.split("|"):
+        choice = choice.replace("{src}", languages[0]).replace("{tgt}", languages[1])
+        names = dict.fromkeys(choice.replace("{lang}", language) for language in languages)
+        files = {name: _matches(Path(name).expanduser(), roots) for name in names}
+        if not found or sum(map(bool, files.values())) > sum(map(bool, found.values())):
+            found = files
+    return found
+
+
+def _matches(pattern: Path, roots: list[Path]) -> list[Path]:
+    """Return the matching files under the first root that has any."""
+    places = [(Path(pattern.anchor), pattern.parts[1:])] if pattern.is_absolute() else []
+    for root in [] if places else roots:
+        places.append((root, pattern.parts))
+        if root.name in pattern.parts[:-1]:  # the root is itself a folder that the pattern names
+            places.append((root, pattern.parts[pattern.parts.index(root.name) + 1 :]))
+    for root, parts in (place for place in places if place[1]):
+        folders = [root]
+        for part in parts[:-1]:
+            folders = [each for folder in folders for each in _subfolders(folder, part)]
+        if files := [file for folder in folders for file in _files_in(folder, parts[-1])]:
+            return sorted(files, key=lambda file: str(file.with_name(uncompressed_name(file))))
+    return []
+
+
+def _subfolders(folder: Path, pattern: str) -> list[Path]:
+    if (folder / pattern).is_dir():
+        return [folder / pattern]
+    return _named(pattern, {each: {each.name} for each in _entries(folder) if each.is_dir()})
+
+
+def _files_in(folder: Path, pattern: str) -> list[Path]:
+    entries = {each: _names_of(each) for each in _entries(folder)}
+    return [each for each in _named(pattern, entries) if not each.is_dir()]
+
+
+def _names_of(file: Path) -> set[str]:
+    """Return the names that a file answers to: `a.TSV.gz` is also `a.TSV` and `a.tsv`."""
+    name = Path(uncompressed_name(file))
+    return {file.name, name.name, name.stem + name.suffix.lower()}
+
+
+def _entries(folder: Path) -> list[Path]:
+    return list(folder.iterdir()) if folder.is_dir() else []
+
+
+def _named(pattern: str, entries: dict[Path, set[str]]) -> list[Path]:
+    """Match brackets as text before trying them as a glob, and exact case before any case."""
+    # Without a suffix, a pattern in any case would take too much: `*code*` and CODE_OF_CONDUCT.
+    for fold in (str, str.lower) if "." in pattern else (str,):
+        for wanted in (fold(pattern).replace("[", "[[]"), fold(pattern)):
+            found = [
+                path
+                for path, names in entries.items()
+                if any(fnmatchcase(fold(name), wanted) for name in names)
+                and (pattern.startswith(".") or not path.name.startswith("."))
+            ]
+            if found:
+                return found
+    return []

@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.data.cleaning import in_blocks
-from nat_lightning.data.file_patterns import only_copy
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Split, count_and_hash, count_and_hash_sources
 from nat_lightning.store.files import lines_hash, read_versioned, write_versioned
-from nat_lightning.text.lines import read_lines
+from nat_lightning.text.lines import in_blocks, only_copy, read_lines
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import WordRules, looks_tokenized
 
@@ -136,7 +134,7 @@ class Distillation:
         if (*settings.languages, train.form) == (self.src, self.tgt, self.text):
             if source_hash == self.source_sha256:
                 return train
-            with_blanks = replace(train, keeps_blank_ends=True)  # as release 0.1.0 read it
+            with_blanks = replace(train, keeps_blank_ends=True)  # the record may count them
             if lines < self.lines and count_and_hash_sources(with_blanks)[1] == self.source_sha256:
                 return with_blanks
         raise UserError(

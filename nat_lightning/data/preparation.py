@@ -7,7 +7,6 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, compress, islice
 from pathlib import Path
@@ -17,20 +16,24 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from nat_lightning.base.errors import UserError, warn
+from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.data import prepared
-from nat_lightning.data.cleaning import Cleaner, in_blocks
 from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.distilled import Distillation, DistilledFile
 from nat_lightning.data.downloads import writing_to_cache
 from nat_lightning.data.formats.columns import Pair
 from nat_lightning.data.held_out import HeldOutSentences, HeldOutSet
-from nat_lightning.data.prepared import ID_TYPE, LENGTH_TYPE, PreparedData
+from nat_lightning.data.prepared import (
+    ID_TYPE,
+    LENGTH_TYPE,
+    PreparedData,
+    summarise,
+    warn_of_unknown_tokens,
+)
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Corpus, count_and_hash_sources
-from nat_lightning.data.summary import summarise, warn_of_unknown_tokens
-from nat_lightning.data.tokenizer_training import learn_cases, make_tokenizer
+from nat_lightning.data.tokenizing import Cleaner, learn_cases, make_tokenizer
 from nat_lightning.store.files import (
     file_hash,
     lines_hash,
@@ -38,6 +41,7 @@ from nat_lightning.store.files import (
     write_versioned,
     writing_folder,
 )
+from nat_lightning.text.lines import in_blocks
 from nat_lightning.text.listed_pieces import ListedPieces
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import UNK
@@ -75,26 +79,9 @@ def prepare_again(
 
     The run gave `prepare` its `tokenizer` and `renumber`, and got `stored` and `fingerprint`.
     """
-    refusal = None
-    try:
-        # Another version of SentencePiece may learn other pieces from the same text.
-        for each in ((tokenizer, renumber), (stored, False)):
-            if (data := prepare(settings, *each)).fingerprint == fingerprint:
-                return data
-    except UserError as fault:
-        refusal = fault
-    with suppress(UserError):
-        data = _prepare(open_corpus(settings, first_release=True), settings, stored)
-        if data.fingerprint == fingerprint:
-            warn(
-                "This run goes on with its corpus as release 0.1.0 read it, which kept blank "
-                "lines at the end, some headers and quotes, and XML's character references. "
-                "Check its first pair. A new run_dir reads the files afresh."
-            )
-            return data
-    if refusal is not None:
-        raise refusal
-    return None
+    # Another version of SentencePiece may learn other pieces from the same text.
+    attempts = (prepare(settings, *each) for each in ((tokenizer, renumber), (stored, False)))
+    return next((data for data in attempts if data.fingerprint == fingerprint), None)
 
 
 def _prepare(

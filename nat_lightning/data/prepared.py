@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nat_lightning.base.errors import UserError
+from nat_lightning.base.errors import UserError, warn
 from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.data.splits import Corpus
+from nat_lightning.data.tokenizing import Cleaner
 from nat_lightning.store.files import read_versioned
+from nat_lightning.text.normalization import comparison_key, remove_invisible
 from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import UNK
+from nat_lightning.text.words import Side
 
 VERSION = 2
 DESCRIPTION = "prepared.json"
@@ -77,3 +84,112 @@ class PreparedData:
             description["output_size"],
             description["report"],
         )
+
+
+_SAMPLE_PAIRS = 100_000
+
+
+def summarise(
+    folder: Path,
+    corpus: Corpus,
+    tokenizer: Tokenizer,
+    clean: Cleaner,
+    held_out: dict[str, HeldOutSet],
+    unknown: int,
+) -> dict[str, Any]:
+    """Report on the data that was just written to `folder`, with `unknown` unknown tokens."""
+    sources, targets = (
+        np.fromfile(folder / f"{side}.lengths", LENGTH_TYPE) for side in ("source", "target")
+    )
+    wanted = {comparison_key(source) for each in held_out.values() for source in each.sources}
+    seen = Counter(key for source, _ in corpus.train if (key := comparison_key(source)) in wanted)
+    seen -= Counter(comparison_key(source) for source, _ in clean.held_out)
+    report: dict[str, Any] = {
+        "vocabulary": len(tokenizer),
+        "train": {
+            "text": corpus.train.form,
+            "pairs": len(sources),
+            "first_pair": _first_pair(corpus, clean.settings.languages),
+            "dropped": dict(clean.dropped),
+            "source_tokens": _spread(sources),
+            "target_tokens": _spread(targets),
+            "unknown_rate": unknown
+            / int(sources.sum(dtype=np.int64) + targets.sum(dtype=np.int64)),
+        },
+    }
+    if unknown:
+        report["train"]["unknown_letters"] = _unknown_letters(corpus, tokenizer, len(sources))
+    for name, each in held_out.items():
+        encoded = tokenizer.encode(each.sources, "source", each.form)
+        report[name] = {
+            "text": each.form,
+            "pairs": len(each),
+            "source_tokens": _spread(np.array([len(ids) for ids in encoded])),
+            "unknown_rate": sum(ids.count(UNK) for ids in encoded) / max(1, sum(map(len, encoded))),
+            "sources_in_training": sum(
+                key in seen for source in each.sources if (key := comparison_key(source))
+            ),
+        }
+        if name in corpus.splits and (skipped := corpus.splits[name].skipped):
+            report[name]["dropped"] = dict(skipped)
+    return report
+
+
+def _first_pair(corpus: Corpus, languages: tuple[str, str]) -> dict[str, str]:
+    """Return the start of the first training pair by language, so that a wrong direction shows."""
+    pair = next((pair for pair in corpus.train if all(map(str.strip, pair))), ("", ""))
+    shown = (" ".join(remove_invisible(line[:200]).split()) for line in pair)
+    return dict(zip(languages, shown, strict=True))
+
+
+def _unknown_letters(corpus: Corpus, tokenizer: Tokenizer, pair_count: int) -> str:
+    """Find the commonest characters that no piece has, in a sample of the training pairs."""
+    sample = list(islice(corpus.train, 0, None, -(-pair_count // _SAMPLE_PAIRS)))
+    counts: Counter[str] = Counter()
+    for side, lines in zip(get_args(Side), zip(*sample, strict=True), strict=True):
+        words = tokenizer.rules.tokenize(lines, side) if corpus.train.form == "raw" else lines
+        counts.update("".join(remove_invisible("".join(words)).split()))
+    known = set("".join(tokenizer.pieces[UNK + 1 :]))
+    return "".join(letter for letter, _ in counts.most_common() if letter not in known)[:30]
+
+
+def warn_of_unknown_tokens(report: dict[str, Any]) -> None:
+    """Warn if a tokenizer that was made for another corpus cannot write this one."""
+    if rate := report["train"]["unknown_rate"]:
+        letters = " ".join(report["train"].get("unknown_letters", ""))
+        warn(
+            f"{100 * rate:.2g}% of the training tokens are unknown to the model's tokenizer"
+            + f", which lacks {letters}" * bool(letters)
+            + ". The model will write an unknown mark for them. A model that is trained anew "
+            "with data.robust=true can write any character."
+        )
+
+
+def _spread(lengths: Any) -> dict[str, float]:
+    return {
+        "mean": round(float(lengths.mean()), 2),
+        "p95": float(np.percentile(lengths, 95)),
+        "max": int(lengths.max()),
+    }
+
+
+def describe(report: dict[str, Any]) -> str:
+    """Write the report as lines for a terminal."""
+    lines = [f"Data: {report['train']['text']} text, {report['vocabulary']:,} pieces"]
+    for name in ("train", "valid", "test"):
+        split = report[name]
+        facts = [f"{split['pairs']:,} pairs"]
+        if dropped := split.get("dropped"):
+            facts.append("dropped " + " and ".join(f"{n:,} {why}" for why, n in dropped.items()))
+        tokens = split["source_tokens"]
+        facts.append(f"{tokens['mean']:.1f} source tokens (at most {tokens['max']})")
+        facts.append(f"{split['unknown_rate']:.2%} unknown")
+        if "sources_in_training" in split:
+            facts.append(f"{split['sources_in_training']:,} sources also in train")
+        lines.append(f"  {name}: {', '.join(facts)}")
+    if origin := report.get("distilled"):
+        lines.append("  targets: the {lines:,} lines of {file}".format(**origin))
+    if first_pair := report["train"].get("first_pair"):
+        lines.append("  first training pair:")
+        lines += [f"    {language}: {text}" for language, text in first_pair.items()]
+    return "\n".join(lines)

@@ -9,7 +9,7 @@ import platformdirs
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import setting, settings
-from nat_lightning.data.formats.reading import Reading
+from nat_lightning.data.formats.columns import Reading
 from nat_lightning.text.lines import Encoding
 
 SPLITS = ("train", "valid", "test")

@@ -1,4 +1,4 @@
-"""A corpus and its splits, as streams of sentence pairs."""
+"""A corpus and its splits, as streams of sentence pairs. A file's name chooses its reader."""
 
 from __future__ import annotations
 
@@ -13,17 +13,34 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.base.terminal import ProgressBar
-from nat_lightning.data import demo, toy
-from nat_lightning.data.formats import fairseq, first_release, records
-from nat_lightning.data.formats.by_name import format_suffix, line_reader
-from nat_lightning.data.formats.columns import Pair
-from nat_lightning.data.formats.reading import Reading
+from nat_lightning.data import toy
+from nat_lightning.data.formats import fairseq, markup, records
+from nat_lightning.data.formats.columns import Pair, Reading
+from nat_lightning.data.formats.markup import TranslationMemory
 from nat_lightning.data.formats.tables import Table
-from nat_lightning.data.formats.tmx import TranslationMemory
 from nat_lightning.store.files import file_hash, lines_hash
-from nat_lightning.text.lines import read_pairs
+from nat_lightning.text.lines import UTF8, Encoding, format_suffix, read_lines, read_pairs
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import looks_tokenized
+
+
+def line_reader(path: Path, reading: Reading) -> Callable[..., Iterator[str]]:
+    """Return the function that reads this file's sentences, given its path and `encoding`."""
+    if path.name.startswith("train.tags."):
+        return markup.read_tagged
+    readers: dict[str, Callable[..., Iterator[str]]] = {
+        ".bin": fairseq.read_binarised,
+        ".sgm": markup.read_segments,
+        ".sgml": markup.read_segments,
+        ".xml": markup.read_xml_as_recipe if reading.iwslt_recipe else markup.read_xml,
+    }
+    return readers.get(format_suffix(path), read_lines)
+
+
+def read_any(path: Path, encoding: Encoding = UTF8) -> Iterator[str]:
+    """Yield the sentences of plain text, IWSLT XML, WMT SGML or a fairseq `.bin`."""
+    return line_reader(path, Reading())(path, encoding=encoding)
+
 
 _RECORD_READERS = {
     ".jsonl": records.read_json_lines,
@@ -34,7 +51,7 @@ _RECORD_READERS = {
 TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".tab", ".tmx", *_RECORD_READERS)
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
-GRAMMARS = {"toy": toy.GRAMMAR, "demo": demo.GRAMMAR}
+GRAMMARS = {"toy": toy.GRAMMAR, "demo": toy.DEMO_GRAMMAR}
 
 
 @dataclass(frozen=True)
@@ -77,8 +94,6 @@ def table(path: Path, reading: Reading) -> PairSource:
         raise UserError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
     if suffix in _RECORD_READERS:
         return PairSource(str(path), partial(_RECORD_READERS[suffix], path, reading), fingerprint)
-    if reading.first_release:
-        return PairSource(str(path), partial(first_release.read_tsv, path, reading), fingerprint)
     rows = TranslationMemory(path, reading) if suffix in (".tmx", ".xml") else Table(path, reading)
     return PairSource(str(path), rows.__iter__, fingerprint, skipped=rows.skipped)
 
@@ -159,8 +174,7 @@ class Split:
 
     parts: list[PairSource]
     form: str  # raw, tokenized or segmented
-    # Release 0.1.0 counted the blank lines at the end of a file as pairs.
-    keeps_blank_ends: bool = False
+    keeps_blank_ends: bool = False  # the blank lines that end a file count as pairs
 
     def __iter__(self) -> Iterator[Pair]:
         for part in self.parts:
@@ -178,7 +192,7 @@ class Split:
 
     def fingerprint(self) -> list[object]:
         """Return plain values that change whenever the pairs do."""
-        return [self.form, self.keeps_blank_ends, [part.fingerprint() for part in self.parts]]
+        return [self.form, [part.fingerprint() for part in self.parts]]
 
 
 def _without_blank_end(pairs: Iterator[Pair]) -> Iterator[Pair]:

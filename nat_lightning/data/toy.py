@@ -1,4 +1,4 @@
-"""A seeded German-to-English grammar.
+"""Two seeded German-to-English grammars.
 
 German puts the verb second or last, inflects articles and adjectives, and negates with one
 word. English needs reordering, agreement and do-support. Many sentences have several right
@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice, permutations, product
 
 # Singular, plural, gender; English singular and plural.
 PEOPLE = [
@@ -165,3 +165,48 @@ def _sentence(rng: random.Random) -> Sentence:
 
 GRAMMAR = Grammar(_sentence, {"test": 200, "valid": 200, "train": 12_000})
 toy_pairs = GRAMMAR.pairs
+
+
+_TIMES = {
+    "am Montag": "on Monday",
+    "jeden zweiten Tag": "every other day",
+    "nach der Schule": "after school",
+    "kurz vor dem Frühstück": "just before breakfast",
+    "heute": "today",
+}
+_COMPANY = {
+    "mit Anna": "with Anna",
+    "mit zwei guten Freunden": "with two good friends",
+    "ohne jede Hilfe": "without any help",
+    "ganz allein": "all alone",
+}
+_DEMO_PLACES = {
+    "zu Hause": "at home",
+    "in der Stadt": "in town",
+    "hinter unserem Haus": "behind our house",
+    "unter ein paar hohen Bäumen": "under some tall trees",
+    "draußen": "outside",
+}
+
+
+def _demo_sentence(rng: random.Random) -> Sentence:
+    """Draw a sentence of `experiment=demo`, whose translations cannot be mixed.
+
+    German gives the time, the company and the place in a fixed order. English takes them in any,
+    and can put one first. All the translations have the same words, so their length does not tell
+    them apart, and positions that each choose their likeliest word write none of them.
+    """
+    subject = noun_phrase(rng, PEOPLE, NOMINATIVE)
+    singular, plural, _, base, third, _ = rng.choice(VERBS)
+    verb, english_verb = (plural, base) if subject.is_plural else (singular, third)
+    thing = noun_phrase(rng, THINGS, ACCUSATIVE)
+    phrases = dict(rng.choice(list(each.items())) for each in (_TIMES, _COMPANY, _DEMO_PLACES))
+
+    clause = f"{subject.english} {english_verb} {thing.english}"
+    english = []
+    for first, *rest in permutations(phrases.values()):
+        english += [" ".join([clause, first, *rest]), " ".join([first, clause, *rest])]
+    return Sentence.written(" ".join([subject.german, verb, *phrases, thing.german]), english)
+
+
+DEMO_GRAMMAR = Grammar(_demo_sentence, {"test": 500, "valid": 200, "train": 12_000})

@@ -12,17 +12,20 @@ from filelock import FileLock, Timeout
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import ProgressBar, say
-from nat_lightning.data.cleaning import in_blocks
 from nat_lightning.data.distilled import RECORD, Distillation, MonolingualRecord
-from nat_lightning.data.file_patterns import only_copy
-from nat_lightning.data.formats.by_name import read_any
 from nat_lightning.data.held_out import HeldOutSentences
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.data.splits import Corpus, Split, count_and_hash, count_and_hash_sources
+from nat_lightning.data.splits import (
+    Corpus,
+    Split,
+    count_and_hash,
+    count_and_hash_sources,
+    read_any,
+)
 from nat_lightning.distillation.settings import DistillationSettings
 from nat_lightning.distillation.teachers import Teacher
 from nat_lightning.store.files import lines_hash, write_lines
-from nat_lightning.text.lines import Encoding, read_lines
+from nat_lightning.text.lines import Encoding, in_blocks, only_copy, read_lines
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.normalization import comparison_key
 from nat_lightning.text.sentences import MAX_CHARACTERS

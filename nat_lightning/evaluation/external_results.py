@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.data.formats.by_name import format_suffix
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.store.files import write_versioned
 from nat_lightning.store.run_folder import RESULTS_VERSION, RunFolder
+from nat_lightning.text.lines import format_suffix
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.words import WordRules
 from nat_lightning.version import __version__

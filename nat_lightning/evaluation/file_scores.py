@@ -8,8 +8,8 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import say
-from nat_lightning.data.formats.by_name import format_suffix, read_any
 from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.data.splits import read_any
 from nat_lightning.evaluation.external_results import HeldOutOfRun, write_external_results
 from nat_lightning.evaluation.metrics import named_metrics
 from nat_lightning.evaluation.scorer import BleuScorer, ScoredOutput
@@ -19,7 +19,7 @@ from nat_lightning.store.files import lines_hash
 from nat_lightning.store.results import replacing_results
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.languages import is_unspaced
-from nat_lightning.text.lines import Encoding
+from nat_lightning.text.lines import Encoding, format_suffix
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import WordRules, looks_tokenized
 

@@ -2,18 +2,22 @@
 
 import bz2
 import codecs
+import glob
 import gzip
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BufferedIOBase
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
+from typing import TypeVar
 
 from nat_lightning.base.errors import UserError, warn
+
+Item = TypeVar("Item")
 
 MAX_LINE_CHARACTERS = 10_000_000
 _BLOCK_BYTES = 1 << 18
@@ -156,6 +160,27 @@ def uncompressed_name(path: Path) -> str:
     return path.stem if path.suffix.lower() in _COMPRESSIONS else path.name
 
 
+def format_suffix(path: Path) -> str:
+    """Return the suffix that tells a file's format, in lower case: `.tsv` for `A.TSV.gz`."""
+    return Path(uncompressed_name(path)).suffix.lower()
+
+
+def only_copy(path: Path) -> Path | None:
+    """Return the file as it is saved, plain or compressed, or None if it is absent.
+
+    Two copies may hold different text, so that raises `UserError`.
+    """
+    name = uncompressed_name(path)
+    alike = path.parent.glob(f"{glob.escape(name)}*")
+    copies = sorted(each for each in alike if uncompressed_name(each) == name)
+    if len(copies) > 1:
+        raise UserError(
+            f"{copies[0]} lies beside {copies[1].name}, and they may hold different text. "
+            "Move away the one that is not meant."
+        )
+    return copies[0] if copies else None
+
+
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BufferedIOBase]:
     """Open a file, decompressing it if its suffix says so. A failure to read it is a UserError."""
@@ -200,3 +225,10 @@ def read_pairs(
             f"{first} has {counts[0]} lines but {second} has {counts[1]}. "
             "They must match line for line."
         )
+
+
+def in_blocks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Group items into lists of `size`. The last may be shorter."""
+    iterator = iter(items)
+    while block := list(islice(iterator, size)):
+        yield block

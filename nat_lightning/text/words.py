@@ -140,7 +140,6 @@ class WordRules:
     escape: bool = True  # Moses writes &apos; for an apostrophe
     romanian: str = "comma"
     writes_commas: bool = False  # where only the corpus, not the user, chose cedillas
-    # The two switches below are off in tokenizers of release 0.1.0.
     robust: bool = False  # the vocabulary has bytes and single digits, and keeps no-break spaces
     knows_languages: bool = False  # fr-CA has the rules of fr, and unspaced words are counted
 

@@ -6,7 +6,7 @@ from pytorch_lightning.loggers import Logger, TensorBoardLogger
 
 from nat_lightning.base.errors import UserError, import_extra, warn
 from nat_lightning.base.terminal import say
-from nat_lightning.data.summary import describe
+from nat_lightning.data.prepared import describe
 from nat_lightning.evaluation.grid import expand_grid
 from nat_lightning.store.results import keep_earlier, updates_of, whole_weights
 from nat_lightning.store.run_folder import RunFolder

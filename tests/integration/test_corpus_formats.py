@@ -12,9 +12,9 @@ from helpers import (
 from support.corpus_formats import LANGUAGES, SPLITS, assert_is_the_corpus, loaded, write_data_bin
 
 from nat_lightning import UserError
-from nat_lightning.data.formats.by_name import read_any
-from nat_lightning.data.formats.reading import Reading
+from nat_lightning.data.formats.columns import Reading
 from nat_lightning.data.formats.records import read_parquet
+from nat_lightning.data.splits import read_any
 from nat_lightning.text.lines import read_lines
 
 

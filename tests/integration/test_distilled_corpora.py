@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, data_settings, nat, small_splits, text_data, training_text, write
 
-from nat_lightning import TranslationWarning, Translator, UserError
+from nat_lightning import Translator, UserError
 from nat_lightning.data.preparation import prepare, prepare_again
 from nat_lightning.data.toy import toy_pairs
 from nat_lightning.distillation.teachers import OwnTeacher
@@ -128,8 +128,8 @@ def test_the_first_releases_distillation_of_files_that_end_in_blank_lines_matche
     assert training_text(student(corpus)) == expected
 
 
-def test_a_run_of_the_first_release_gets_back_the_pairs_that_it_read(corpus):
-    """It took an unknown header for a pair, and so trained in the file's direction."""
+def test_a_run_whose_corpus_now_reads_differently_does_not_get_it_back(corpus):
+    """Release 0.1.0 took an unknown header for a pair, and so trained in the file's direction."""
     header = ("English", "German")
     rows = {split: [header, *(p[::-1] for p in pairs)] for split, pairs in small_splits().items()}
     for split, pairs in rows.items():
@@ -139,11 +139,12 @@ def test_a_run_of_the_first_release_gets_back_the_pairs_that_it_read(corpus):
     began = prepare(data_settings(*text_data(corpus)))
     settings = data_settings("data=tsv", *text_data("tables")[1:])
     assert training_text(prepare(settings)) == small_splits()["train"]
-    with pytest.warns(TranslationWarning, match="as release 0.1.0 read it"):
-        data = prepare_again(settings, None, began.tokenizer, began.fingerprint)
-    assert training_text(data) == rows["train"]
-    write(Path("tables/test.tsv"), ["Anders\tDifferent"])
     assert prepare_again(settings, None, began.tokenizer, began.fingerprint) is None
+    same = data_settings(*text_data(corpus))
+    assert (
+        training_text(prepare_again(same, None, began.tokenizer, began.fingerprint))
+        == rows["train"]
+    )
 
 
 def test_a_file_size_limit_names_the_file(corpus):

@@ -17,7 +17,7 @@ from helpers import BIN, QUICK, config, nat, results, snapshot, text_data, train
 from torch.testing import assert_close
 
 from nat_lightning import UserError
-from nat_lightning.data import tokenizer_training
+from nat_lightning.data import tokenizing
 from nat_lightning.inference.checkpoint import read_checkpoint
 from nat_lightning.inference.model import Model
 from nat_lightning.objectives import masked
@@ -160,7 +160,7 @@ def test_a_run_resumes_where_other_subwords_would_be_learned(tokenizer, run, cor
     command = (*text_data(corpus), f"data.tokenizer={tokenizer}")
     train(run, *command).ok()
     before = Tokenizer.load(run / "model").files()
-    monkeypatch.setattr(tokenizer_training, "SAMPLE_PAIRS", 50)
+    monkeypatch.setattr(tokenizing, "SAMPLE_PAIRS", 50)
     assert "Learning subwords" in train(run, *command, LONGER, "data.cache_dir=empty").ok().err
     assert Tokenizer.load(run / "model").files() == before
 

@@ -21,8 +21,8 @@ from support.corpus_formats import (
 )
 
 from nat_lightning import TranslationWarning, UserError
-from nat_lightning.data.formats.by_name import read_any
 from nat_lightning.data.preparation import prepare
+from nat_lightning.data.splits import read_any
 
 
 def spreadsheet_row(cells, quoting):

@@ -4,8 +4,7 @@ import pytest
 from helpers import config
 from support.toy_grammar import TEST
 
-from nat_lightning.data import demo
-from nat_lightning.data.toy import GRAMMAR
+from nat_lightning.data.toy import DEMO_GRAMMAR, GRAMMAR
 
 
 def test_toy_splits_are_disjoint_and_ambiguous():
@@ -15,7 +14,7 @@ def test_toy_splits_are_disjoint_and_ambiguous():
 
 
 def test_a_demo_sentence_has_twelve_translations_of_the_same_words():
-    for sentence in demo.GRAMMAR.sentences["valid"]:
+    for sentence in DEMO_GRAMMAR.sentences["valid"]:
         assert len(set(sentence.english)) == 12
         assert len({tuple(sorted(each[:-1].lower().split())) for each in sentence.english}) == 1
 

@@ -12,9 +12,8 @@ from xml.sax.saxutils import escape
 import pytest
 
 from nat_lightning import TranslationWarning, UserError
-from nat_lightning.data.formats.by_name import read_any
-from nat_lightning.data.formats.reading import Reading
-from nat_lightning.data.splits import table
+from nat_lightning.data.formats.columns import Reading
+from nat_lightning.data.splits import read_any, table
 from nat_lightning.text import lines
 from nat_lightning.text.lines import Encoding, read_lines, stream_lines
 

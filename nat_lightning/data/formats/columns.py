@@ -1,16 +1,49 @@
 """Tells which columns of a table, or which variants of a TMX unit, hold the two languages."""
 
 import re
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 
 from nat_lightning.text.languages import base_language
+from nat_lightning.text.lines import UTF8, Encoding
 from nat_lightning.text.normalization import comparison_key
 
 Pair = tuple[str, str]
 Columns = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The settings that decide which sentences a file gives."""
+
+    languages: Pair = ("source", "target")
+    fields: Pair | None = None  # data.fields: the two columns, by name or by position from 1
+    encoding: Encoding = UTF8
+    iwslt_recipe: bool = False
+
+    def fingerprint(self) -> list[object]:
+        """Return the settings as plain values, for the key of the cache."""
+        encoding = self.encoding.name and self.encoding.codec
+        return [self.languages, self.fields, encoding, self.iwslt_recipe]
+
+
+@dataclass
+class PairReader(ABC):
+    """Reads a file that holds both languages, and counts the rows that give no pair."""
+
+    path: Path
+    reading: Reading
+    skipped: Counter[str] = field(default_factory=Counter)  # by reason
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Pair]:
+        """Yield the pairs, from the start of the file each time."""
+
 
 _ROLES = (
     {"source", "src", "quelle", "quelltext", "ausgangstext"},

@@ -8,8 +8,7 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.data.formats import columns
-from nat_lightning.data.formats.columns import Columns, Pair
-from nat_lightning.data.formats.reading import Reading
+from nat_lightning.data.formats.columns import Columns, Pair, Reading
 from nat_lightning.text.lines import read_lines
 
 
