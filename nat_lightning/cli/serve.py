@@ -1,20 +1,18 @@
 """nat-serve: models behind LibreTranslate's HTTP API."""
 
 import argparse
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.base.errors import import_extra
+from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.base.plugins import use_config_dir
 from nat_lightning.base.settings import checked_argument, settings_of
 from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.cli.parser import add_device_flags, add_setting, command_parser
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.server.keys import KEY_VARIABLE, read_key
-from nat_lightning.server.limits import Limits
+from nat_lightning.server.requests import KEY_VARIABLE, Limits, read_key
 
-_PACKAGES = "fastapi", "uvicorn", "httptools", "python_multipart", "py3langid"
+_PACKAGES = "starlette", "uvicorn", "httptools", "python_multipart", "py3langid"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,15 +56,19 @@ def main() -> None:
         for package in _PACKAGES:
             import_extra(package, "serve")
 
-        from nat_lightning.inference.loading import open_engine, trace_with
-        from nat_lightning.server.serving import listen, load_directions, serve
+        from nat_lightning.inference.loading import open_engine
+        from nat_lightning.server.app import serve
+        from nat_lightning.server.direction import Direction, Job
+        from nat_lightning.server.transport import listen
 
-        load = partial(
-            open_engine,
-            device=options.device,
-            precision=options.precision,
-            batch_tokens=options.batch_tokens,
-        )
         with listen(options.host, options.port) as listener:
-            directions = load_directions(options.models, load, _given(options, Decoding))
-            serve(listener, directions, limits, key, options.workers, trace_with)
+            directions = []
+            for path in options.models:
+                engine = open_engine(path, options.device, options.precision, options.batch_tokens)
+                try:
+                    directions.append(direction := Direction(engine, _given(options, Decoding)))
+                    # So that no request is the first to fail.
+                    direction.translate([Job(direction, direction.default, ["a"])])
+                except UserError as fault:
+                    raise UserError(f"Cannot serve {path}. {fault}") from None
+            serve(listener, directions, limits, key, options.workers)

@@ -1,52 +1,77 @@
-"""The routes of LibreTranslate's API, the trace, and the page."""
+"""The routes of LibreTranslate's API, the trace and the page, and the server that runs them."""
 
 from __future__ import annotations
 
 import asyncio
 import base64
 import hashlib
+import ipaddress
 import re
+import signal
+import socket
 import time
-from collections.abc import AsyncIterator
+import warnings
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.resources import files
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import HTMLResponse
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
 
-from nat_lightning.base.errors import UserError
-from nat_lightning.server.batching import Batcher
-from nat_lightning.server.bodies import EarlyReply, Reply, read_fields
+from nat_lightning.base.errors import TranslationWarning, UserError, warn
+from nat_lightning.base.terminal import say
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.server.batching import Batcher, default_workers
 from nat_lightning.server.direction import Direction, Job, Versions
-from nat_lightning.server.fields import TranslationRequest, ceiling, checked_texts, within_limits
-from nat_lightning.server.keys import require_key
-from nat_lightning.server.limits import Limits, Refusal
+from nat_lightning.server.requests import (
+    Limits,
+    Refusal,
+    TranslationRequest,
+    checked_texts,
+    require_key,
+    whole_number,
+)
 from nat_lightning.server.routing import Router
-from nat_lightning.server.traces import TraceLine, Traces
+from nat_lightning.server.transport import EarlyReply, Reply, http_server, read_fields
 
 _TYPING_PAUSE_MS = 100  # after which a page sends what has been typed
 
 
-def make_app(
-    router: Router,
-    batcher: Batcher,
+def serve(
+    listener: socket.socket,
+    directions: Sequence[Direction],
     limits: Limits,
     key: str | None = None,
-    trace_line: TraceLine | None = None,
-) -> FastAPI:
+    workers: int | None = None,
+) -> None:
+    """Serve until SIGTERM or SIGINT, then finish the requests that have begun and return."""
+    router = Router(directions)
+    host, port = listener.getsockname()[:2]
+    if key is None and not ipaddress.ip_address(host).is_loopback:
+        warn(f"Anyone who can reach {host} can use this server. NAT_API_KEY sets a key.")
+    # The warning about a long sentence would write clients' text to the log, without bound.
+    warnings.simplefilter("ignore", TranslationWarning)
+    with Batcher(workers or default_workers(directions)) as batcher:
+        server = http_server(make_app(router, batcher, limits, key))
+        # uvicorn passes a signal on once it has stopped. With these handlers, the exit status is 0.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        pairs = ", ".join(f"{each.source}-{each.target}" for each in directions)
+        say(f"Serving {pairs} at http://{f'[{host}]' if ':' in host else host}:{port}")
+        server.run([listener])
+
+
+def make_app(router: Router, batcher: Batcher, limits: Limits, key: str | None) -> Starlette:
     """Make the application. With a `key`, the routes that take text refuse a request without it."""
-    api = _Api(router, batcher, limits, key, Traces(router, batcher, limits, trace_line))
-    # FastAPI's own documentation pages load scripts from other hosts.
-    app = FastAPI(openapi_url=None)
+    api, app = _Api(router, batcher, limits, key), Starlette()
     app.add_middleware(
         CORSMiddleware, allow_origins=["*"], allow_methods=["GET", "POST"], allow_headers=["*"]
     )
-    # The handlers read their own bodies, which may be JSON or a form, and must be bounded.
     app.add_route("/translate", api.translate, ["POST"])
     app.add_route("/detect", api.detect, ["POST"])
     app.add_route("/trace", api.trace, ["POST"])
@@ -61,18 +86,18 @@ def make_app(
     return app
 
 
+@dataclass
 class _Api:
-    def __init__(
-        self, router: Router, batcher: Batcher, limits: Limits, key: str | None, traces: Traces
-    ) -> None:
-        self._router, self._batcher, self._limits, self._key = router, batcher, limits, key
-        self._traces = traces
-        self._admitted = 0
+    router: Router
+    batcher: Batcher
+    limits: Limits
+    key: str | None
+    admitted: int = 0  # the requests that wait or are being translated
 
     async def translate(self, request: Request) -> Response:
         async with self._admission(request) as fields:
-            started, router = time.perf_counter(), self._router
-            asked = TranslationRequest.of(fields, self._limits)
+            started, router = time.perf_counter(), self.router
+            asked = TranslationRequest.of(fields, self.limits)
             target, reply = router.served(asked.target), dict[str, list[Any]]()
             if asked.source == "auto":
                 detected = await asyncio.to_thread(
@@ -96,12 +121,11 @@ class _Api:
         """Translate each text. One that is in the target language already comes back as it is."""
         jobs = {}
         for source in dict.fromkeys(sources):
-            if direction := self._router.direction(source, target):
+            if direction := self.router.direction(source, target):
                 texts = [q for q, own in zip(asked.texts, sources, strict=True) if own == source]
-                decoding = direction.decoding(asked.decoding, asked.alternatives)
-                decoding = within_limits(decoding, direction.default, self._limits)
+                decoding = self._decoding(direction, asked, asked.alternatives)
                 jobs[source] = Job(direction, decoding, texts, asked.is_html, asked.alternatives)
-        done = {source: iter(await self._batcher.submit(job)) for source, job in jobs.items()}
+        done = {source: iter(await self.batcher.queue(job)) for source, job in jobs.items()}
         return [
             next(done[source]) if source in done else [text]
             for text, source in zip(asked.texts, sources, strict=True)
@@ -109,55 +133,68 @@ class _Api:
 
     async def detect(self, request: Request) -> Response:
         async with self._admission(request) as fields:
-            text = " ".join(checked_texts(fields, self._limits))
-            return Reply([asdict(await asyncio.to_thread(self._router.detect, text))])
+            text = " ".join(checked_texts(fields, self.limits))
+            return Reply([asdict(await asyncio.to_thread(self.router.detect, text))])
 
     async def trace(self, request: Request) -> Response:
         async with self._admission(request) as fields:
-            return Reply(await self._traces.reply(fields))
+            asked, router = TranslationRequest.of(fields, self.limits), self.router
+            if isinstance(fields["q"], list) or asked.is_html:
+                raise UserError("A trace is of plain text, so q cannot be a list or HTML.")
+            direction = router.direction(router.served(asked.source), router.served(asked.target))
+            if direction is None:
+                raise UserError("The source and the target are one language, so no model runs.")
+            if direction.why_no_trace:
+                raise UserError(direction.why_no_trace)
+            decoding, cursor = self._decoding(direction, asked, 0), whole_number(fields, "cursor")
+            job = Job(direction, decoding, asked.texts, cursor=cursor)
+            return Reply(await self.batcher.queue(job))
+
+    def _decoding(self, model: Direction, asked: TranslationRequest, alternatives: int) -> Decoding:
+        return self.limits.lowered(model.decoding(asked.decoding, alternatives), model.default)
 
     @asynccontextmanager
     async def _admission(self, request: Request) -> AsyncIterator[dict[str, Any]]:
         """Give the request's fields, and hold its place in the queue."""
-        fields = await read_fields(request, self._limits)
-        if self._key is not None:
+        fields = await read_fields(request, self.limits)
+        if self.key is not None:
             scheme, _, token = request.headers.get("authorization", "").partition(" ")
             bearer = token.strip() if scheme.lower() == "bearer" else None
-            require_key(fields.get("api_key") or bearer, self._key)
-        if self._admitted >= self._limits.max_queue:
+            require_key(fields.get("api_key") or bearer, self.key)
+        if self.admitted >= self.limits.max_queue:
             raise Refusal(
-                429, f"The server is busy with {self._admitted} requests. Try again shortly."
+                429, f"The server is busy with {self.admitted} requests. Try again shortly."
             )
-        self._admitted += 1
+        self.admitted += 1
         try:
             yield fields
         finally:
-            self._admitted -= 1
+            self.admitted -= 1
 
     async def languages(self, request: Request) -> Response:
-        router = self._router
+        router = self.router
         return Reply(
             [self._named(code) | {"targets": router.targets(code)} for code in router.names]
         )
 
     async def frontend_settings(self, request: Request) -> Response:
-        first = self._router.directions[0]
+        first = self.router.directions[0]
         return Reply(
             {
-                "apiKeys": self._key is not None,
-                "keyRequired": self._key is not None,
-                "charLimit": self._limits.max_characters,
+                "apiKeys": self.key is not None,
+                "keyRequired": self.key is not None,
+                "charLimit": self.limits.max_characters,
                 "frontendTimeout": _TYPING_PAUSE_MS,
                 "suggestions": False,
                 "filesTranslation": False,
                 "supportedFilesFormat": [],
                 "language": self._pair(first),
-                "models": [self._described(each) for each in self._router.directions],
+                "models": [self._described(each) for each in self.router.directions],
             }
         )
 
     def _named(self, code: str) -> dict[str, Any]:
-        return {"code": code, "name": self._router.names[code]}
+        return {"code": code, "name": self.router.names[code]}
 
     def _pair(self, direction: Direction) -> dict[str, Any]:
         return {"source": self._named(direction.source), "target": self._named(direction.target)}
@@ -165,13 +202,13 @@ class _Api:
     def _described(self, direction: Direction) -> dict[str, Any]:
         model = direction.engine.model
         controls = {
-            name: {"default": default, "max": ceiling(name, self._limits) or model.network.depth}
+            name: {"default": default, "max": self.limits.ceiling(name) or model.network.depth}
             for name, default in direction.controls.items()
         }
         return self._pair(direction) | {
             "name": model.card.name,
             "settings": controls,
-            "whyNoTrace": self._traces.refusal(direction),
+            "whyNoTrace": direction.why_no_trace,
         }
 
 

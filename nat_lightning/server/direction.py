@@ -1,4 +1,4 @@
-"""One served model: the settings that it honours, and the translation of a batch of jobs."""
+"""One served model: the settings that it honours, its translations and its traces."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from nat_lightning.documents.protection import Attempt
 from nat_lightning.documents.translation import Document, translate_documents
 from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
 from nat_lightning.inference.engine import RuntimeEngine, Translation
+from nat_lightning.inference.loading import trace_with
 from nat_lightning.inference.pipeline import CachedTranslator
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import declaration
@@ -33,6 +34,7 @@ class Job:
     texts: Sequence[str]
     is_html: bool = False
     alternatives: int = 0
+    cursor: int | None = None  # a job with one asks for the trace of the sentence there
 
 
 class Direction:
@@ -69,6 +71,16 @@ class Direction:
             for name in ("iterations", *_WIDTHS, "layers")
             if name in keys and is_useful.get(name, True)
         }
+
+    @property
+    def why_no_trace(self) -> str | None:
+        """The reason why this model gives no trace, or None if it gives one."""
+        if self.engine.model.origin is None:
+            return None
+        return (
+            "This model is an export, which gives the output of its last layer only. "
+            "To see a trace, serve the run or model folder that it was made from."
+        )
 
     def _decoding(self, given: tuple[tuple[str, Any], ...], alternatives: int) -> Decoding:
         """Combine the defaults with the `given` settings. The search widens for `alternatives`."""
@@ -116,6 +128,13 @@ class Direction:
             [versions(text, job.alternatives) for text in texts]
             for job, texts in zip(jobs, parsed, strict=True)
         ]
+
+    def trace(self, job: Job) -> dict[str, Any]:
+        """Trace the last sentence that starts at or before the job's cursor, or else the first."""
+        sentences = Document.parse(job.texts[0], self._languages).sentences
+        begun = [x for x in sentences if x.lines[0][0] <= (job.cursor or 0)] or sentences[:1]
+        sentence = begun[-1].text if begun else ""
+        return {"sentence": sentence, "trace": trace_with(self.engine, sentence, job.decoding)}
 
     def _parsed(self, text: str, is_html: bool) -> list[tuple[Passage | None, Document]]:
         if not is_html:

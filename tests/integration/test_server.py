@@ -18,7 +18,7 @@ from libretranslatepy import LibreTranslateAPI
 from support.serving import RELEASED, Client, fake, running, shout
 
 from nat_lightning import Translator
-from nat_lightning.inference.loading import open_engine, trace_with
+from nat_lightning.inference.loading import open_engine
 from nat_lightning.server.direction import Direction, Job
 
 GERMAN, ENGLISH = "Der Hund schläft im Garten.", "The children are playing with their friends."
@@ -283,7 +283,7 @@ def test_real_models_translate_as_the_translator_does(name, controls, has_altern
 def test_a_trace_is_the_translators_for_the_sentence_at_the_cursor():
     direction = Direction(open_engine(RELEASED / "run", "cpu", "fp32"), {"iterations": 2})
     text = f"- {GERMAN} Die Frau malt."
-    with running(direction, trace=trace_with) as client:
+    with running(direction) as client:
         for cursor, sentence in [(None, GERMAN), (29, GERMAN), (30, "Die Frau malt.")]:
             trace = Translator(direction.engine).trace(sentence, iterations=2, layers=1)
             reply = client.trace(text, cursor=cursor, layers=1)

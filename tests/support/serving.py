@@ -9,15 +9,16 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 from nat_lightning.inference.engine import Candidate, RuntimeEngine, Translation
 from nat_lightning.inference.runtime_model import load_export
 from nat_lightning.server.app import make_app
 from nat_lightning.server.batching import Batcher
 from nat_lightning.server.direction import Direction
-from nat_lightning.server.limits import Limits
+from nat_lightning.server.requests import Limits
 from nat_lightning.server.routing import Router
-from nat_lightning.server.serving import http_server, listen
+from nat_lightning.server.transport import http_server, listen
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 
@@ -43,6 +44,12 @@ class FakeEngine(RuntimeEngine):
         return [Translation(each[0].text, 0.0, 1, each) for each in found]
 
 
+class FakeDirection(Direction):
+    def trace(self, job):
+        with patch("nat_lightning.server.direction.trace_with", fake_trace):
+            return super().trace(job)
+
+
 @cache
 def _export():
     return load_export(RELEASED / "int8", threads=1)
@@ -57,7 +64,7 @@ def fake(source="de", target="en", write=shout, layers=None):
         heads = dict.fromkeys(("decoder_heads", "cross_heads"), (2,) * layers)
         network = replace(model.network, architecture=replace(model.network.architecture, **heads))
         model = replace(model, network=network, origin=None)
-    return Direction(FakeEngine(model, write=write))
+    return FakeDirection(FakeEngine(model, write=write))
 
 
 def fake_trace(engine, line, decoding):
@@ -108,9 +115,9 @@ class Client:
 
 
 @contextmanager
-def running(*directions, key=None, workers=1, trace=fake_trace, **limits):
+def running(*directions, key=None, workers=1, **limits):
     with listen("127.0.0.1", 0) as listener, Batcher(workers) as batcher:
-        server = http_server(make_app(Router(directions), batcher, Limits(**limits), key, trace))
+        server = http_server(make_app(Router(directions), batcher, Limits(**limits), key))
         client = Client(listener.getsockname()[1], batcher)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -1,22 +1,84 @@
-"""Reads a request's fields from JSON, a form or the query string, and writes JSON replies."""
+"""HTTP itself: the socket, the protocol, the reading of bodies and the writing of replies."""
 
 import asyncio
+import errno
 import json
+import re
+import socket
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
+import uvicorn
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.server.limits import Limits, Refusal
+from nat_lightning.server.requests import Limits, Refusal
 
 _MAX_FORM_FIELDS = 1000
 _LINGER_SECONDS = 2
+_MAX_HEADER_BYTES = 65_536
+_UPGRADE = re.compile(rb"\r\nupgrade:[^\r\n]*(?=\r\n)", re.IGNORECASE)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Open a listening socket. Port 0 takes any free one."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as fault:
+        if getattr(fault, "errno", None) == errno.EADDRINUSE:
+            raise UserError(f"Port {port} of {host} is in use. Choose another --port.") from None
+        raise UserError(f"Cannot listen on {host!r}, port {port}: {fault}") from None
+    # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def http_server(app: ASGIApp) -> uvicorn.Server:
+    """Make a server that logs only faults, since a request's address may hold its text or key."""
+    config = uvicorn.Config(
+        app,
+        loop="asyncio",
+        http=_Protocol,
+        ws="none",
+        lifespan="off",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+    )
+    return uvicorn.Server(config)
+
+
+class _Protocol(HttpToolsProtocol):
+    """uvicorn's fast protocol, with its slower one's bound on headers and reading of upgrades."""
+
+    _is_in_headers = True
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_in_headers:
+            # Java's HttpClient offers HTTP/2 by default, and httptools would then drop the body.
+            headers, blank, body = data.partition(b"\r\n\r\n")
+            data = _UPGRADE.sub(b"", headers + blank) + body
+            self._header_bytes += len(headers)
+        if self._header_bytes > _MAX_HEADER_BYTES:
+            self.send_400_response(f"The headers are larger than {_MAX_HEADER_BYTES:,} bytes.")
+        else:
+            super().data_received(data)
+
+    def on_headers_complete(self) -> None:
+        self._is_in_headers, self._header_bytes = False, 0
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._is_in_headers = True
+        super().on_message_complete()
 
 
 class Reply(Response):
