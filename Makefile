@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# A build of torch from PyTorch's own index, such as cu126 or cpu. See docs/gpu.md.
+# A build of torch from PyTorch's own index, such as cu126 or cpu. See docs/training.md.
 TORCH =
 TORCH_PIN := $(shell grep '^torch==' constraints.txt)
 DEVICE = cuda

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import zipfile
 from argparse import Namespace
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 import torch
@@ -69,8 +69,11 @@ def test_the_readmes_commands(tmp_path, jobs_in_this_process, blank_figures):
 def test_the_example_in_extending(tmp_path, isolated_plugins, jobs_in_this_process):
     page = "docs/extending.md"
     for text in (*blocks(page, "python"), *blocks(page, "yaml")):
-        write(tmp_path / text.split()[1], [text])  # each starts with its name in a comment
-    for line in commands(page):
+        if text.startswith("# my_conf/"):
+            write(tmp_path / text.split()[1], [text])
+    shutil.copy(ROOT / "tests/compatibility/programs/my_loss.py", "my_conf/plugins")
+    entropy = "model=ctc model.objective._target_=my_loss.EntropyObjective run_dir=runs/entropy"
+    for line in (*commands(page), f"nat-train --config-dir my_conf {entropy}"):
         isolated_plugins()  # each command must find them by itself
         run_at_toy_size(line)
     assert "train/offset" in Path("runs/idea/model-pooling/metrics.csv").read_text()
@@ -129,6 +132,7 @@ def test_the_way_from_a_fairseq_checkpoint_to_a_student(jobs_in_this_process):
     }
     torch.save({"args": Namespace(**stored.options), "model": weights}, "checkpoint_best.pt")
     # Exports are slow to trace, and test_fairseq_import.py has one.
-    for line in takewhile(lambda line: "nat-export" not in line, commands("docs/fairseq.md")):
+    lines = dropwhile(lambda line: "nat-import" not in line, commands("docs/importing.md"))
+    for line in takewhile(lambda line: "nat-export" not in line, lines):
         run_at_toy_size(line, without="size=tiny")
     assert Model.load(Path("runs/student")).module.architecture.untied_output

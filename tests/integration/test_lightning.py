@@ -62,9 +62,9 @@ def released_module():
 
 def test_the_manuals_programs_run_in_order(tmp_path):
     write_corpus(tmp_path / "corpus")
-    program = "".join(
-        re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
-    )
+    page = (ROOT / "docs/extending.md").read_text().partition("## Training from Python")[2]
+    program = "".join(re.findall(r"```python\n(.*?)```", page, re.S))
+    program += (ROOT / "tests/compatibility/programs/own_trainer.txt").read_text()
     lengths = "max_steps=300, val_check_interval=100"
     assert lengths in program
     scope = {}

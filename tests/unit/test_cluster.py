@@ -46,7 +46,7 @@ def assert_one_world(ranks, size):
 
 
 def test_the_documented_srun_command_passes_lightnings_checks(srun):
-    page = (ROOT / "docs/gpu.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs/training.md").read_text().replace("\\\n", "")
     (words,) = map(shlex.split, re.findall(r"^srun .*", page, re.MULTILINE))
     options = dict(word[2:].partition("=")[::2] for word in words if word.startswith("--"))
     overrides = [word for word in words if word.startswith("trainer.")]
