@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 from nat_lightning.config.composition import compose_config
 from nat_lightning.config.training import instantiate
 from nat_lightning.models.families import build_network
-from nat_lightning.training.model_section import describe_model
+from nat_lightning.training.initialisation import describe_model
 
 # CUDA's autocast runs these in fp32, and the CPU's leaves them in half precision.
 _IN_FP32 = {

@@ -25,8 +25,8 @@ from nat_lightning.models.families import search_for
 from nat_lightning.models.layerglat import sample_glance_layer
 from nat_lightning.objectives.losses import Step, update_loss
 from nat_lightning.search.hypotheses import Hypotheses
-from nat_lightning.training.compiled_layers import compile_layers
 from nat_lightning.training.schedule import Schedule
+from nat_lightning.training.updates import compile_layers
 
 SHAPE = ("recipe=paper", "depth=6-6", "size.width=16", "size.ffn_width=32", "size.heads=2")
 VOCAB = 200

@@ -20,7 +20,7 @@ from nat_lightning.data.preparation import prepare
 from nat_lightning.evaluation.results import describe_machine
 from nat_lightning.inference.devices import autocast, choose_precision
 from nat_lightning.objectives.losses import Step, update_loss
-from nat_lightning.training.allocator import keep_freed_memory
+from nat_lightning.training.fitting import keep_freed_memory
 from nat_lightning.training.optimiser import MuonAdamW
 
 OVERRIDES = ["size=small", "size.width=256", "size.ffn_width=1024", "data.vocab_size=8000"]

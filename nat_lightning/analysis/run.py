@@ -14,7 +14,7 @@ from nat_lightning.inference.devices import choose_device, explaining_memory
 from nat_lightning.inference.model_paths import named_models
 from nat_lightning.store.results import current_files, replacing_results
 from nat_lightning.store.run_folder import RunFolder
-from nat_lightning.training.wandb_run import WandbRun
+from nat_lightning.training.loggers import WandbRun
 
 _COLUMNS = ["layer", "head", "pattern", "confidence", "rare_word", "importance"]
 _COLUMNS += ["diagonal_share", "vertical_share"]

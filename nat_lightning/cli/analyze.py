@@ -20,9 +20,9 @@ from nat_lightning.objectives.losses import Objective
 from nat_lightning.report.page import write_report
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.datamodule import TranslationDataModule
+from nat_lightning.training.loggers import WandbRun
 from nat_lightning.training.resuming import with_defaults
 from nat_lightning.training.settings import LoggerSettings, OptimiserSettings
-from nat_lightning.training.wandb_run import WandbRun
 
 
 def analyze(config: dict[str, Any]) -> tuple[list[dict[str, Any]], RunFolder, Path]:

@@ -17,7 +17,7 @@ from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.inference.model import Model
 from nat_lightning.launch.app import Invocation, run_app
 from nat_lightning.store.run_folder import RunFolder
-from nat_lightning.training.model_section import describe_model
+from nat_lightning.training.initialisation import describe_model
 
 
 def benchmark(config: dict[str, Any]) -> RunFolder:

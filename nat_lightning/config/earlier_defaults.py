@@ -71,7 +71,7 @@ def _stored_config(run: RunFolder) -> dict[str, Any] | None:
         return None
     with suppress(UserError):  # a checkpoint has a copy
         return run.read_config()
-    from nat_lightning.training.checkpoint_files import newest_checkpoint
+    from nat_lightning.training.checkpoints import newest_checkpoint
 
     found = newest_checkpoint(run.checkpoints)
     return None if found is None else dict(found[1]["config"])

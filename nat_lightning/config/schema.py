@@ -21,8 +21,7 @@ from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.layers.architecture import SizeSettings
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.run_folder import flatten
-from nat_lightning.training.run_settings import SECTIONS
-from nat_lightning.training.settings import LoggerSettings
+from nat_lightning.training.settings import SECTIONS, LoggerSettings
 
 Section = TypeVar("Section")
 

@@ -17,8 +17,8 @@ from nat_lightning.layers.architecture import Architecture
 from nat_lightning.store.run_folder import flatten
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.hyperparameters import built_in_classes
+from nat_lightning.training.initialisation import describe_model, fitted_to
 from nat_lightning.training.job import Job
-from nat_lightning.training.model_section import describe_model
 from nat_lightning.training.module import TranslationModule
 from nat_lightning.training.settings import (
     EvaluateSettings,
@@ -26,7 +26,6 @@ from nat_lightning.training.settings import (
     OptimiserSettings,
     TrainerSettings,
 )
-from nat_lightning.training.warm_start import fitted_to
 
 
 def is_built_in(description: dict[str, Any]) -> bool:

@@ -93,7 +93,7 @@ def _rendezvous(nodes: int, in_one_task: bool) -> dict[str, str]:
 
 def _slurm_rendezvous(nodes: int) -> dict[str, str]:
     # Lightning's SLURMEnvironment is not made, since it would refuse `srun -N2 -n2`.
-    from nat_lightning.training.cluster import first_slurm_node
+    from nat_lightning.training.fitting import first_slurm_node
 
     if "SLURM_STEP_NUM_TASKS" not in os.environ:
         say(f"warning: this job waits for {nodes} nodes, but srun did not start it on each.")

@@ -18,7 +18,7 @@ from nat_lightning.launch.ranks import report_failure
 from nat_lightning.report.console_tables import print_guide, print_results, print_samples
 from nat_lightning.store.files import DamagedFileError
 from nat_lightning.store.run_folder import RunFolder
-from nat_lightning.training.cluster import is_first_process
+from nat_lightning.training.fitting import is_first_process
 from nat_lightning.training.run import train
 
 

@@ -1,6 +1,8 @@
-"""Sets up Lightning's Trainer for our commands, and makes a run's remaining updates."""
+"""Sets up the Trainer of Lightning, and makes the updates that remain of a run."""
 
+import ctypes
 import logging
+import platform
 import signal
 import warnings
 from collections.abc import Iterator
@@ -12,22 +14,41 @@ import pytorch_lightning as pl
 from pytorch_lightning import profilers
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment
 
 from nat_lightning.base.errors import Interrupted
 from nat_lightning.base.terminal import say
 from nat_lightning.inference.devices import explaining_memory
 from nat_lightning.store.run_folder import RunFolder
-from nat_lightning.training.allocator import keep_freed_memory
-from nat_lightning.training.checkpoint_files import AtomicCheckpointIO
-from nat_lightning.training.checkpointer import Checkpointer
+from nat_lightning.training.checkpoints import AtomicCheckpointIO, Checkpointer
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.job import Job
 from nat_lightning.training.module import TranslationModule
-from nat_lightning.training.monitor import Monitor, Progress, summary
-from nat_lightning.training.pacer import Pacer
+from nat_lightning.training.monitor import Monitor, Pacer, Progress, summary
 from nat_lightning.training.restart import StartingPoint
-from nat_lightning.training.trainer_options import LIGHTNING_PRECISION
+from nat_lightning.training.updates import LIGHTNING_PRECISION
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """Raise glibc's thresholds for the rest of the process. Elsewhere this does nothing."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 1 << 28)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def is_first_process() -> bool:
+    """Tell whether this is rank 0, which can be asked before there is a Trainer."""
+    environment = LightningEnvironment()
+    return environment.node_rank() == environment.local_rank() == 0
+
+
+def first_slurm_node(nodes: str) -> str:
+    """Return the first host in a SLURM node list, such as gpu07 in "gpu[07-09,12]"."""
+    return SLURMEnvironment.resolve_root_node_address(nodes)
+
 
 _PROFILERS: dict[str, Any] = {
     "simple": profilers.SimpleProfiler,

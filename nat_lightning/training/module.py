@@ -25,16 +25,13 @@ from nat_lightning.inference.translator import Translator
 from nat_lightning.objectives.losses import Objective, Step, update_loss
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.ownership import require_place_for
-from nat_lightning.training import trainer_options
-from nat_lightning.training.compiled_layers import compile_layers
-from nat_lightning.training.datamodule import HeldOutBatch, TranslationDataModule
-from nat_lightning.training.held_out_pass import HeldOutPass
+from nat_lightning.training import updates
+from nat_lightning.training.datamodule import HeldOutBatch, HeldOutPass, TranslationDataModule
 from nat_lightning.training.hyperparameters import describe_objective, stored_arguments
 from nat_lightning.training.initialisation import model_from_values, require_fitting_corpus
-from nat_lightning.training.loss_scaling import SkippedUpdates
 from nat_lightning.training.optimiser import MuonAdamW
-from nat_lightning.training.running_means import RunningMeans
 from nat_lightning.training.settings import OptimiserSettings
+from nat_lightning.training.updates import RunningMeans, SkippedUpdates, compile_layers
 
 
 class DivergedError(UserError):
@@ -150,7 +147,7 @@ class TranslationModule(pl.LightningModule):
     def configure_callbacks(self) -> list[pl.Callback]:
         # This is the only hook that runs before Lightning refuses these options less helpfully.
         if self.trainer.state.fn == "fit":
-            trainer_options.refuse_automatic_optimisation(self.trainer)
+            updates.refuse_automatic_optimisation(self.trainer)
         return []
 
     def setup(self, stage: str) -> None:
@@ -159,7 +156,7 @@ class TranslationModule(pl.LightningModule):
                 "This checkpoint's objective is not built in, and a stored file never imports "
                 "code. To train on, pass it: load_from_checkpoint(path, objective=...)."
             )
-        self.engine = replace(self.engine, precision=trainer_options.precision_of(self.trainer))
+        self.engine = replace(self.engine, precision=updates.precision_of(self.trainer))
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, TranslationDataModule):
             self.engine = replace(self.engine, batch_tokens=data.settings.micro_batch_tokens)
@@ -170,7 +167,7 @@ class TranslationModule(pl.LightningModule):
         return MuonAdamW(self, self.optim, half=self.engine.precision == "bf16")
 
     def on_train_start(self) -> None:
-        self._total_updates = trainer_options.planned_updates(self.trainer)
+        self._total_updates = updates.planned_updates(self.trainer)
         self._means = RunningMeans(self.device, self.trainer.world_size)
         self._scaler = getattr(self.trainer.precision_plugin, "scaler", None)  # only fp16 has one
 
@@ -194,7 +191,7 @@ class TranslationModule(pl.LightningModule):
                     (name, term.total.detach() * update.weight, term.count * update.weight)
                 )
         if step == 0:
-            trainer_options.report_unused_weights(self.trainer, self.network)
+            updates.report_unused_weights(self.trainer, self.network)
 
         optimiser: Any = self.optimizers()
         optimiser.set_rate_factor(self.optim.rate_factor(step + 1, total))

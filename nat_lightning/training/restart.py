@@ -19,12 +19,11 @@ from nat_lightning.store.results import (
 )
 from nat_lightning.store.run_folder import LENGTH_KEYS, RunFolder
 from nat_lightning.text.tokenizer import Tokenizer
-from nat_lightning.training.checkpoint_files import newest_checkpoint, readable_best
+from nat_lightning.training.checkpoints import newest_checkpoint, readable_best
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.job import Job
 from nat_lightning.training.resuming import differing_keys, require_same_run
-from nat_lightning.training.run_state import RunState
-from nat_lightning.training.schedule import Schedule
+from nat_lightning.training.schedule import RunState, Schedule
 
 _SCORING = ("decode.", "evaluate.")
 

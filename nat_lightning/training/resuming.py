@@ -8,8 +8,7 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import declared_only, keys_of
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.store.run_folder import flatten
-from nat_lightning.training.run_settings import SECTIONS
-from nat_lightning.training.settings import OptimiserSettings, TrainerSettings
+from nat_lightning.training.settings import SECTIONS, OptimiserSettings, TrainerSettings
 
 MAY_CHANGE = (
     # Logging and reporting.

@@ -1,4 +1,4 @@
-"""The `optim`, `trainer`, `logger` and `evaluate` sections of a run's config.
+"""The settings of a training run, by section.
 
 `--help` reads this module, so it imports torch only inside the methods that need it.
 """
@@ -8,12 +8,14 @@ from __future__ import annotations
 import math
 import os
 import re
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import setting, settings
+from nat_lightning.data.settings import DataSettings
+from nat_lightning.layers.architecture import NetworkSettings, SizeSettings
 
 if TYPE_CHECKING:
     import torch
@@ -182,3 +184,63 @@ class EvaluateSettings:
     splits: list[Literal["valid", "test"]] = setting(["valid", "test"], "The sets to score.")
     ter: bool = setting(False, "Whether to compute TER too.")
     metrics: list[str] = setting([], "More metrics, by name, such as `sentence_chrf`.")
+
+
+@settings()
+class RunSettings:
+    """Where a run is kept, and what it starts from."""
+
+    run_dir: str = setting(
+        "runs/${data.name}-${model.name}", "The run's folder. In a sweep it holds one for each job."
+    )
+    seed: int = setting(
+        1, "Seeds the weights, the order of updates and every draw.", ge=0, le=2**32 - 1
+    )
+    init_from: str | None = setting(None, "A run or model folder to start from.")
+    callbacks: dict[str, Any] | None = setting(
+        {}, "Lightning callbacks by name, each with a `_target_`. Set one to null to turn it off."
+    )
+    published: dict[Any, Any] | None = setting(
+        None, "A preset's published scores, which are printed beside yours."
+    )
+
+
+@settings("model")
+class ModelSettings:
+    """The method: a network, an objective and a default decoding."""
+
+    name: str = setting("${hydra:runtime.choices.model}", "What results call the model.")
+    dropout: float = setting(0.1, "On embeddings and on each sublayer's output.", ge=0, le=0.99)
+    trim_output: bool = setting(
+        False, "Whether pieces that no training target holds are left out of the output layer."
+    )
+    objective: dict[str, Any] = setting(
+        {"label_smoothing": 0.1}, "The class that gives the loss, as `_target_`, and its arguments."
+    )
+    decoding: dict[str, Any] = setting({}, "Defaults for the `decode` keys, stored with the model.")
+
+
+@settings("model.trained_for")
+class TrainedFor:
+    """Which decoding suits the model. Any other is allowed, but gets a warning."""
+
+    iterations: bool | float | None = setting(
+        False, "Whether it was trained for more than one pass. A number other than 0 is true."
+    )
+    early_exit: bool | float | None = setting(
+        False, "Whether it was trained to translate from its lower layers."
+    )
+
+
+@settings("model.reported")
+class ReportedGrid:
+    """The decoding settings that the model's paper reports."""
+
+    iterations: list[int] | None = setting(None, "The passes that are scored after training.")
+    length_beam: list[int] | None = setting(None, "The length beams that `sweep=table1` scores.")
+
+
+SECTIONS = (
+    *(RunSettings, ModelSettings, NetworkSettings, TrainedFor, ReportedGrid, SizeSettings),
+    *(DataSettings, OptimiserSettings, TrainerSettings, LoggerSettings, EvaluateSettings),
+)

@@ -15,7 +15,7 @@ from nat_lightning.inference.model import Model
 from nat_lightning.report.figures import frontier_chart
 from nat_lightning.report.tables import speed_table
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.training.model_section import describe_model
+from nat_lightning.training.initialisation import describe_model
 
 SHORT = ("protocol.latency_sentences=4", "protocol.repeats=2", "protocol.threads=[1]")
 

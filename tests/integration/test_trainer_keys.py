@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from nat_lightning.launch.app import Invocation
 from nat_lightning.launch.train_job import run_job
 from nat_lightning.store.run_folder import read_metrics
-from nat_lightning.training.pacer import Pacer
+from nat_lightning.training.monitor import Pacer
 
 RUN = Path("run")
 

@@ -5,7 +5,7 @@ import wandb
 from support.wandb_server import wandb_server
 
 from nat_lightning.store.run_folder import RunFolder
-from nat_lightning.training import wandb_run
+from nat_lightning.training import loggers as wandb_run
 from nat_lightning.training.settings import LoggerSettings
 
 

@@ -13,7 +13,7 @@ from nat_lightning.extend import MASK, Decoding, Filled, Hypotheses, Term, searc
 from nat_lightning.inference.model import Model
 from nat_lightning.objectives.losses import update_loss
 from nat_lightning.search.registry import Search
-from nat_lightning.training.trainer_options import report_unused_weights
+from nat_lightning.training.updates import report_unused_weights
 
 SOURCE = torch.tensor([[1, 20, 21, 2], [1, 22, 23, 2]])
 

@@ -22,7 +22,7 @@ from nat_lightning.inference.model import Model
 from nat_lightning.inference.reranking import teacher_scores
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.models.families import build_network
-from nat_lightning.training.warm_start import copy_weights, fitted_to
+from nat_lightning.training.initialisation import copy_weights, fitted_to
 
 
 def changed(name="pre-norm", weights=(), without=(), **options):

@@ -8,7 +8,7 @@ from helpers import batch, network
 from torch.testing import assert_close
 
 from nat_lightning.models.families import build_network
-from nat_lightning.training.warm_start import copy_weights, fitted_to
+from nat_lightning.training.initialisation import copy_weights, fitted_to
 
 
 def resized(net, layers, **changes):

@@ -1,25 +1,92 @@
-"""The λ1 probe. It shows the decoder gold tokens and lengths: a diagnostic, never a score."""
+"""Diagnostics that run at each regular validation, and never change what is learned."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
 from nat_lightning.base.settings import checked_argument
 from nat_lightning.data.batch import Batch, batches_by_length, is_content
-from nat_lightning.evaluation.samples import EncodedPair, fitting_pairs
+from nat_lightning.evaluation.samples import (
+    COLUMNS,
+    EncodedPair,
+    fitting_pairs,
+    sample_indices,
+    sample_rows,
+)
 from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.devices import autocast
+from nat_lightning.inference.inspection import first_pass_by_layer
+from nat_lightning.inference.tracing import trace
 from nat_lightning.models.mask_filling import MaskFillingNetwork
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.vocabulary import MASK
-from nat_lightning.training.callbacks.diagnostic import Diagnostic, wandb_runs
+from nat_lightning.training.loggers import WandbRun
 from nat_lightning.training.module import TranslationModule
+
+
+class Diagnostic(pl.Callback, ABC):
+    """A callback that examines the model at the end of a validation, on the same sentences."""
+
+    def on_validation_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if module.runs_diagnostics and not trainer.sanity_checking:
+            self.diagnose(module)
+
+    @abstractmethod
+    def diagnose(self, module: TranslationModule) -> None:
+        """Measure and log. Every device calls this, since they share the work."""
+
+
+def wandb_runs(module: TranslationModule) -> list[WandbRun]:
+    """Return nat-train's W&B logger on the first device, and nothing elsewhere."""
+    return [logger for logger in module.loggers if isinstance(logger, WandbRun)]
+
+
+class LayerBleu(Diagnostic):
+    """Logs `val/bleu_layer_K`, the one-pass BLEU when the decoder exits at layer K.
+
+    One forward pass gives every layer. Each number of passes T in `iterations` adds
+    `val/bleu_T{T}_layer_K`, and costs a decoding for each layer.
+    """
+
+    def __init__(self, iterations: Sequence[int] = ()) -> None:
+        key = "callbacks.layer_bleu.iterations"
+        counts = [checked_argument(key, count, int, ge=1) for count in iterations]
+        self._iterations = [count for count in counts if count > 1]
+
+    def diagnose(self, module: TranslationModule) -> None:
+        depth, card = module.network.depth, module.engine.model.card
+        if not module.network.is_parallel:
+            return
+        validation = module.held_out_pass
+        outputs = validation.map_across_ranks(
+            partial(first_pass_by_layer, validation.engine), validation.scorer.held_out.sources
+        )
+        layers = range(1, depth + 1)
+        scores = {1: [validation.bleu(layer) for layer in zip(*outputs, strict=True)]}
+        metrics = {f"val/bleu_layer_{k}": bleu for k, bleu in zip(layers, scores[1], strict=True)}
+        for count in self._iterations if card.iterative else []:
+            exits = layers if card.early_exit else [depth]
+            found = {
+                k: validation.bleu_with(module.validation_decoding(iterations=count, layers=k))
+                for k in exits
+            }
+            metrics |= {f"val/bleu_T{count}_layer_{k}": bleu for k, bleu in found.items()}
+            if card.early_exit:
+                scores[count] = list(found.values())
+        module.log_scores(metrics)
+        for run in wandb_runs(module):
+            lines = {f"T={count}": row for count, row in scores.items()}
+            run.log_lines(
+                "val/layers_by_pass", "exit layer", list(layers), lines, module.global_step
+            )
 
 
 @dataclass(frozen=True)
@@ -127,3 +194,26 @@ class GlanceProbe(Diagnostic):
 
 def _draws(seed: int, length: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng(seed).random(length))
+
+
+class Samples(Diagnostic):
+    """Logs `val/samples` to W&B: the first `sentences`, traced through `iterations` passes."""
+
+    def __init__(self, sentences: int, iterations: int) -> None:
+        self._sentences = checked_argument("callbacks.samples.sentences", sentences, int, ge=1)
+        self._iterations = checked_argument("callbacks.samples.iterations", iterations, int, ge=1)
+
+    def diagnose(self, module: TranslationModule) -> None:
+        validation = module.held_out_pass
+        engine, held_out = validation.engine, validation.scorer.held_out
+        indices = sample_indices(engine, held_out, self._sentences)
+        traces = validation.map_across_ranks(
+            partial(trace, engine, iterations=self._iterations),
+            [held_out.sources[i] for i in indices],
+        )
+        rows = [
+            [row[name] for name in COLUMNS]
+            for row in sample_rows(engine, held_out, indices, traces)
+        ]
+        for run in wandb_runs(module):
+            run.log_table("val/samples", list(COLUMNS), rows, module.global_step)
