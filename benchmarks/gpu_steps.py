@@ -78,7 +78,7 @@ def decoding_speed() -> str:
     )
     benchmark = RunFolder(Path("run")).read_benchmark()
     one_pass, *_, beam = (row["latency"]["median_ms"] for row in benchmark["results"])
-    table = speed_table(benchmark, "speed")
+    table = speed_table(benchmark)
     rows = [table.headers, ["---"] * len(table.headers), *table.rows]
     brief = f"a sentence takes {one_pass:.1f} ms in one pass, and {beam:.1f} ms with beam 5"
     return "\n".join([brief, *(f"| {' | '.join(row)} |" for row in rows), "", table.note])

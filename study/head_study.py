@@ -11,6 +11,11 @@ from nat_lightning.report.table_files import Table
 from nat_lightning.store.run_folder import RunFolder
 
 _RELATIONS = ("nsubj", "obj", "amod", "advmod")
+_MARKERS = {
+    "coreference_heads": "slides_coreference_1",
+    "svo_heads": "slides_svo_1",
+    "head_functions": "slides_functions_1",
+}
 
 
 def head_study(folder: Path) -> Iterator[Table]:
@@ -18,12 +23,13 @@ def head_study(folder: Path) -> Iterator[Table]:
     if probed := _analyses(folder / "heads"):
         yield _dependencies(probed, folder / "models")
     for table in head_tables(probed):
-        if table.name.startswith("slides_"):
+        if table.name in _MARKERS:
             rows = [row[1:] for row in table.rows]  # a run's name repeats its model
-            yield replace(table, headers=table.headers[1:], rows=rows, text_columns=1)
+            name = _MARKERS[table.name]
+            yield replace(table, name=name, headers=table.headers[1:], rows=rows, text_columns=1)
     for method in ("gradient", "l0"):
         for table in head_tables(_analyses(folder / method)):
-            if table.name.startswith("pruning_"):
+            if table.name == "pruning":
                 # Speeds are from nat-benchmark, on a quiet machine.
                 rows = [row[:-1] for row in table.rows]
                 yield replace(table, name=method, headers=table.headers[:-1], rows=rows)

@@ -42,9 +42,7 @@ def analyze(config: dict[str, Any]) -> tuple[list[dict[str, Any]], RunFolder, Pa
     with analysed(analysis, models, out, settings.device, config) as findings:
         page, documents = write_report(list(findings), out.path), list(findings.values())
         wandb = WandbRun(logger, out, config)
-        # The figures beside the page have the names that W&B has always known them by.
-        figures = [*out.path.glob("*.png"), *out.path.glob("figures/head_shares*.png")]
-        log_analysis(wandb, documents, sorted(figures))
+        log_analysis(wandb, documents, sorted(out.path.glob("figures/*.png")))
         wandb.close(succeeded=True)
     return documents, out, page
 
@@ -111,13 +109,13 @@ def main() -> None:
 def _analyze(invocation: Invocation) -> None:
     from nat_lightning.cli.analyze import analyze
     from nat_lightning.report.console_tables import print_table
-    from nat_lightning.report.head_tables import head_tables
+    from nat_lightning.report.head_tables import COMPARISONS, head_tables
 
     logger = invocation.config["logger"]
     logger["group"] = logger["group"] or invocation.sweep
     documents, out, page = analyze(invocation.config)
-    printed = ("slides" if len(documents) > 1 else "probes", "pruning")
+    printed = (*(COMPARISONS if len(documents) > 1 else ["probes"]), "pruning")
     for table in head_tables(documents):
-        if table.rows and table.name.startswith(printed):
+        if table.rows and table.name in printed:
             print_table(table)
     print(f"The results are in {out.results}, and the figures in {page}")

@@ -61,5 +61,5 @@ def _benchmark(invocation: Invocation) -> None:
     from nat_lightning.report.tables import speed_table
 
     run = benchmark(invocation.config)
-    print_table(speed_table(run.read_benchmark(), "speed"))
+    print_table(speed_table(run.read_benchmark()))
     print(f"The results are in {run.benchmark}")

@@ -23,16 +23,16 @@ Drawing = tuple[str, list[Panel], str]  # a chart's title, panels and note
 
 def score_charts(columns: list[Column]) -> Iterator[Chart]:
     """Yields the charts of each test set. A chart that the results do not allow has no lines."""
-    for number, column in enumerate(columns, 1):
+    for column in columns:
         has_seeds = any(len(cell.by_seed) > 1 for cell in column.cells)
         key = f"{_BARS_NOTE} {_SEEDS_NOTE}" if has_seeds else _BARS_NOTE
         for name, draw in _BY_TEST_SET.items():
             title, panels, note = draw(column)
             title, note = f"{title}: {column.title}", f"{note} {key}".strip()
-            yield Chart(f"{name}_{number}", title, panels, note, column.title)
+            yield Chart(name, title, panels, note, column.title)
 
 
-def frontier_chart(benchmark: dict[str, Any], name: str) -> Chart:
+def frontier_chart(benchmark: dict[str, Any]) -> Chart:
     """Plots BLEU against latency and throughput, with the Pareto front of each."""
     single, batched = (
         Panel(f"sentences/s, {how}", "BLEU", log_x=True, frontier=True)
@@ -64,7 +64,7 @@ def frontier_chart(benchmark: dict[str, Any], name: str) -> Chart:
             bleu, interval = quality["bleu"], quality.get("bleu_interval")
             panel.add(line, Point(speed, bleu, interval, _short_label(row, rows), span(repeats)))
     title = f"Quality-speed frontier: {benchmark['machine']}"
-    return Chart(name, title, [single, batched], note, benchmark.get("name", ""))
+    return Chart("speed_frontier", title, [single, batched], note, benchmark.get("name", ""))
 
 
 def _short_label(row: dict[str, Any], rows: list[dict[str, Any]]) -> str:
@@ -192,7 +192,7 @@ _BY_TEST_SET = {
     "quality_speed": _quality_and_speed,
     "bleu_by_passes": _by_passes,
     "bleu_by_length": _by_length,
-    "figure2_exit_layers": _exit_layers,
-    "figure3_glance_ratio": _glance_ratio,
-    "figure4_glance_layer": _glance_layer,
+    "exit_layers": _exit_layers,
+    "glance_ratio": _glance_ratio,
+    "glance_layer": _glance_layer,
 }

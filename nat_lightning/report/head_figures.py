@@ -142,11 +142,11 @@ def attention_picture(sentence: dict[str, Any], kind: str) -> Callable[[], Figur
     return draw
 
 
-def pruning_chart(analysis: Analysis, name: str) -> Chart:
+def pruning_chart(analysis: Analysis) -> Chart:
     """Plots BLEU against heads removed. The chart has no lines if nothing was pruned."""
     title = f"Pruning: {analysis['name']}"
     if (pruning := analysis["pruning"]) is None:
-        return Chart(name, title, [])
+        return Chart("pruning", title, [])
     panel = Panel(f"heads removed, of {pruning['heads']}", f"{pruning['split']} BLEU")
     has_controls = any(point["random_bleu"] for point in pruning["curve"])
     for point in pruning["curve"]:
@@ -159,7 +159,7 @@ def pruning_chart(analysis: Analysis, name: str) -> Chart:
         note += f" Bars by {pruning['method']} are 95% bootstrap intervals."
     if has_controls:
         note += " Bars at random are the range of the random controls."
-    return Chart(name, title, [panel], note, analysis["name"])
+    return Chart("pruning", title, [panel], note, analysis["name"])
 
 
 _PANEL_INCHES = 3.0

@@ -9,6 +9,7 @@ from nat_lightning.report.table_files import Table
 
 Analysis = dict[str, Any]
 
+COMPARISONS = ("coreference_heads", "svo_heads", "head_functions")  # the tables across models
 _TOP = 10
 _PATTERNS = ("diagonal", "vertical", "both", "other")
 _HELD_OUT_NOTE = (
@@ -37,12 +38,12 @@ def by_inputs(analyses: list[Analysis]) -> dict[str, list[Analysis]]:
 
 def head_tables(analyses: list[Analysis]) -> Iterator[Table]:
     """Yields comparisons of the models that read the same inputs, then each model's own tables."""
-    for number, (inputs, group) in enumerate(by_inputs(analyses).items(), 1):
-        for relation, title in (("coreference", "Coreference"), ("svo", "Subject-verb-object")):
-            yield _comparison(group, relation, f"slides_{relation}_{number}", title, inputs)
-        yield _functions(group, f"slides_functions_{number}", inputs)
-    for number, analysis in enumerate(analyses, 1):
-        yield from (draw(analysis, number) for draw in (_probes, _top_heads, _pruning))
+    for inputs, group in by_inputs(analyses).items():
+        yield _comparison(group, "coreference", "Coreference", inputs)
+        yield _comparison(group, "svo", "Subject-verb-object", inputs)
+        yield _functions(group, inputs)
+    for analysis in analyses:
+        yield from (_probes(analysis), _top_heads(analysis), _pruning(analysis))
 
 
 def _held_out(summary: dict[str, Any]) -> list[str]:
@@ -68,7 +69,7 @@ def _bins(summary: dict[str, Any]) -> list[str]:
     return [f"{count} ({untrained[name]})" for name, count in summary["bins"].items()]
 
 
-def _comparison(group: list[Analysis], relation: str, name: str, title: str, inputs: str) -> Table:
+def _comparison(group: list[Analysis], relation: str, title: str, inputs: str) -> Table:
     rows = [
         [each["name"], model_and_depth(each), *_held_out(found), *_bins(found)]
         for each in group
@@ -76,7 +77,7 @@ def _comparison(group: list[Analysis], relation: str, name: str, title: str, inp
     ]
     headers = ["Run", "Model", *_HELD_OUT, "Heads at 0", "Under 0.1", "0.1 or more"]
     note = f"{_HELD_OUT_NOTE} Counts in brackets are before training."
-    return Table(name, f"{title}: {inputs}", headers, rows, note, subject=inputs)
+    return Table(f"{relation}_heads", f"{title}: {inputs}", headers, rows, note, subject=inputs)
 
 
 def _most_important(analysis: Analysis) -> list[dict[str, Any]]:
@@ -84,7 +85,7 @@ def _most_important(analysis: Analysis) -> list[dict[str, Any]]:
     return sorted(ranked, key=lambda head: -head["importance"])[:_TOP]
 
 
-def _functions(group: list[Analysis], name: str, inputs: str) -> Table:
+def _functions(group: list[Analysis], inputs: str) -> Table:
     rows = []
     for analysis in group:
         top = _most_important(analysis)
@@ -111,10 +112,10 @@ def _functions(group: list[Analysis], name: str, inputs: str) -> Table:
     )
     title = f"Functions of the {_TOP} most important encoder heads: {inputs}"
     headers += ["Coreference", "SVO", "Syntactic"]
-    return Table(name, title, headers, rows, note, subject=inputs)
+    return Table("head_functions", title, headers, rows, note, subject=inputs)
 
 
-def _probes(analysis: Analysis, number: int) -> Table:
+def _probes(analysis: Analysis) -> Table:
     rows = [
         [relation, str(summary["examples"]), *_held_out(summary)]
         for relation, summary in analysis["relations"].items()
@@ -123,10 +124,10 @@ def _probes(analysis: Analysis, number: int) -> Table:
     note = f"{_HELD_OUT_NOTE} {analysis['sentences']:,} sentences. Skipped: {skipped or 'nothing'}."
     headers = ["Relation", "Examples", *_HELD_OUT]
     title = f"Probes: {analysis['name']}"
-    return Table(f"probes_{number}", title, headers, rows, note, 1, analysis["name"])
+    return Table("probes", title, headers, rows, note, 1, analysis["name"])
 
 
-def _top_heads(analysis: Analysis, number: int) -> Table:
+def _top_heads(analysis: Analysis) -> Table:
     rows = [
         [
             *(_name(head), head["pattern"], ", ".join(head["syntactic"])),
@@ -142,10 +143,10 @@ def _top_heads(analysis: Analysis, number: int) -> Table:
     chance = analysis["rare_word_baseline"]
     note = "" if chance is None else f"Guessing finds the rare word {chance:.2f} of the time."
     title = f"Most important encoder heads: {analysis['name']}"
-    return Table(f"top_heads_{number}", title, headers, rows, note, 3, analysis["name"])
+    return Table("top_heads", title, headers, rows, note, 3, analysis["name"])
 
 
-def _pruning(analysis: Analysis, number: int) -> Table:
+def _pruning(analysis: Analysis) -> Table:
     pruning = analysis["pruning"] or {"curve": []}
     rows = [
         [
@@ -161,4 +162,4 @@ def _pruning(analysis: Analysis, number: int) -> Table:
         "Each speed is from one run: compare speeds with nat-benchmark."
     )
     title, note = f"Pruning: {analysis['name']}", note.format(**pruning) if rows else ""
-    return Table(f"pruning_{number}", title, headers, rows, note, 0, analysis["name"])
+    return Table("pruning", title, headers, rows, note, 0, analysis["name"])

@@ -24,7 +24,7 @@ from nat_lightning.report.head_figures import (
     shares_across_models,
     shares_of_model,
 )
-from nat_lightning.report.head_tables import Analysis, head_tables
+from nat_lightning.report.head_tables import COMPARISONS, Analysis, head_tables
 from nat_lightning.report.plotting import Chart, render_figure
 from nat_lightning.report.runs import find_analyses, find_benchmarks, find_runs
 from nat_lightning.report.scores import gather
@@ -63,13 +63,13 @@ def write_report(
 
     scores = [tables.summary_table(columns, baseline), tables.published_table(runs)]
     scores += metric_tables(columns, baseline)
-    scores += [speed_table(each, f"speed_{n}") for n, each in enumerate(benchmarks, 1)]
-    frontiers = [frontier_chart(each, f"frontier_{n}") for n, each in enumerate(benchmarks, 1)]
-    details = [tables.detail_table(column, n, baseline) for n, column in enumerate(columns, 1)]
+    scores += [speed_table(each) for each in benchmarks]
+    frontiers = [frontier_chart(each) for each in benchmarks]
+    details = [tables.detail_table(column, baseline) for column in columns]
     details.append(tables.runs_table(runs))
     head_comparisons: list[Table] = []
     for table in head_tables([analysis for analysis, _ in analyses]):
-        (head_comparisons if table.name.startswith("slides") else details).append(table)
+        (head_comparisons if table.name in COMPARISONS else details).append(table)
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     page = templates.get_template("page.html").render(
@@ -98,7 +98,7 @@ def _add_tables(files: ReportFiles, found: Iterable[Table]) -> list[tuple[Table,
     for table in (table for table in found if table.rows):
         stem = files.new_stem(TABLES, table.name, table.subject)
         latex = as_latex(table, label=Path(stem).name)
-        files.add(stem, table.name, {**_plain_formats(table), "tex": latex.encode()})
+        files.add(stem, {**_plain_formats(table), "tex": latex.encode()})
         added.append((table, stem))
     return added
 
@@ -107,7 +107,7 @@ def _add_comparison(files: ReportFiles, pair: Comparison) -> dict[str, Any]:
     """Adds the files of two outputs side by side, and returns the data of their viewer."""
     table = pair.table()
     stem = files.new_stem(TABLES, table.name, table.subject)
-    files.add(stem, table.name, _plain_formats(table))
+    files.add(stem, _plain_formats(table))
     return {**pair.viewer_data(), "stem": stem}
 
 
@@ -117,7 +117,7 @@ def _add_figures(files: ReportFiles, charts: Iterable[_Drawn]) -> list[tuple[_Dr
     for chart in charts:
         if not (isinstance(chart, Chart) and chart.is_empty):
             stem, drawn = files.new_stem(FIGURES, chart.name, chart.subject), chart.render()
-            files.add(stem, chart.name, drawn)
+            files.add(stem, drawn)
             added.append((chart, stem, base64.b64encode(drawn["png"]).decode()))
     return added
 
@@ -127,33 +127,17 @@ def _add_head_figures(
 ) -> list[tuple[_Drawn, str, str]]:
     """Adds each analysis's figures. The page has a viewer in place of the pictures of attention."""
     charts: list[_Drawn] = [*shares_across_models([analysis for analysis, _ in analyses])]
-    for number, (analysis, sentences) in enumerate(analyses, 1):
-        charts += [shares_of_model(analysis), HeadMaps(f"heads_{number}", analysis)]
-        charts.append(pruning_chart(analysis, f"pruning_{number}"))
+    for analysis, sentences in analyses:
+        charts += [shares_of_model(analysis), HeadMaps("head_maps", analysis)]
+        charts.append(pruning_chart(analysis))
         for (place, sentence), kind in product(enumerate(sentences, 1), ("encoder", "cross")):
-            name = f"attention_{number}_{kind}_{place}"
-            stem = files.new_stem(FIGURES, name, f"{analysis['name']} {kind} sentence {place}")
-            files.add(stem, name, render_figure(attention_picture(sentence, kind), ("png",)))
+            stem = files.new_stem(
+                FIGURES, "attention", f"{analysis['name']} {kind} sentence {place}"
+            )
+            files.add(stem, render_figure(attention_picture(sentence, kind), ("png",)))
     return _add_figures(files, charts)
 
 
-# Release 0.1.0 wrote these kinds beside the page, with a number in place of their subject.
-# Each maps to what its files are called now.
-_RELEASED_KINDS = {
-    **{kind: kind for kind in ("bleu", "published", "runs", "speed", "probes", "top_heads")},
-    **{kind: kind for kind in ("quality_speed", "bleu_by_length", "learning_curves", "pruning")},
-    "details": "scores",
-    "frontier": "speed_frontier",
-    "figure2_exit_layers": "exit_layers",
-    "figure3_glance_ratio": "glance_ratio",
-    "figure4_glance_layer": "glance_layer",
-    "glance_probe": "lambda1_probe",
-    "heads": "head_maps",
-    "attention": "attention",
-    "slides_coreference": "coreference_heads",
-    "slides_svo": "svo_heads",
-    "slides_functions": "head_functions",
-}
 _LONGEST_SUBJECT = 80
 _SIGNATURE = b'<meta name="generator" content="nat-report">'
 _SECONDS_TO_COPY = 0.1  # a copied folder's files get new times, in any order
@@ -175,8 +159,7 @@ class ReportFiles:
 
     def new_stem(self, folder: str, name: str, subject: str) -> str:
         """Returns an unused path without a suffix, such as "tables/scores_toy-de-en-test"."""
-        kind = _kind(name)
-        words = [_plain(_RELEASED_KINDS.get(kind, kind)), _plain(subject.replace("_", "-"))]
+        words = [_plain(name), _plain(subject.replace("_", "-"))]
         stem = first = f"{folder}/{'_'.join(filter(None, words))}"
         copies = 1
         while stem in self._stems:
@@ -185,10 +168,9 @@ class ReportFiles:
         self._stems.add(stem)
         return stem
 
-    def add(self, stem: str, name: str, by_suffix: dict[str, bytes]) -> None:
-        """Adds the files of one table or figure, with copies under any name that 0.1.0 gave it."""
-        for path in (stem, name) if _kind(name) in _RELEASED_KINDS else (stem,):
-            self._contents |= {f"{path}.{suffix}": each for suffix, each in by_suffix.items()}
+    def add(self, stem: str, by_suffix: dict[str, bytes]) -> None:
+        """Adds the files of one table or figure."""
+        self._contents |= {f"{stem}.{suffix}": each for suffix, each in by_suffix.items()}
 
     def write(self, page: str) -> Path:
         """Writes the page and all the files, and returns the page's path.
@@ -213,11 +195,6 @@ def _files_of_old_report(index: Path) -> Iterator[Path]:
         latest = index.stat().st_mtime + _SECONDS_TO_COPY
         paths = (index.with_name(Path(name).name) for name in read_lines(listing) if name)
         yield from (path for path in paths if path.is_file() and path.stat().st_mtime <= latest)
-
-
-def _kind(name: str) -> str:
-    """Strips the number from a name such as "details_1" or "attention_1_cross_2"."""
-    return re.sub(r"_\d+(_(encoder|cross)_\d+)?$", "", name)
 
 
 def _plain(text: str) -> str:

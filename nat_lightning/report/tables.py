@@ -97,7 +97,7 @@ def summary_table(columns: list[Column], baseline: str | None) -> Table:
     return with_emphasis(table, range(2, len(headers)), p_values, baseline)
 
 
-def detail_table(column: Column, number: int, baseline: str | None) -> Table:
+def detail_table(column: Column, baseline: str | None) -> Table:
     """Tabulates every score on one test set, with gain, p-value and speed-up over `baseline`."""
     headers = ["System", "Decoding", "Exit layer", "Seeds", "BLEU", "Gain", "p"]
     headers += ["chrF", "Repeats %", "Passes", "Sentences/s", "Speed-up", "95% interval"]
@@ -128,7 +128,7 @@ def detail_table(column: Column, number: int, baseline: str | None) -> Table:
         which = which if own.setting else ""
         notes.append(f"Gain, p (paired bootstrap) and speed-up are against {baseline}{which}.")
     title, note = f"Scores on {column.title}", " ".join(notes)
-    table = Table(f"details_{number}", title, headers, rows, note, subject=column.title)
+    table = Table("scores", title, headers, rows, note, subject=column.title)
     return with_emphasis(table, [bleu, headers.index("chrF")], p_values, baseline)
 
 
@@ -240,7 +240,7 @@ def _device(row: dict[str, Any], benchmark: dict[str, Any]) -> str:
     return str(row.get("device", earlier))
 
 
-def speed_table(benchmark: dict[str, Any], name: str) -> Table:
+def speed_table(benchmark: dict[str, Any]) -> Table:
     """Tabulates each system's latency, throughput and speed-ups over the baseline."""
     results, protocol = benchmark["results"], benchmark["protocol"]
     baseline = _baseline(results)
@@ -281,5 +281,5 @@ def speed_table(benchmark: dict[str, Any], name: str) -> Table:
     if any(row["weights"] == "stand-in" for row in results):
         note += " A stand-in lacks the teacher's rotary positions, which CTranslate2 cannot add."
     title = f"Speed on {benchmark['machine']}"
-    table = Table(name, title, headers, rows, note, 4, benchmark.get("name", ""))
+    table = Table("speed", title, headers, rows, note, 4, benchmark.get("name", ""))
     return with_emphasis(table, [headers.index(each) for each in ("BLEU", "S1", "Smax")])

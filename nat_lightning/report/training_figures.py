@@ -33,20 +33,20 @@ def training_charts(runs: list[Run]) -> Iterator[Chart]:
         if run.curves:
             system = run.system if run.document else f"{run.name} ({run.state})"
             by_corpus[run.corpus, run.settings.get("data.convention")][system].append(run)
-    for number, ((corpus, _), systems) in enumerate(by_corpus.items(), 1):
-        for chart in _charts_of(corpus, systems, number):
+    for (corpus, _), systems in by_corpus.items():
+        for chart in _charts_of(corpus, systems):
             yield replace(chart, note=f"{chart.note} {_explain_intervals(chart.panels)}".strip())
 
 
-def _charts_of(corpus: str, systems: _Systems, number: int) -> Iterator[Chart]:
+def _charts_of(corpus: str, systems: _Systems) -> Iterator[Chart]:
     title = f"Learning curves: {corpus}"
-    yield Chart(f"learning_curves_{number}", title, _learning(systems), "", corpus)
+    yield Chart("learning_curves", title, _learning(systems), "", corpus)
     title, panels = f"Layer-wise BLEU over training: {corpus}", list(_layer_wise(systems))
     yield Chart(
         "layerwise_bleu", title, panels, _LAYERS_NOTE, corpus, is_ordered=True, shares_y=True
     )
     title = f"λ1 probe, glancing from the last layer: {corpus}"
-    yield Chart(f"glance_probe_{number}", title, _last_layers(systems), _PROBE_NOTE, corpus)
+    yield Chart("lambda1_probe", title, _last_layers(systems), _PROBE_NOTE, corpus)
     for system, seeds in systems.items():
         title, subject = f"λ1 probe by layer: {system}, {corpus}", f"{corpus} {system}"
         panels = _probe_by_layer(seeds)

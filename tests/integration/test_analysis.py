@@ -69,8 +69,8 @@ def test_an_analysis_writes_results_figures_a_page_and_wandb(trained, treebank, 
     assert found["pattern_share"] == 0.01
     assert "other" not in {head["pattern"] for head in found["heads"] + found["decoder_heads"]}
     assert list(out.glob("wandb/offline-run-*/files/media/images/figures/head_shares_*"))
-    assert {"heads_1.png", "attention_1_cross_1.png"} <= {path.name for path in out.iterdir()}
-    assert list(out.glob("wandb/offline-run-*/files/media/images/figures/heads_1*"))
+    assert list(out.glob("figures/attention_*-cross-sentence-1.png"))
+    assert list(out.glob("wandb/offline-run-*/files/media/images/figures/head_maps_*"))
 
     (sentence,) = json.loads((out / "attention.json").read_text())["sentences"]
     choose = """<script>onload = () => {
@@ -117,7 +117,7 @@ def test_a_pruned_model_is_smaller_and_works_with_every_command(trained, tmp_pat
     assert saved["bleu"] > max(saved["random_bleu"])
     assert saved["bleu_interval"][0] < saved["bleu"] < saved["bleu_interval"][1]
     assert saved["parameters"] < whole["parameters"]
-    assert (tmp_path / "out/pruning_1.png").exists()
+    assert list(tmp_path.glob("out/figures/pruning_*.png"))
     nat("evaluate", "run=out/pruned", "run_dir=scored", "ter=false").ok()
     assert results(tmp_path / "scored")["results"][0]["bleu"] == pytest.approx(saved["bleu"])
     nat("export", "out/pruned", "exported", "--layers", 1).ok()
@@ -149,8 +149,8 @@ def test_a_larger_penalty_closes_more_gates_and_only_the_encoder_moves(
 def test_several_runs_give_the_slides_tables(trained, treebank, tmp_path, blank_figures):
     analyze(f"[{trained('at')},{trained('cmlm')}]", f"treebank={treebank}", "relations=[]").ok()
     assert results(tmp_path / "out")["runs"] == {n: f"{n}/results.json" for n in ("at", "cmlm")}
-    for name in ("coreference", "svo", "functions"):
-        lines = (tmp_path / f"out/slides_{name}_1.csv").read_text().splitlines()[1:]
+    for name in ("coreference_heads", "svo_heads", "head_functions"):
+        lines = next(tmp_path.glob(f"out/tables/{name}_*.csv")).read_text().splitlines()[1:]
         assert [line.split(",")[1] for line in lines] == ["at 2-3", "cmlm 2-3"]
     assert sum(map(int, lines[0].split(",")[2:6])) == 8
     analyze(trained()).refused("out/at", "another analysis")

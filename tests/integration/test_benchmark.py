@@ -92,9 +92,7 @@ def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained,
     low, high = rows[2]["bleu_interval"]
     assert low <= rows[2]["bleu"] <= high and rows[3]["bleu_interval"] is None
     assert {row["device"] for row in rows} == {"cpu"}
-    (stand_in,) = (
-        frontier_chart(document, "chart").panels[0].lines["at, CTranslate2 int8 (stand-in)"]
-    )
+    (stand_in,) = frontier_chart(document).panels[0].lines["at, CTranslate2 int8 (stand-in)"]
     assert stand_in.y == rows[2]["bleu"]
     for row in rows:
         assert 0 < row["latency"]["median_ms"] <= row["latency"]["p95_ms"]
@@ -103,10 +101,10 @@ def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained,
     assert {"onnxruntime", "ctranslate2"} <= document["software"].keys()
     for slowed, baseline in ((2, "CTranslate2 int8"), (3, "PyTorch")):
         rows[slowed]["latency"]["median_ms"] = 10.0 ** (3 + slowed)
-        assert f"over at in {baseline} " in speed_table(document, "table").note
+        assert f"over at in {baseline} " in speed_table(document).note
     nat("report", "out", "--out", "report").ok()
-    assert (tmp_path / "report/frontier_1.pdf").exists()
-    assert len((tmp_path / "report/speed_1.csv").read_text().splitlines()) == 5
+    assert (tmp_path / "report/figures/speed_frontier_out.pdf").exists()
+    assert len((tmp_path / "report/tables/speed_out.csv").read_text().splitlines()) == 5
 
 
 def test_an_untrained_shape_is_timed_on_a_file_and_not_scored(tmp_path):

@@ -75,7 +75,7 @@ def test_int8_costs_little_bleu_and_is_scored_on_its_runs_test_set(
     for ours, theirs in zip(int8["results"], full["results"], strict=True):
         assert ours["bleu"] == pytest.approx(theirs["bleu"], abs=1.5)
     nat("report", "scored", "--out", "report").ok()
-    assert "layerglat [ONNX int8, 3 layers]" in (tmp_path / "report/bleu.csv").read_text()
+    assert "layerglat [ONNX int8, 3 layers]" in (tmp_path / "report/tables/bleu.csv").read_text()
 
 
 def test_batches_side_by_side_give_what_they_give_in_turn(exported, monkeypatch):

@@ -90,10 +90,10 @@ def test_they_stand_in_a_runs_column_of_the_report(models, tmp_path, blank_figur
     written = list(read_lines(tmp_path / "a" / row["hypotheses"]))
     assert written == opened(models / "hub").translate(SOURCES, Decoding())
     nat("report", RUN, "a", "b", "--out", "report").ok()
-    with (tmp_path / "report/details_1.csv").open(encoding="utf-8-sig") as stream:
+    with next(tmp_path.glob("report/tables/scores_*.csv")).open(encoding="utf-8-sig") as stream:
         rows = {row["System"]: row for row in csv.DictReader(stream)}
     assert rows.keys() == {"layerglat + KD", "hub", "pieces"}
-    assert all(rows[name]["p"] and rows[name]["95% interval"] for name in ("hub", "pieces"))
+    assert all(rows[name]["p"] and rows[name]["95% interval low"] for name in ("hub", "pieces"))
 
 
 def test_a_ctranslate2_teacher(models, tmp_path):

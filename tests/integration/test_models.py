@@ -120,7 +120,7 @@ def test_ctc_with_dslp_exits_early_and_a_graph_has_three_searches(corpus, tmp_pa
     paths = "decode.path=[greedy,lookahead,viterbi]"
     train("dat", *text_data(corpus), "model=dat", paths, "model.upsample=2").ok()
     nat("report", ".", "--out", "report").ok()
-    assert "path=viterbi" in (tmp_path / "report/bleu.csv").read_text()
+    assert "path=viterbi" in (tmp_path / "report/tables/bleu.csv").read_text()
 
 
 def test_a_teacher_reranks_the_same_candidates_for_the_better(trained):

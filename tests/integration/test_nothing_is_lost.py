@@ -101,10 +101,13 @@ def test_an_interrupted_extension_is_scored_and_reported_as_the_model_that_it_ha
     assert scored["weights_sha256"] == first["weights_sha256"] == checksum(run)
     assert scored["trained_with"] == first["trained_with"]
     nat("report", run, "--out", "report").ok()
-    (row,) = table("report/runs.csv")
+    (row,) = table("report/tables/runs.csv")
     assert (row["State"], row["Updates"]) == ("interrupted", "4")
     assert "those of update 4" in row["Error"]
-    assert table("report/details_1.csv")[0]["BLEU"] == f"{first['results'][0]['bleu']:.2f}"
+    assert (
+        table(*Path("report/tables").glob("scores_*.csv"))[0]["BLEU"]
+        == f"{first['results'][0]['bleu']:.2f}"
+    )
     before = snapshot(run)
     assert "already finished" in nat("train", *SMALL, "run_dir=run").ok().err
     assert snapshot(run) == before
@@ -221,8 +224,8 @@ def test_other_scores_in_one_folder_keep_the_first(run):
 
 
 def test_a_report_replaces_only_its_own_files_and_only_when_it_is_whole(run, monkeypatch):
-    mine = write(Path("paper/bleu.tex"), ["mine"])
-    nat("report", run, "--out", "paper").refused("paper/bleu.tex", "not replaced")
+    mine = write(Path("paper/tables/bleu.tex"), ["mine"])
+    nat("report", run, "--out", "paper").refused("paper/tables/bleu.tex", "not replaced")
     assert [*snapshot(Path("paper"))] == [mine.relative_to(".")]
     mine.unlink()
     nat("report", run, "--out", "paper").ok()
@@ -237,7 +240,7 @@ def test_a_report_replaces_only_its_own_files_and_only_when_it_is_whole(run, mon
         nat("report", RELEASED / "run", "--out", "paper").refused("paper/index.html", "No space")
     assert snapshot(Path("paper")) == before
     write(mine, ["edited"])
-    nat("report", run, "--out", "paper").refused("paper/bleu.tex has changed")
+    nat("report", run, "--out", "paper").refused("paper/tables/bleu.tex has changed")
 
 
 def test_a_report_of_the_first_release_is_replaced_unless_it_was_edited(run):

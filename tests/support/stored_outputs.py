@@ -12,6 +12,13 @@ from nat_lightning.report.scores import gather
 from nat_lightning.report.tables import detail_table, speed_table
 
 SENTENCES = ["Der Hund sieht die Katze.", "Im Garten gibt die Frau dem Kind einen Apfel nicht."]
+RECORDED_AS = {
+    "scores": "details_1",
+    "speed": "speed",
+    "head_functions": "slides_functions_1",
+    "top_heads": "top_heads_1",
+    "pruning": "pruning_1",
+}
 
 
 def translations(model):
@@ -21,11 +28,11 @@ def translations(model):
 def tables(folder):
     (column,) = gather(find_runs([folder / "run"]))
     found = [
-        detail_table(column, 1, None),
-        speed_table(*find_benchmarks([folder / "benchmark"]), "speed"),
+        detail_table(column, None),
+        speed_table(*find_benchmarks([folder / "benchmark"])),
         *head_tables([analysis for analysis, _ in find_analyses([folder / "analysis"])]),
     ]
-    return {table.name: _first_columns(table) for table in found if table.rows}
+    return {RECORDED_AS[table.name]: _first_columns(table) for table in found if table.rows}
 
 
 def _first_columns(table):

@@ -141,6 +141,6 @@ def test_an_old_benchmark_that_mixed_devices_says_so():
     document = RunFolder(RELEASED / "benchmark").read_benchmark()
     document["pytorch"]["device"], row = "cuda", document["results"][0]
     document["results"] = [row | {"runtime": name} for name in ("PyTorch", "ONNX int8")]
-    table = speed_table(document, "speed")
+    table = speed_table(document)
     assert [each[table.headers.index("Device")] for each in table.rows] == ["cuda", "cpu"]
     assert "different devices" in table.note
