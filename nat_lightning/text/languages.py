@@ -1,8 +1,10 @@
-"""Language tags as people write them, and what their languages' scripts need."""
+"""Language tags as people write them, what their scripts need, and the language of a text."""
 
 import re
 from collections.abc import Iterable
 from functools import cache
+from threading import Lock
+from typing import Any
 
 CHINESE = ("zh", "yue", "wuu", "lzh")  # with Cantonese, Wu and Classical Chinese
 # Also Japanese, Thai, Lao, Khmer, Burmese, Shan, Tibetan and Dzongkha.
@@ -23,6 +25,7 @@ _CHARACTERS_PER_WORD = {
     re.compile(r"[\u0f00-\u109f\u1780-\u17ff]"): 6.0,  # Tibetan, Burmese and Khmer
 }
 _UNSPACED_RUN = re.compile(f"[{UNSPACED_SCRIPTS}{WIDE_PUNCTUATION}]+")
+_LOADING = Lock()
 
 
 def _subtags(tag: str) -> list[str]:
@@ -82,3 +85,17 @@ def count_words(line: str) -> float:
     estimated = sum(len(each.findall(line)) / size for each, size in _CHARACTERS_PER_WORD.items())
     others = _UNSPACED_RUN.sub(" ", line).split()
     return max(1, estimated + sum(any(map(str.isalnum, word)) for word in others))
+
+
+def language_probabilities(text: str) -> dict[str, float]:
+    """Return the text's probability of being in each language that py3langid knows, best first."""
+    with _LOADING:
+        identifier = _identifier()
+    return dict(identifier.rank(text))
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier  # takes 80 MB and half a second
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
