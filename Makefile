@@ -55,10 +55,10 @@ $(BIN)/pip:
 	touch $@
 
 # torch goes first and by its exact version, so that pip takes a local build if it has one.
-# pytest comes too, so that gpu-check needs no network.
+# The papers' presets need the moses extra. pytest comes too, so that gpu-check needs no network.
 .venv/.installed: pyproject.toml constraints.txt $(TORCH:%=.venv/.torch-%) | $(BIN)/pip
 	$(BIN)/pip install --quiet $(TORCH_PIN)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable . pytest
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[moses]' pytest
 	touch $@
 
 .venv/.installed-dev: .venv/.installed

@@ -4,4 +4,4 @@ defaults:
   - _self_
   - size: iwslt             # of untrained models
   - data: null              # gives untrained models their tokenizer and sentences
-  - shared/decode           # last, so that a corpus's grid for training does not apply
+  - nat_schema/decode       # last, so that a corpus's grid for training does not apply

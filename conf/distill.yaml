@@ -4,4 +4,4 @@ defaults:
   - _self_
   - size: null
   - data: null              # by default, the corpus that the teacher was trained on
-  - shared/decode           # last, so that a corpus's grid for training does not apply
+  - nat_schema/decode       # last, so that a corpus's grid for training does not apply

@@ -1,9 +1,9 @@
 """The argument parser that every command with flags starts from."""
 
 import argparse
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-from nat_lightning.base.settings import Setting
+from nat_lightning.base.settings import Setting, settings_of
 from nat_lightning.version import __version__
 
 
@@ -32,3 +32,15 @@ def add_setting(parser: argparse._ActionsContainer, name: str, setting: Setting)
         parser.add_argument(flag, choices=get_args(setting.type), help=text)
     else:
         parser.add_argument(flag, metavar=name.rpartition("_")[2].upper(), help=text)
+
+
+def add_settings(parser: argparse._ActionsContainer, kind: type) -> None:
+    """Add a flag for each setting of a `settings` class."""
+    for name, each in settings_of(kind).items():
+        add_setting(parser, name, each)
+
+
+def given_settings(options: argparse.Namespace, kind: type) -> dict[str, Any]:
+    """Return the settings of a `settings` class whose flags were given, as text for it to check."""
+    values = {name: getattr(options, name) for name in settings_of(kind)}
+    return {name: value for name, value in values.items() if value is not None}

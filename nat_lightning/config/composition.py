@@ -23,11 +23,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from nat_lightning.base.errors import UserError, missing_extra
 from nat_lightning.base.plugins import config_dirs, config_packages
-from nat_lightning.base.settings import checked_argument
+from nat_lightning.base.settings import checked_argument, settings_of
 from nat_lightning.config.checking import check_config, interpolated_keys, not_a_setting
 from nat_lightning.config.launchers import parallel_jobs, slurm_gpus
 from nat_lightning.config.overrides import as_typed, with_keys_added
 from nat_lightning.config.schema import COMMANDS
+from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.run_folder import flatten
 
 CONFIGS = "nat_lightning.conf"
@@ -165,12 +166,10 @@ def _register() -> None:
     OmegaConf.register_new_resolver("nat.if", _choose, replace=True)
     OmegaConf.register_new_resolver("nat.parallel_jobs", parallel_jobs, replace=True)
     OmegaConf.register_new_resolver("nat.slurm_gpus", slurm_gpus, replace=True)
-    store, defaults = ConfigStore.instance(), {name: _defaults(name) for name in COMMANDS}
-    for command, node in defaults.items():
-        store.store(command, node, group="nat_schema", package="_global_")
-    # Users' primary configs may list these, as ours did in release 0.1.0.
-    for name in ("data", "decode", "model"):
-        store.store(name, OmegaConf.to_container(defaults["train"][name]), "shared", package=name)
+    store = ConfigStore.instance()
+    for command in COMMANDS:
+        store.store(command, _defaults(command), "nat_schema", package="_global_")
+    store.store("decode", dict.fromkeys(settings_of(Decoding)), "nat_schema", package="decode")
 
 
 _register()

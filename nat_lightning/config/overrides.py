@@ -1,6 +1,5 @@
-"""Reads a Hydra command line before Hydra does, to quote values and to name sweeps and jobs."""
+"""Reads a command line before Hydra does, so that Hydra takes each value as it was typed."""
 
-import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 
@@ -9,14 +8,9 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString, Valu
 from hydra.errors import HydraException
 
 from nat_lightning.base.settings import Setting
-from nat_lightning.training.resuming import MAY_CHANGE
 
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _ASSIGNMENT = re.compile(r"([+~]{0,2}[\w./@]+)=(.*)", re.DOTALL)
-# A sweep keeps its default folder when these change, so that it can be resumed with them.
-_NOT_IN_SWEEP_NAME = tuple(
-    f"{key}." for key in ("hydra", "launcher", *MAY_CHANGE) if key != "data.dir"
-)
 
 
 def _parse(argument: str) -> Override | None:
@@ -142,38 +136,3 @@ def overrides_in(arguments: Iterable[str]) -> list[Override]:
     """Return the key=value arguments that Hydra can parse."""
     parsed = (_parse(argument) for argument in arguments if _ASSIGNMENT.fullmatch(argument))
     return [override for override in parsed if override is not None]
-
-
-def sweep_name(overrides: list[Override]) -> str:
-    """Name a sweep by its swept keys and a hash of its fixed overrides, so values can be added."""
-    swept = [each.key_or_group for each in overrides if each.is_sweep_override()]
-    swept += [str(each.value()) for each in overrides if each.key_or_group == "sweep"]
-    fixed = sorted(
-        str(each.input_line)
-        for each in overrides
-        if not each.is_sweep_override()
-        and not f"{each.key_or_group}.".startswith(_NOT_IN_SWEEP_NAME)
-    )
-    return _safe("_".join([*sorted(swept), _digest(" ".join(fixed))]))
-
-
-def swept_values(overrides: Iterable[str], fixed_keys: Iterable[str]) -> dict[str, str]:
-    """Return the values that set one job apart from the others of its sweep, by key."""
-    assignments = (override.lstrip("+").partition("=") for override in sorted(overrides))
-    return {key: value for key, _, value in assignments if key not in fixed_keys and value}
-
-
-def job_name(overrides: Iterable[str], fixed_keys: Iterable[str]) -> str:
-    """Name a job's folder, as model-glat_seed-2. The name needs no quotes in an override."""
-    swept = swept_values(overrides, fixed_keys).items()
-    return "_".join(f"{key.rpartition('.')[2]}-{_safe(value)}" for key, value in swept)
-
-
-def _safe(text: str) -> str:
-    if re.fullmatch(r"[A-Za-z0-9_.-]{1,80}", text):
-        return text
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', text)[-24:].strip('-')}-{_digest(text)}"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]

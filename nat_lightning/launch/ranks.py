@@ -15,21 +15,25 @@ import socket
 import subprocess
 import sys
 import time
-import traceback
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NoReturn
+from typing import Any
 
 import psutil
 from rich.console import Console
 
+from nat_lightning.base.cores import usable_cores
 from nat_lightning.base.errors import Interrupted, UserError
-from nat_lightning.base.terminal import describe, say
+from nat_lightning.base.terminal import say
 from nat_lightning.config.schema import section
 from nat_lightning.store.files import write_bytes
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.settings import TrainerSettings
+
+_WORKER = "nat_lightning.launch.worker"
+_POLL_SECONDS = 0.05
+_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
 def is_one_process(config: dict[str, Any]) -> bool:
@@ -49,14 +53,16 @@ def rank_environments(config: dict[str, Any]) -> list[dict[str, str]]:
     shared = inherited | _rendezvous(nodes, in_one_task=len(ranks) == devices * nodes)
     shared |= {
         "WORLD_SIZE": str(devices * nodes),
-        "OMP_NUM_THREADS": str(max(1, _threads() // len(ranks))),
+        "OMP_NUM_THREADS": str(max(1, usable_cores(psutil.cpu_count(logical=False)) // len(ranks))),
     }
     first = int(shared["NODE_RANK"]) * devices
     return [shared | {"LOCAL_RANK": str(rank), "RANK": str(first + rank)} for rank in ranks]
 
 
 def _local_ranks(devices: int, nodes: int) -> list[int]:
-    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", nodes))  # which only srun sets
+    # Only srun sets the number. If its tasks are shells, the user typed this command in just one.
+    is_shell = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive") and nodes == 1
+    tasks = nodes if is_shell else int(os.environ.get("SLURM_STEP_NUM_TASKS", nodes))
     if tasks == devices * nodes != nodes:  # a task for each device, as Lightning's manual has it
         return [int(os.environ["SLURM_LOCALID"])]
     if tasks != nodes > 1:
@@ -65,16 +71,6 @@ def _local_ranks(devices: int, nodes: int) -> list[int]:
             f"Use srun --nodes={nodes} --ntasks-per-node=1."
         )
     return list(range(devices))
-
-
-def _threads() -> int:
-    """Count the cores this process may use, which on a cluster are fewer than the node has."""
-    if given := os.environ.get("OMP_NUM_THREADS"):
-        return int(given)
-    limits = [psutil.cpu_count(logical=False), int(os.environ.get("SLURM_CPUS_PER_TASK", 0))]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
-    return min(filter(None, limits), default=1)
 
 
 def _rendezvous(nodes: int, in_one_task: bool) -> dict[str, str]:
@@ -106,11 +102,6 @@ def _slurm_rendezvous(nodes: int) -> dict[str, str]:
     }
 
 
-_WORKER = "nat_lightning.launch.worker"
-_POLL_SECONDS = 0.05
-_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
-
-
 def started_by_launcher() -> bool:
     """Tell whether a launcher such as torchrun has already started one process for each device."""
     return "LOCAL_RANK" in os.environ
@@ -122,19 +113,15 @@ def run_in_processes(config: dict[str, Any]) -> None:
     others = _OtherNodes(run, environments)
     with TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", _WORKER, scratch]
-        ranks = [subprocess.Popen(command, stdin=subprocess.PIPE, env=env) for env in environments]
+        Path(scratch, "config").write_text(json.dumps(config))
+        # A rank saves and stops when this pipe closes, also if this process is killed outright.
+        theirs, ours = os.pipe()
+        ranks = [subprocess.Popen(command, stdin=theirs, env=env) for env in environments]
         try:
-            for rank in ranks:
-                assert rank.stdin is not None
-                rank.stdin.write(f"{json.dumps(config)}\n".encode())
-                rank.stdin.flush()
             failure = _wait(ranks, Path(scratch), others)
         finally:
-            # A rank whose input closes saves and stops, also if this process is killed outright.
-            for rank in ranks:
-                assert rank.stdin is not None
-                with suppress(BrokenPipeError):
-                    rank.stdin.close()
+            os.close(ours)
+            os.close(theirs)
             for rank in ranks:
                 rank.wait()
     if failure is not None:
@@ -143,27 +130,6 @@ def run_in_processes(config: dict[str, Any]) -> None:
         raise UserError(failure)
     if status := max(rank.returncode for rank in ranks):
         raise Interrupted("The job was stopped.", status - 128)
-
-
-def report_failure(fault: BaseException, rank: int | None, reports: Path | None) -> NoReturn:
-    """End a failed rank without Python's exit handlers, in which NCCL would wait for its peers.
-
-    The failure goes in the folder `reports`, for the process that started the ranks, or is printed.
-    """
-    is_explained = isinstance(fault, UserError | OSError)
-    message = describe(fault) if is_explained else f"{type(fault).__name__}: {fault}"
-    message = message if rank is None else f"Rank {rank} failed: {message}"
-    details = "" if is_explained else "".join(traceback.format_exception(fault))
-    try:
-        sys.stdout.flush()
-        if reports is None:
-            print(f"{details}error: {message}", file=sys.stderr, flush=True)
-        else:
-            report = reports / f"{time.time_ns()}-{rank}.json"
-            write_bytes(report, json.dumps([message, details]).encode())
-            time.sleep(10)
-    finally:
-        os._exit(1)
 
 
 def stop_workers() -> None:

@@ -1,13 +1,16 @@
 """A sweep: where its jobs go, the check of them all beforehand, and the table that ends it."""
 
+import hashlib
 import json
+import re
+import secrets
 import shlex
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -15,94 +18,156 @@ from hydra.core.override_parser.types import IntervalSweep, Override
 from omegaconf import OmegaConf
 
 from nat_lightning.config.composition import Composer
-from nat_lightning.config.overrides import job_name, swept_values
+from nat_lightning.config.overrides import as_typed, overrides_in, quoted, typed_values
 from nat_lightning.report.console_tables import print_table
 from nat_lightning.report.table_files import Table
 from nat_lightning.store.ownership import OwnFiles
+from nat_lightning.training.resuming import MAY_CHANGE
 
 _SCORES = {"train": "validation {}", "evaluate": "{}"}
 # Hydra and its sweepers write these in a sweep's folder. Each is known by its first key.
 _HYDRAS_FILES = {"multirun.yaml": b"hydra:", "optimization_results.yaml": b"name:"}
-
-
-def swept_mark(sweep: Path, key: str) -> Path:
-    """Return the file that records that jobs in this folder have been named by `key`."""
-    return sweep / ".swept" / key.replace("/", ".")
-
-
-def optimiser_defaults(sweeper: Any, typed: list[str]) -> list[str]:
-    """Return the overrides that make Optuna maximise, and repeat its trials on a rerun."""
-    wanted = {}
-    if "optuna" in sweeper._target_:
-        wanted["hydra.sweeper.direction"] = "maximize"
-        if OmegaConf.select(sweeper, "sampler.seed", default=0) is None and not sweeper.storage:
-            wanted["hydra.sweeper.sampler.seed"] = "1"
-    return [f"{key}={value}" for key, value in wanted.items() if key not in typed]
-
-
-def check_jobs(composer: Composer, arguments: list[str]) -> None:
-    """Check the first job's config, and then each other swept value in it, one at a time."""
-    parser = OverridesParser.create(composer.loader())
-    overrides = {each.get_key_element(): each for each in parser.parse_overrides(arguments)}
-    values = {key: _values(each) for key, each in overrides.items()}
-    first = {key: choices[0] for key, choices in values.items() if choices}
-    others = [first | {key: other} for key, choices in values.items() for other in choices[1:]]
-    for job in (first, *others):
-        with composer.composed(list(job.values())) as config:
-            composer.checked(config)
-
-
-def _values(override: Override) -> list[str]:
-    """Split an override into one for each value. A range or an interval gives its two ends."""
-    if not override.is_sweep_override():
-        return [str(override.input_line)]
-    if isinstance(interval := override.value(), IntervalSweep):
-        values = [str(interval.start), str(interval.end)]
-    else:
-        values = list(override.sweep_string_iterator())
-        if override.is_range_sweep():
-            values = values[:1] + values[1:][-1:]
-    return [f"{override.get_key_element()}={value}" for value in values]
+# A sweep keeps its default folder when these change, so that it can be resumed with them.
+_NOT_IN_SWEEP_NAME = tuple(
+    f"{key}." for key in ("hydra", "launcher", *MAY_CHANGE) if key != "data.dir"
+)
 
 
 @dataclass(frozen=True)
 class SweepJob:
-    """The job of a sweep that is running in this process."""
+    """One job of a sweep."""
 
     number: int
-    sweep: Path
-    name: str  # of its folder
-    swept: dict[str, str]
+    name: str  # empty if nothing is swept
+    folder: Path
+    swept: dict[str, str]  # the values that set it apart from the other jobs
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep, as its command line describes it. A launcher can pickle it."""
+
+    composer: Composer
+    given: Path  # its folder, as the user wrote it
+    folder: Path
+    arguments: list[str]  # for Hydra
+    presets: list[str]  # what a `sweep=` file sweeps
+    typed_keys: list[str]  # with any plus that they had
+    unnamed: list[str]  # the keys that are left out of its jobs' names
+    outcomes: Path  # where jobs say how they ended, since they may run on other machines
 
     @classmethod
-    def current(cls, typed: list[str]) -> "SweepJob":
-        """Describe the running job. `typed` are the command line's keys, with any plus they had."""
-        state = HydraConfig.get()
-        fixed = state.job.config.override_dirname.exclude_keys
-        plus = {each.lstrip("+"): each for each in typed}
-        # A name sorts its keys as they were typed, so the pluses that we added are undone.
-        pairs = (each.lstrip("+").partition("=") for each in state.overrides.task)
-        overrides = [
-            f"{plus[key]}={value}" if key in plus else given
-            for given, (key, _, value) in zip(state.overrides.task, pairs, strict=True)
+    def of(
+        cls,
+        composer: Composer,
+        sweeper: Any,
+        typed: list[str],
+        arguments: list[str],
+        shared_by_jobs: tuple[str, ...],
+    ) -> Self:
+        """Describe the sweep of these arguments, which are `typed` as Hydra must be given them."""
+        overrides = (each for each in overrides_in(arguments) if not each.is_sweep_override())
+        fixed = {each.key_or_group: each.value() for each in overrides}
+        named = fixed.get("hydra.sweep.dir", fixed.get("run_dir"))
+        default = f"runs/{composer.command}_{sweep_name(overrides_in(map(quoted, typed)))}"
+        given = Path(default if named in (None, "") else str(named)).expanduser()
+        typed_keys, folder = [each.partition("=")[0] for each in typed], given.absolute()
+        ours = [
+            as_typed(f"{key}={value}", {}, False)
+            for key, value in ({"hydra.sweep.dir": given} | _optimiser_defaults(sweeper)).items()
+            if key not in typed_keys
         ]
-        swept, sweep = swept_values(overrides, fixed), Path(state.sweep.dir).expanduser().absolute()
-        for mark in (swept_mark(sweep, key) for key in swept):
+        presets = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+        # A key that this folder's jobs were once named by stays in their names.
+        unnamed = [*(key for key in fixed if not _mark(folder, key).exists()), *shared_by_jobs]
+        outcomes = folder / f".outcomes-{secrets.token_hex(4)}"
+        arguments = [*ours, *arguments]
+        return cls(composer, given, folder, arguments, presets, typed_keys, unnamed, outcomes)
+
+    def choices(self) -> dict[str, list[str]]:
+        """Return each key's overrides, one for each value. A range or interval gives its ends."""
+        parser = OverridesParser.create(self.composer.loader())
+        overrides = parser.parse_overrides([*self.presets, *self.arguments])
+        found = {each.get_key_element(): _one_for_each_value(each) for each in overrides}
+        return {key: choices for key, choices in found.items() if choices}
+
+    def check(self) -> None:
+        """Check the first job's config, and then each other swept value in it, one at a time."""
+        choices = self.choices()
+        first = {key: each[0] for key, each in choices.items()}
+        others = [first | {key: other} for key, each in choices.items() for other in each[1:]]
+        for job in (first, *others):
+            with self.composer.composed(list(job.values())) as config:
+                self.composer.checked(config)
+
+    def current_job(self) -> SweepJob:
+        """Describe the job that is running in this process."""
+        state = HydraConfig.get()
+        # A name sorts its keys as they were typed, so the pluses that we added are undone.
+        spelt = {each.lstrip("+"): each for each in self.typed_keys}
+        values = typed_values(state.overrides.task)
+        keys = sorted(values.keys() - {*self.unnamed}, key=lambda key: f"{spelt.get(key, key)}=")
+        swept = {key: values[key] for key in keys if values[key]}
+        for mark in (_mark(self.folder, key) for key in swept):
             mark.parent.mkdir(parents=True, exist_ok=True)
             mark.touch()
-        if "BasicSweeper" in state.sweeper._target_:
-            return cls(state.job.num, sweep, job_name(overrides, fixed), swept)
-        # An optimiser draws long fractions, and may draw the same values twice.
-        short = job_name((f"{key}={_rounded(value)}" for key, value in swept.items()), ())
-        return cls(state.job.num, sweep, f"trial-{state.job.num}_{short}".rstrip("_"), swept)
+        name = job_name(swept)
+        if "BasicSweeper" not in state.sweeper._target_:
+            # An optimiser draws long fractions, and may draw the same values twice.
+            short = job_name({key: _rounded(swept[key]) for key in sorted(swept)})
+            name = f"trial-{state.job.num}_{short}".rstrip("_")
+        return SweepJob(state.job.num, name, self.folder / name, swept)
 
     def record(
-        self, outcomes: Path, state: str, score: float | None = None, metric: str | None = None
+        self, job: SweepJob, state: str, score: float | None = None, metric: str | None = None
     ) -> None:
-        """Leave the job's outcome in a file, since a launcher may run it on another machine."""
-        if outcomes.is_dir():
-            outcome = {"swept": self.swept, "state": state, "score": score, "metric": metric}
-            (outcomes / f"{self.number}.json").write_text(json.dumps(outcome))
+        """Leave a job's outcome for the table, unless the command that started it has ended."""
+        if self.outcomes.is_dir():
+            outcome = {"swept": job.swept, "state": state, "score": score, "metric": metric}
+            (self.outcomes / f"{job.number}.json").write_text(json.dumps(outcome))
+
+    @contextmanager
+    def summarised(self) -> Iterator[None]:
+        """Make the sweep's folder, and print the table of its jobs however the block ends."""
+        paths = (self.given / name for name in _HYDRAS_FILES if (self.given / name).is_file())
+        hydras = [path for path in paths if path.read_bytes().startswith(_HYDRAS_FILES[path.name])]
+        OwnFiles(self.given, "sweep", hydras.copy).require_replaceable(dict.fromkeys(_HYDRAS_FILES))
+        self.outcomes.mkdir(parents=True)
+        try:
+            yield
+        finally:
+            found = {int(p.stem): json.loads(p.read_text()) for p in self.outcomes.iterdir()}
+            shutil.rmtree(self.outcomes)
+            if found:
+                print_table(_table(self.composer.command, self.given, dict(sorted(found.items()))))
+
+
+def sweep_name(overrides: list[Override]) -> str:
+    """Name a sweep by its swept keys and a hash of its fixed overrides, so values can be added."""
+    swept = [each.key_or_group for each in overrides if each.is_sweep_override()]
+    swept += [str(each.value()) for each in overrides if each.key_or_group == "sweep"]
+    fixed = sorted(
+        str(each.input_line)
+        for each in overrides
+        if not each.is_sweep_override()
+        and not f"{each.key_or_group}.".startswith(_NOT_IN_SWEEP_NAME)
+    )
+    return _safe("_".join([*sorted(swept), _digest(" ".join(fixed))]))
+
+
+def job_name(swept: Mapping[str, str]) -> str:
+    """Name a job's folder, as model-glat_seed-2. The name needs no quotes in an override."""
+    return "_".join(f"{key.rpartition('.')[2]}-{_safe(value)}" for key, value in swept.items())
+
+
+def _safe(text: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9_.-]{1,80}", text):
+        return text
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', text)[-24:].strip('-')}-{_digest(text)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
 
 
 def _rounded(value: str) -> str:
@@ -112,20 +177,31 @@ def _rounded(value: str) -> str:
         return value
 
 
-@contextmanager
-def summarised(command: str, sweep: Path) -> Iterator[Path]:
-    """Yield a folder for the jobs' outcomes, and print their table however the sweep ends."""
-    paths = (sweep / name for name in _HYDRAS_FILES if (sweep / name).is_file())
-    hydras = [path for path in paths if path.read_bytes().startswith(_HYDRAS_FILES[path.name])]
-    OwnFiles(sweep, "sweep", hydras.copy).require_replaceable(dict.fromkeys(_HYDRAS_FILES))
-    sweep.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".outcomes-", dir=sweep.absolute()) as outcomes:
-        try:
-            yield Path(outcomes)
-        finally:
-            found = {int(p.stem): json.loads(p.read_text()) for p in Path(outcomes).iterdir()}
-            if found:
-                print_table(_table(command, sweep, dict(sorted(found.items()))))
+def _mark(sweep: Path, key: str) -> Path:
+    """Return the file that records that jobs in this folder have been named by `key`."""
+    return sweep / ".swept" / key.replace("/", ".")
+
+
+def _optimiser_defaults(sweeper: Any) -> dict[str, Any]:
+    """Return the settings that make Optuna maximise, and repeat its trials on a rerun."""
+    wanted: dict[str, Any] = {}
+    if "optuna" in sweeper._target_:
+        wanted["hydra.sweeper.direction"] = "maximize"
+        if OmegaConf.select(sweeper, "sampler.seed", default=0) is None and not sweeper.storage:
+            wanted["hydra.sweeper.sampler.seed"] = 1
+    return wanted
+
+
+def _one_for_each_value(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    if isinstance(interval := override.value(), IntervalSweep):
+        values = [str(interval.start), str(interval.end)]
+    else:
+        values = list(override.sweep_string_iterator())
+        if override.is_range_sweep():
+            values = values[:1] + values[1:][-1:]
+    return [f"{override.get_key_element()}={value}" for value in values]
 
 
 def _table(command: str, sweep: Path, jobs: dict[int, dict[str, Any]]) -> Table:

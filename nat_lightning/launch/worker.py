@@ -1,22 +1,23 @@
-"""Does one device's part of a training job. `processes.py` runs this module for each device."""
+"""Does one device's part of a training job. `ranks.py` runs this module for each device."""
 
 import json
 import os
 import signal
 import sys
 import threading
+import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch.distributed as dist
 
 from nat_lightning.base.errors import Interrupted, UserError
-from nat_lightning.base.terminal import reporting_errors
+from nat_lightning.base.terminal import describe, reporting_errors
 from nat_lightning.config.training import build_job
-from nat_lightning.launch.ranks import report_failure
 from nat_lightning.report.console_tables import print_guide, print_results, print_samples
-from nat_lightning.store.files import DamagedFileError
+from nat_lightning.store.files import DamagedFileError, write_bytes
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.fitting import is_first_process
 from nat_lightning.training.run import train
@@ -48,18 +49,39 @@ def work_here(config: dict[str, Any]) -> None:
         work(config)
     except Exception as fault:
         if dist.is_initialized() and dist.get_world_size() > 1:
-            report_failure(fault, dist.get_rank(), None)
+            _fail(fault, dist.get_rank(), None)
         raise
 
 
+def _fail(fault: BaseException, rank: int | None, reports: Path | None) -> NoReturn:
+    """End a failed rank without Python's exit handlers, in which NCCL would wait for its peers.
+
+    The failure goes in the folder `reports`, for the process that started the ranks, or is printed.
+    """
+    is_explained = isinstance(fault, UserError | OSError)
+    message = describe(fault) if is_explained else f"{type(fault).__name__}: {fault}"
+    message = message if rank is None else f"Rank {rank} failed: {message}"
+    details = "" if is_explained else "".join(traceback.format_exception(fault))
+    try:
+        sys.stdout.flush()
+        if reports is None:
+            print(f"{details}error: {message}", file=sys.stderr, flush=True)
+        else:
+            report = reports / f"{time.time_ns()}-{rank}.json"
+            write_bytes(report, json.dumps([message, details]).encode())
+            time.sleep(10)
+    finally:
+        os._exit(1)
+
+
 def _stop_when_input_closes() -> None:
-    while os.read(sys.stdin.fileno(), 1):
-        pass
+    os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _main() -> None:
-    config, reports = json.loads(sys.stdin.readline()), Path(sys.argv[1])
+    reports = Path(sys.argv[1])
+    config = json.loads((reports / "config").read_text())
     rank = int(os.environ["RANK"]) if "RANK" in os.environ else None
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     with reporting_errors():
@@ -70,7 +92,7 @@ def _main() -> None:
                 sys.exit(stop.exit_status)
             raise
         except (Exception, SystemExit) as fault:
-            report_failure(fault, rank, reports)
+            _fail(fault, rank, reports)
 
 
 if __name__ == "__main__":

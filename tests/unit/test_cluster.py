@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import pytest
-from helpers import ROOT, config
+from helpers import ROOT, config, write
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from support.gpus import pretend_gpus
 
 from nat_lightning import UserError
+from nat_lightning.base.cores import keep_within_quota, usable_cores
 from nat_lightning.config.launchers import parallel_jobs, reserved
 from nat_lightning.launch.ranks import rank_environments
 
@@ -20,6 +21,7 @@ from nat_lightning.launch.ranks import rank_environments
 def srun(monkeypatch):
     """Returns the ranks' environments, from every task that srun would start with these options."""
     pretend_gpus(monkeypatch, 4)
+    monkeypatch.setattr("nat_lightning.base.cores._quota", lambda: None)
     for name in ("OMP_NUM_THREADS", "MASTER_ADDR", "MASTER_PORT"):
         monkeypatch.delenv(name, raising=False)
 
@@ -63,6 +65,15 @@ def test_srun_may_start_a_task_for_each_node_or_for_each_gpu(nodes, per_node, sr
     assert [each["LOCAL_RANK"] for each in ranks] == list("0123" * nodes)
 
 
+@pytest.mark.parametrize("name", ["bash", "interactive"])
+def test_a_command_typed_in_sruns_shell_starts_every_rank(name, srun):
+    ranks = srun(["trainer.devices=2"], 1, 1, STEP_NUM_TASKS=2, JOB_NAME=name)
+    assert [(each["RANK"], each["MASTER_ADDR"]) for each in ranks] == [
+        ("0", "127.0.0.1"),
+        ("1", "127.0.0.1"),
+    ]
+
+
 def test_any_other_number_of_tasks_is_refused(srun):
     with pytest.raises(UserError, match="--nodes=2 --ntasks-per-node=1"):
         srun(["trainer.num_nodes=2", "trainer.devices=4"], 2, 2)
@@ -74,6 +85,31 @@ def test_ranks_share_the_allocations_cores_not_the_nodes(pinned, asked, threads,
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(pinned), raising=False)
     ranks = srun(["trainer.devices=2"], 1, 1, CPUS_PER_TASK=asked)
     assert [each["OMP_NUM_THREADS"] for each in ranks] == [threads] * 2
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000"}, 2),
+        ({"cpu.max": "50000 100000"}, 1),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ({}, 64),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(files, cores, tmp_path, monkeypatch):
+    monkeypatch.setattr("nat_lightning.base.cores.CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(os, "environ", {})
+    for name, text in files.items():
+        write(tmp_path / name, [text])
+    assert usable_cores() == cores
+    keep_within_quota()
+    assert os.environ == ({} if cores == 64 else {"OMP_NUM_THREADS": str(cores)})
+    os.environ["OMP_NUM_THREADS"] = "5"
+    keep_within_quota()
+    assert usable_cores() == 5
 
 
 def test_there_is_a_parallel_job_for_each_gpu(monkeypatch):
