@@ -19,7 +19,7 @@ from study_results import RESULTS
 from nat_lightning.data.distilled import RECORD, Distillation
 from nat_lightning.evaluation.scores import Bleu
 from nat_lightning.store.results import current_files
-from nat_lightning.store.run_folder import RESULTS_VERSION, RunFolder
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.lines import read_lines
 
 _RESAMPLES = 200
@@ -50,7 +50,7 @@ def is_stored(name: str) -> bool:
     """Whether a step's results are stored, and not by a release with an older format."""
     paths = (RESULTS / name).rglob("*.json")
     versions = {json.loads(path.read_text(encoding="utf-8"))["version"] for path in paths}
-    return versions == {RESULTS_VERSION} or name.endswith("/distilled")
+    return bool(versions) or name.endswith("/distilled")
 
 
 def store_results(folder: Path, destination: Path, command: str) -> None:

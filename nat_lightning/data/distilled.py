@@ -17,7 +17,6 @@ from nat_lightning.text.lines import in_blocks, only_copy, read_lines
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import WordRules, looks_tokenized
 
-VERSION = 2  # adds `monolingual`. A corpus without it is still written as version 1.
 RECORD = "distillation.json"
 
 
@@ -46,6 +45,7 @@ class Distillation:
     chunk_lines: int
     target_sha256: str | None = None  # None until every line is translated
     monolingual: MonolingualRecord | None = None
+    teacher_system: str | None = None  # a hash that the teacher's other seeds share
 
     @property
     def files(self) -> list[Path]:
@@ -56,15 +56,12 @@ class Distillation:
     def save(self) -> None:
         """Write the record into the folder."""
         record = {name: value for name, value in asdict(self).items() if name != "folder"}
-        if self.monolingual is None:
-            del record["monolingual"]
-        version = VERSION if self.monolingual else 1
-        write_versioned(self.folder / RECORD, "distillation", version, record)
+        write_versioned(self.folder / RECORD, "distillation", record)
 
     @classmethod
     def read(cls, folder: Path) -> Distillation:
         """Read the record of a distillation, finished or not."""
-        record = read_versioned(folder / RECORD, "distillation", VERSION)
+        record = read_versioned(folder / RECORD, "distillation")
         try:
             extra = record.pop("monolingual", None)
             return cls(folder, **record, monolingual=MonolingualRecord(**extra) if extra else None)

@@ -27,8 +27,6 @@ from nat_lightning.text.listed_pieces import (
 from nat_lightning.text.normalization import comparison_key
 from nat_lightning.text.sentences import MAX_CHARACTERS, require_translatable
 
-VERSION = 1
-
 # Stands for a word that a data-bin has lost. No model writes it, and no tokeniser splits it.
 _LOST_WORD = "UNKNOWNTOKENINREF"
 
@@ -101,12 +99,12 @@ class HeldOutSet:
 
     def save(self, path: Path) -> None:
         """Write the set as a JSON file."""
-        write_versioned(path, "held-out-set", VERSION, asdict(self))
+        write_versioned(path, "held-out-set", asdict(self))
 
     @classmethod
     def load(cls, path: Path) -> HeldOutSet:
         """Read a set that `save` wrote."""
-        return cls(**read_versioned(path, "held-out-set", VERSION))
+        return cls(**read_versioned(path, "held-out-set"))
 
 
 class HeldOutSentences:

@@ -41,6 +41,7 @@ from nat_lightning.store.files import (
     write_versioned,
     writing_folder,
 )
+from nat_lightning.store.migrate import VERSIONS
 from nat_lightning.text.lines import in_blocks
 from nat_lightning.text.listed_pieces import ListedPieces
 from nat_lightning.text.tokenizer import Tokenizer
@@ -92,7 +93,7 @@ def _prepare(
     distillation = Distillation.load(distilled) if distilled and not plain else None
     given_files = tokenizer.files() if tokenizer else {}
     key = [
-        prepared.VERSION,
+        VERSIONS["prepared-data"],
         corpus.fingerprint(),
         {name: getattr(settings, name) for name in _CONTENT_SETTINGS},
         corpus.codes and file_hash(corpus.codes),
@@ -169,7 +170,7 @@ def _write(
         "bytes": {path.name: path.stat().st_size for path in files},
         "report": report,
     }
-    write_versioned(folder / prepared.DESCRIPTION, "prepared-data", prepared.VERSION, description)
+    write_versioned(folder / prepared.DESCRIPTION, "prepared-data", description)
 
 
 def _ids_in(path: Path, vocab_size: int) -> NDArray[np.bool_]:

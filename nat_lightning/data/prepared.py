@@ -21,7 +21,6 @@ from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import UNK
 from nat_lightning.text.words import Side
 
-VERSION = 2
 DESCRIPTION = "prepared.json"
 ID_TYPE, LENGTH_TYPE = np.dtype("<u4"), np.dtype("<u2")
 
@@ -71,7 +70,7 @@ class PreparedData:
     @classmethod
     def load(cls, folder: Path) -> PreparedData:
         """Open a folder that `prepare` wrote, and check that its files have their sizes."""
-        description = read_versioned(folder / DESCRIPTION, "prepared-data", VERSION)
+        description = read_versioned(folder / DESCRIPTION, "prepared-data")
         for name, size in description["bytes"].items():
             if not (folder / name).is_file() or (folder / name).stat().st_size != size:
                 raise UserError(f"{folder / name} is damaged. Delete {folder} to prepare it again.")

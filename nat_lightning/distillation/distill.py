@@ -105,7 +105,7 @@ def distill(
             train = Distillation.read(folder).aligned(train, data)
     lines, source_hash = count_and_hash_sources(train)
     about = (str(data.name), *data.languages, train.form, lines, source_hash, teacher.record)
-    wanted = Distillation(folder, *about, settings.chunk_lines)
+    wanted = Distillation(folder, *about, settings.chunk_lines, teacher_system=teacher.system)
     if monolingual is not None:
         extra = monolingual.record()
         wanted = replace(wanted, monolingual=extra)

@@ -9,12 +9,14 @@ from nat_lightning.inference.decoding import checked_decoding, requested_search
 from nat_lightning.inference.external import DEFAULT_BEAM, ExternalName, external_grid
 from nat_lightning.inference.loading import load_engine
 from nat_lightning.inference.model_paths import model_hash
+from nat_lightning.store.identity import Source
 
 
 class Teacher(Protocol):
     """A model that translates a corpus's sources for distillation."""
 
     record: dict[str, Any]  # everything that decides its output; "text" is the output's form
+    system: str | None  # a hash that its other seeds share
 
     def translate(self, lines: list[str], first_line: int) -> list[str]:
         """Translate each line. `first_line` is the number of the first, for warnings."""
@@ -47,6 +49,7 @@ class OwnTeacher:
             # A robust tokenizer's tokens hold marks that only another such tokenizer can read.
             engine = replace(engine, target_form="tokenized")
         self._engine, self._decoding = engine, checked_decoding(model, None, decode)
+        self.system = Source.at(path).system
         self.record = {
             "model": model.card.name,
             "text": engine.target_form,
@@ -77,6 +80,7 @@ class ExternalTeacher:
         if others:
             raise UserError("A corpus is distilled with one decode.beam and one length penalty.")
         self._model = named.open(device, precision, batch_tokens)
+        self.system: str | None = None
         self.record = {
             "model": self._model.name,
             "text": form,

@@ -10,7 +10,7 @@ from typing import Any
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.store.files import write_versioned
-from nat_lightning.store.run_folder import RESULTS_VERSION, RunFolder
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.lines import format_suffix
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.words import WordRules
@@ -80,10 +80,10 @@ def write_external_results(
         "direction": f"{source}-{rules.target_language}" if source else None,
         "target_language": rules.target_language,
         "lowercase": rules.lowercase,
-        **dict.fromkeys((*unknown, "trained_with", "machine", "precision")),
+        **dict.fromkeys((*unknown, "trained_with", "made_from", "machine", "precision")),
         "exported": False,
         "software": {"nat-lightning": __version__},
         **known,
         "results": rows,
     }
-    write_versioned(run.results, "results", RESULTS_VERSION, document)
+    write_versioned(run.results, "results", document)

@@ -11,26 +11,13 @@ from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.checkpoint import OURS, read_checkpoint
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.model_paths import model_hash, source_of
-from nat_lightning.store.files import lines_hash, write_versioned
+from nat_lightning.store.files import write_versioned
+from nat_lightning.store.identity import describe_run
 from nat_lightning.store.results import results_for
-from nat_lightning.store.run_folder import LENGTH_KEYS, RESULTS_VERSION, RunFolder, flatten
+from nat_lightning.store.run_folder import LENGTH_KEYS, RunFolder
 from nat_lightning.version import __version__
 
-_UNKNOWN = {"trained_with": None, "published": None}
-
-
-def of_config(config: dict[str, Any], data_fingerprint: str) -> dict[str, Any]:
-    """Describe a model by its run's config, with hashes in place of this machine's paths."""
-    sections = ("seed", "init_from", "model", "size", "data", "optim", "trainer")
-    flat = flatten({key: config.get(key) for key in sections})
-    for key in ("dir", "cache_dir", "mirror", "layouts", "where_to_get", "train", "valid", "test"):
-        flat.pop(f"data.{key}", None)
-    for key in ("data.distilled", "data.codes"):
-        flat[key] = flat.get(key) and Path(flat[key]).name
-    if parent := flat["init_from"]:
-        flat["init_from"] = f"{Path(parent).name}-{lines_hash([parent])[:6]}"
-    flat["data.fingerprint"] = data_fingerprint[:8]
-    return {"trained_with": flat, "published": config.get("published")}
+_UNKNOWN = {"trained_with": None, "made_from": None, "published": None}
 
 
 def of_stored_model(path: Path, model: Model, run: RunFolder | None) -> dict[str, Any]:
@@ -44,19 +31,25 @@ def of_stored_model(path: Path, model: Model, run: RunFolder | None) -> dict[str
     if source is None or run is None:
         return _UNKNOWN
     if results := results_for(run, model_hash(source)):
-        return {key: results.get(key) for key in _UNKNOWN}
+        return {key: results[key] for key in _UNKNOWN}
     # Results of other weights mean that the config is of those weights too.
     if run.readable_results() is not None or not run.config.exists():
         return _UNKNOWN
-    return of_config(run.read_config(), run.read_status().get("data_fingerprint", ""))
+    return _of_run(run)
+
+
+def _of_run(run: RunFolder) -> dict[str, Any]:
+    status = run.read_status()  # a pruned model's folder has a config and no status
+    fingerprint, made_from = status.get("data_fingerprint", ""), status.get("made_from")
+    return describe_run(run.read_config(), fingerprint, made_from)
 
 
 def _of_checkpoint(checkpoint: dict[str, Any], run: RunFolder | None) -> dict[str, Any]:
     if "config" in (ours := checkpoint[OURS]):
-        described = of_config(ours["config"], ours.get("data_fingerprint", ""))
+        described = describe_run(ours["config"], ours["data_fingerprint"], ours["made_from"])
     elif run is not None:
         # A best checkpoint holds no config, and the run's length may have changed since.
-        described = of_config(run.read_config(), run.read_status().get("data_fingerprint", ""))
+        described = _of_run(run)
         described["trained_with"] |= dict.fromkeys(LENGTH_KEYS)
     else:
         return _UNKNOWN
@@ -86,7 +79,7 @@ def write_results(
         "software": software_versions("onnxruntime"),
         "results": rows,
     }
-    write_versioned(run.results, "results", RESULTS_VERSION, document)
+    write_versioned(run.results, "results", document)
 
 
 def software_versions(*optional: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.tracing import Stage, trace
 from nat_lightning.store.files import write_versioned
-from nat_lightning.store.run_folder import SAMPLES_VERSION, RunFolder
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.vocabulary import UNK
 
 COLUMNS = ("sentence", "source", "reference", "pass", "layer", "output")
@@ -71,4 +71,4 @@ def write_samples(run: RunFolder, engine: Engine, held_out: HeldOutSet) -> None:
     indices = sample_indices(engine, held_out, count=8)
     traces = trace(engine, [held_out.sources[i] for i in indices], iterations=4) if indices else []
     rows = sample_rows(engine, held_out, indices, traces)
-    write_versioned(run.samples, "samples", SAMPLES_VERSION, {"samples": rows})
+    write_versioned(run.samples, "samples", {"samples": rows})

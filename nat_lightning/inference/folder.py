@@ -11,8 +11,6 @@ from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import file_hash, read_versioned
 from nat_lightning.store.ownership import finish_replacing
 
-VERSIONS = {"model": 2, "export": 2}  # a folder is described by <its kind>.json
-
 
 @dataclass(frozen=True)
 class ModelCard:
@@ -78,7 +76,7 @@ def reading_folder(folder: Path, kind: str) -> Iterator[tuple[dict[str, Any], li
 
     A fault in what the caller builds from them is reported as a wrong description.
     """
-    description = read_versioned(folder / f"{kind}.json", kind, VERSIONS[kind])
+    description = read_versioned(folder / f"{kind}.json", kind)
     try:
         for name, expected in (hashes := description.pop("sha256")).items():
             _require_intact(folder / Path(name).name, expected, kind)

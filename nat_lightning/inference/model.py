@@ -15,7 +15,6 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.inference.backends.onnx import OnnxNetwork
 from nat_lightning.inference.checkpoint import as_model_folder
 from nat_lightning.inference.folder import (
-    VERSIONS,
     ModelCard,
     is_export,
     model_folder,
@@ -32,7 +31,7 @@ from nat_lightning.store.files import file_hash, write_bytes, write_versioned
 from nat_lightning.store.ownership import described_files
 from nat_lightning.text.tokenizer import Tokenizer
 
-__all__ = ["VERSIONS", "Model", "ModelCard", "model_folder"]
+__all__ = ["Model", "ModelCard", "model_folder"]
 
 WEIGHTS, _COUNTS = "model.safetensors", "source_counts.json"
 
@@ -108,7 +107,7 @@ class Model(RuntimeModel):
                 **details,
                 "sha256": {name: file_hash(partial / name) for name in files},
             }
-            write_versioned(partial / f"{kind}.json", kind, VERSIONS[kind], description)
+            write_versioned(partial / f"{kind}.json", kind, description)
 
     @classmethod
     def load(cls, path: Path) -> Model:

@@ -17,14 +17,6 @@ from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import FamilySearches
 from nat_lightning.text.tokenizer import Tokenizer
 
-# Format version 1 stored only the family's name, which was one of these.
-_FIRST_FAMILIES = {
-    "parallel": ("ParallelDecoder", ["mask_predict", "threshold"]),
-    "ctc": ("CtcDecoder", ["ctc"]),
-    "dag": ("DagDecoder", ["dag", "dag_beam"]),
-    "disco": ("DiscoDecoder", ["easy_first"]),
-}
-
 
 @dataclass(frozen=True)
 class RuntimeModel:
@@ -72,10 +64,7 @@ def load_export(folder: Path, threads: int | None = None) -> RuntimeModel:
     """Load an export. Nothing in it is executed, and its family's code is not needed."""
     with reading_folder(folder, "export") as (description, files):
         tokenizer, config = Tokenizer.load(folder), Architecture(**description.pop("architecture"))
-        if "family" in description:
-            family = FamilySearches(**description.pop("family"))
-        else:
-            family = FamilySearches(config.family, *_FIRST_FAMILIES[config.family])
+        family = FamilySearches(**description.pop("family"))
         is_repeatable = np.zeros(config.vocab_size, bool)
         is_repeatable[tokenizer.repeatable_ids] = True
         network = OnnxNetwork(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nat_lightning.base.errors import UserError
+from nat_lightning.store.migrate import VERSIONS, upgrade
 
 
 class DamagedFileError(UserError):
@@ -77,14 +78,24 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
         stream.writelines(f"{line}\n".encode() for line in lines)
 
 
-def write_versioned(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+def write_versioned(path: Path, kind: str, content: dict[str, Any]) -> None:
     """Write a JSON file that names its kind and its format version."""
-    document = {"format": f"nat-lightning/{kind}", "version": version, **content}
+    document = {"format": f"nat-lightning/{kind}", "version": VERSIONS[kind], **content}
     write_lines(path, [json.dumps(document, indent=2, ensure_ascii=False)])
 
 
-def read_versioned(path: Path, kind: str, version: int | None) -> dict[str, Any]:
-    """Read a file of this kind that was written at `version` or before. None takes any version."""
+def read_versioned(path: Path, kind: str) -> dict[str, Any]:
+    """Read a file of this kind in today's layout, whichever release wrote it."""
+    document = read_as_stored(path, kind)
+    try:
+        upgrade(kind, document.pop("version", None), document, path)
+    except (AttributeError, LookupError, TypeError) as fault:
+        raise DamagedFileError(f"{path} is damaged: its keys have changed ({fault}).") from None
+    return document
+
+
+def read_as_stored(path: Path, kind: str) -> dict[str, Any]:
+    """Read a file of this kind as it is, even if a newer release wrote it."""
     try:
         document = json.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as fault:
@@ -94,9 +105,6 @@ def read_versioned(path: Path, kind: str, version: int | None) -> dict[str, Any]
         raise DamagedFileError(f"{path} is damaged or truncated: {fault}.") from None
     if not isinstance(document, dict) or document.pop("format", None) != f"nat-lightning/{kind}":
         raise DamagedFileError(f"{path} is not a nat-lightning {kind} file.")
-    found = document.pop("version", None)
-    if version is not None:
-        require_version(path, found, version)
     return document
 
 
@@ -108,15 +116,6 @@ def stored_kind(path: Path) -> str | None:
         return None
     maker, _, kind = stored.partition("/")
     return kind if maker == "nat-lightning" else None
-
-
-def require_version(path: Path, found: object, newest: int) -> None:
-    """Refuse a file whose format version this release cannot read."""
-    if not isinstance(found, int) or not 1 <= found <= newest:
-        raise UserError(
-            f"{path} has format version {found}, and this release reads up to version {newest}. "
-            "If a newer release wrote it, upgrade nat-lightning."
-        )
 
 
 def file_hash(path: Path) -> str:

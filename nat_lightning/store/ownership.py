@@ -19,12 +19,12 @@ from nat_lightning.store.files import (
     DamagedFileError,
     cannot_write,
     file_hash,
+    read_as_stored,
     read_versioned,
     unused_path,
     write_versioned,
 )
 
-VERSION = 1
 PREFIX = ".nat-"  # of every name that this module adds to a folder
 LISTING, _PARTIAL, _PENDING, _LOCK = (
     PREFIX + name for name in ("files.json", "partial", "pending", "lock")
@@ -39,7 +39,7 @@ class OwnFiles:
 
     folder: Path
     group: str
-    # Finds the group's files by their content where none are listed, as in a folder of 0.1.0.
+    # Finds the group's files by their content where the folder has no list of them.
     recognise: Callable[[], Iterable[Path]] = tuple
 
     @property
@@ -147,7 +147,7 @@ def described_checksums(folder: Path, kind: str) -> dict[str, str]:
     """Read the checksums in a folder's KIND.json. A missing or damaged file gives none."""
     finish_replacing(folder)
     with suppress(DamagedFileError, KeyError, AttributeError):
-        stored = read_versioned(folder / f"{kind}.json", kind, None)["sha256"]
+        stored = read_as_stored(folder / f"{kind}.json", kind)["sha256"]
         return {Path(name).name: checksum for name, checksum in stored.items()}
     return {}
 
@@ -207,7 +207,7 @@ def _inside(folder: Path, name: str) -> Path:
 
 
 def _groups(path: Path) -> _Listing:
-    groups = read_versioned(path, "own-files", VERSION).get("groups")
+    groups = read_versioned(path, "own-files").get("groups")
     if not isinstance(groups, dict) or not all(isinstance(each, dict) for each in groups.values()):
         raise DamagedFileError(f"{path} is damaged: it lists no files.")
     return groups
@@ -221,7 +221,7 @@ def _read_listing(folder: Path) -> _Listing:
 
 
 def _write_listing(folder: Path, listing: _Listing) -> None:
-    write_versioned(folder / LISTING, "own-files", VERSION, {"groups": listing})
+    write_versioned(folder / LISTING, "own-files", {"groups": listing})
 
 
 @contextmanager

@@ -10,14 +10,16 @@ from nat_lightning.base.terminal import say
 from nat_lightning.store.files import (
     DamagedFileError,
     file_hash,
-    read_versioned,
+    read_as_stored,
     stored_kind,
     unused_path,
     writing_file,
     writing_folder,
 )
 from nat_lightning.store.ownership import PREFIX, described_checksums
-from nat_lightning.store.run_folder import LENGTH_KEYS, RunFolder, flatten, read_metrics
+from nat_lightning.store.run_folder import LENGTH_KEYS, RunFolder
+
+_KEPT_STATUS = ("command", "release", "data_fingerprint", "made_from")
 
 
 def whole_weights(run: RunFolder) -> str | None:
@@ -31,24 +33,7 @@ def whole_weights(run: RunFolder) -> str | None:
 def results_for(run: RunFolder, weights: str | None) -> dict[str, Any] | None:
     """Return the run's results, if they can be read and are of the weights with this checksum."""
     document = run.readable_results()
-    if weights is None or document is None:
-        return None
-    scored = document.get("weights_sha256") or _weights_of_old_results(run, document)
-    return document if scored == weights else None
-
-
-def _weights_of_old_results(run: RunFolder, document: dict[str, Any]) -> str | None:
-    """Infer the weights of results of version 1, which hold no checksum.
-
-    They are the stored model's, unless the run was extended and has reached its new last update.
-    """
-    if run.read_status().get("state") != "finished":
-        with suppress(ValueError):
-            last = flatten(run.read_config()).get("trainer.max_steps")
-            is_longer = last != document.get("training", {}).get("updates")
-            if is_longer and last in read_metrics(run.metrics):
-                return None
-    return described_checksums(run.model, "model").get("model.safetensors")
+    return document if weights and document and document["weights_sha256"] == weights else None
 
 
 def changed_files(run: RunFolder) -> list[Path]:
@@ -135,7 +120,8 @@ def _comparable_results(run: RunFolder) -> dict[str, Any] | None:
     for path in (run.results, run.benchmark):
         if kind := stored_kind(path):
             with suppress(DamagedFileError):
-                document = read_versioned(path, kind, None)
+                document = read_as_stored(path, kind)
+                document.pop("version", None)
                 for row in document.get("results", []) if kind == "results" else []:
                     row.pop("seconds", None)
                 return document
@@ -159,7 +145,7 @@ def _copy(run: RunFolder, name: str, with_results: bool, with_model: bool) -> No
                 shutil.copyfileobj(old, new)
         copy = RunFolder(partial)
         _restore_length(copy)
-        known = {key: status[key] for key in ("command", "data_fingerprint") if key in status}
+        known = {key: status[key] for key in _KEPT_STATUS if key in status}
         copy.update_status(**known, state="finished")
     what = " and ".join(["model"] * with_model + ["results"] * with_results)
     say(f"Kept the earlier {what} in {destination}")

@@ -22,6 +22,7 @@ from nat_lightning.store.files import (
     write_bytes,
     write_versioned,
 )
+from nat_lightning.store.migrate import upgrade_config
 from nat_lightning.store.ownership import (
     LISTING,
     OwnFiles,
@@ -30,9 +31,8 @@ from nat_lightning.store.ownership import (
     move_aside,
 )
 from nat_lightning.text.lines import read_lines
+from nat_lightning.version import __version__
 
-STATUS_VERSION = SAMPLES_VERSION = ATTENTION_VERSION = COMPARISON_VERSION = 1
-RESULTS_VERSION = BENCHMARK_VERSION = ANALYSIS_VERSION = 2  # they name the search and the weights
 LENGTH_KEYS = {"trainer.max_steps", "trainer.max_epochs", "trainer.max_time"}
 
 
@@ -115,7 +115,7 @@ class RunFolder:
     def read_status(self) -> dict[str, Any]:
         """Read the run's status, or infer it from the other files if status.json is lost."""
         try:
-            return read_versioned(self.status, "status", STATUS_VERSION)
+            return read_versioned(self.status, "status")
         except DamagedFileError:
             evidence = self.status, self.path / LISTING, self.checkpoints / "last.ckpt"
             return self._inferred_status() if any(map(Path.exists, evidence)) else {}
@@ -132,13 +132,15 @@ class RunFolder:
                 "command": "nat-train",
                 "state": "finished" if is_finished else "interrupted",
                 "data_fingerprint": scored.get("data.fingerprint", ""),
+                "made_from": results.get("made_from"),
+                "release": results.get("software", {}).get("nat-lightning"),
             }
         kind = self.results_kind or stored_kind(self.benchmark)
         writers = {"results": "nat-evaluate", "benchmark": "nat-benchmark"}
         return {"command": writers.get(kind, "nat-analyze"), "state": "finished"} if kind else {}
 
     def update_status(self, **changes: Any) -> None:
-        write_versioned(self.status, "status", STATUS_VERSION, {**self.read_status(), **changes})
+        write_versioned(self.status, "status", {**self.read_status(), **changes})
 
     def log_line(self, message: str) -> None:
         """Add a line to train.log, after the local time."""
@@ -147,7 +149,7 @@ class RunFolder:
 
     def read_results(self) -> dict[str, Any]:
         finish_replacing(self.path)
-        return read_versioned(self.results, "results", RESULTS_VERSION)
+        return read_versioned(self.results, "results")
 
     def readable_results(self) -> dict[str, Any] | None:
         """Read the results, or return None if they are missing, damaged or of another kind."""
@@ -158,30 +160,30 @@ class RunFolder:
 
     def read_benchmark(self) -> dict[str, Any]:
         finish_replacing(self.path)
-        return read_versioned(self.benchmark, "benchmark", BENCHMARK_VERSION)
+        return read_versioned(self.benchmark, "benchmark")
 
     def write_benchmark(self, document: dict[str, Any]) -> None:
-        write_versioned(self.benchmark, "benchmark", BENCHMARK_VERSION, document)
+        write_versioned(self.benchmark, "benchmark", document)
 
     def read_analysis(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Read the findings, and the sentences whose attention was kept."""
-        document = read_versioned(self.results, "analysis", ANALYSIS_VERSION)
+        document = read_versioned(self.results, "analysis")
         if not self.attention.exists():
             return document, []
-        return document, read_versioned(self.attention, "attention", ATTENTION_VERSION)["sentences"]
+        return document, read_versioned(self.attention, "attention")["sentences"]
 
     def write_analysis(self, document: dict[str, Any], sentences: list[dict[str, Any]]) -> None:
-        write_versioned(self.attention, "attention", ATTENTION_VERSION, {"sentences": sentences})
-        write_versioned(self.results, "analysis", ANALYSIS_VERSION, document)
+        write_versioned(self.attention, "attention", {"sentences": sentences})
+        write_versioned(self.results, "analysis", document)
 
     def write_comparison(self, names: list[str]) -> None:
         runs = {name: f"{name}/{self.results.name}" for name in names}
-        write_versioned(self.results, "comparison", COMPARISON_VERSION, {"runs": runs})
+        write_versioned(self.results, "comparison", {"runs": runs})
 
     def read_samples(self) -> list[dict[str, Any]]:
         if not self.samples.exists():
             return []
-        return list(read_versioned(self.samples, "samples", SAMPLES_VERSION)["samples"])
+        return list(read_versioned(self.samples, "samples")["samples"])
 
     def read_config(self) -> dict[str, Any]:
         """Read config.yaml as plain values. Nothing in it is resolved or instantiated."""
@@ -193,6 +195,7 @@ class RunFolder:
             raise DamagedFileError(f"Cannot read {self.config}: {cause}") from None
         if not isinstance(config, dict):
             raise DamagedFileError(f"{self.config} is not a run's config.")
+        upgrade_config(config)
         return config
 
     def write_config(self, config: dict[str, Any]) -> None:
@@ -200,8 +203,9 @@ class RunFolder:
             write_bytes(RunFolder(partial).config, _as_yaml(config))
 
     def _recognised_config(self) -> Iterator[Path]:
-        with contextlib.suppress(DamagedFileError):
-            if _as_yaml(self.read_config()) == self.config.read_bytes():
+        with contextlib.suppress(OSError, ValueError, yaml.YAMLError):
+            stored = self.config.read_bytes()
+            if _as_yaml(yaml.safe_load(stored)) == stored:
                 yield self.config
 
     def _recognised_results(self) -> Iterator[Path]:
@@ -241,12 +245,13 @@ class RunFolder:
                 raise
 
     def _write_first_status(self, command: str) -> None:
-        status = {"command": command, "state": "running"} | self.read_status()
+        status = {"command": command, "state": "running", "release": __version__}
+        status |= self.read_status()
         if self.status.exists():
             say(f"warning: {self.status} is empty or damaged. Going on from the other files.")
             if self.status.read_bytes().strip():
                 move_aside(self.status)
-        write_versioned(self.status, "status", STATUS_VERSION, status)
+        write_versioned(self.status, "status", status)
 
     def require_own(self, command: str) -> None:
         """Refuse the folder of another command, or one with the user's files under our names."""

@@ -7,20 +7,14 @@ from functools import cache
 from typing import Any
 
 from nat_lightning import objectives
-from nat_lightning.inference.checkpoint import OURS
 from nat_lightning.objectives.losses import Objective
 
 
 def stored_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Read the arguments of `TranslationModule` that a checkpoint records, other than the model."""
-    if checkpoint[OURS]["version"] == 1:  # it has its run's config and no hyperparameters
-        values = checkpoint[OURS]["config"]
-        objective = values["model"]["objective"]
-    else:
-        values = checkpoint["hyper_parameters"]
-        objective = values["objective"]
+    values = checkpoint["hyper_parameters"]
     return {
-        "objective": rebuild_objective(objective),
+        "objective": rebuild_objective(values["objective"]),
         "optim": values["optim"],
         "seed": values["seed"],
     }

@@ -20,10 +20,11 @@ from nat_lightning.base.settings import parse
 from nat_lightning.data.batching import Update
 from nat_lightning.inference import checkpoint as stored
 from nat_lightning.inference.backends.pytorch import Engine
-from nat_lightning.inference.model import VERSIONS, Model
+from nat_lightning.inference.model import Model
 from nat_lightning.inference.translator import Translator
 from nat_lightning.objectives.losses import Objective, Step, update_loss
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.store.migrate import VERSIONS
 from nat_lightning.store.ownership import require_place_for
 from nat_lightning.training import updates
 from nat_lightning.training.datamodule import HeldOutBatch, HeldOutPass, TranslationDataModule
@@ -120,7 +121,7 @@ class TranslationModule(pl.LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(stored.OURS, {}).update(
-            version=stored.VERSION,
+            version=VERSIONS["checkpoint"],
             model=self.hparams["model"],
             tokenizer=self.tokenizer.files(),
             source_counts=self.engine.model.source_counts,

@@ -11,12 +11,13 @@ from nat_lightning.base.errors import UserError, import_extra, warn
 from nat_lightning.base.terminal import say
 from nat_lightning.data.prepared import describe
 from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
-from nat_lightning.evaluation.results import of_config, write_results
+from nat_lightning.evaluation.results import write_results
 from nat_lightning.evaluation.samples import write_samples
 from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.model import Model
 from nat_lightning.inference.model_paths import model_hash
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.store.identity import MadeFrom, describe_run
 from nat_lightning.store.results import (
     keep_earlier,
     replacing_results,
@@ -99,7 +100,10 @@ def _train_and_evaluate(job: Job, run: RunFolder, start: StartingPoint) -> None:
 def _record_start(job: Job, run: RunFolder, start: StartingPoint) -> None:
     """Write what the run trains on into its folder, and tell the user what is doubtful."""
     data, optim = start.data.prepared, job.optimiser
-    run.update_status(state="running", error=None, data_fingerprint=data.fingerprint)
+    state = start.state
+    state.made_from = state.made_from or MadeFrom.of(job.config, data.fingerprint).stored()
+    inputs = {"data_fingerprint": data.fingerprint, "made_from": state.made_from}
+    run.update_status(state="running", error=None, **inputs)
     # A run that is only scored again gets its config after the results, to match those kept.
     if not (start.is_trained and _was_scored_here(run, start)):
         run.write_config(job.config)
@@ -161,7 +165,7 @@ def evaluate(
     model.module.to(job.trainer.device).eval()
     engine = Engine(model, batch_tokens=job.data.micro_batch_tokens)
     chosen = {str(split): scorers[split] for split in job.evaluate.splits}
-    context = of_config(job.config, state.data_fingerprint)
+    context = describe_run(job.config, state.data_fingerprint, state.made_from)
     context["training"] = {
         "updates": state.step,
         "seconds": round(state.seconds, 1),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from nat_lightning.training.settings import TrainerSettings
+from nat_lightning.version import __version__
 
 
 def best_name(step: int) -> str:
@@ -20,6 +21,8 @@ class RunState:
     config: dict[str, Any]
     data_fingerprint: str
     tokenizer: dict[str, bytes]  # its files
+    made_from: dict[str, Any] | None = None  # as `MadeFrom` stores it
+    release: str | None = __version__  # the one that started the run
     step: int = 0
     seconds: float = 0.0  # spent training and validating, over all of the run's starts
     best: list[tuple[float, int]] = field(default_factory=list)  # (merit, step), best first

@@ -89,7 +89,7 @@ def test_a_file_of_the_users_is_refused_before_anything_changes(tmp_path):
 def test_a_list_cannot_name_a_file_outside_its_folder(tmp_path):
     outside = write(tmp_path / "outside.txt", ["mine"])
     groups = {"group": {"../outside.txt": file_hash(outside)}}
-    write_versioned(tmp_path / "out" / LISTING, "own-files", 1, {"groups": groups})
+    write_versioned(tmp_path / "out" / LISTING, "own-files", {"groups": groups})
     with pytest.raises(UserError, match="leads out of"):
         replace(OwnFiles(tmp_path / "out", "group"), {"a.txt": "new"})
     assert outside.exists()

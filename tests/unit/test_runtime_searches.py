@@ -9,11 +9,11 @@ from support.searches import assert_searches_agree, onnx_network
 
 from nat_lightning.inference.backends.onnx import ENCODER_FILE
 from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph, Readout
-from nat_lightning.inference.runtime_model import _FIRST_FAMILIES
 from nat_lightning.inference.searches import ARRAY_SEARCHES, length_beam
 from nat_lightning.models.families import FAMILIES, searches_of
 from nat_lightning.search.declarations import BUILT_IN
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.store.migrate import _FIRST_FAMILIES
 
 VOCAB = 12  # so few that repeats are common
 SOURCES = [*sentences([6, 1, 9, 3, 12], vocab=VOCAB), [5, 5, 6, 6, 7, 7, 8]]

@@ -115,14 +115,6 @@ def test_a_step_starts_only_the_unfinished_steps_that_it_needs(tmp_path, monkeyp
         assert started == [*programs, "nat-distill", "nat-train"]
 
 
-def test_a_result_of_an_older_format_is_to_be_run_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(study, "RESULTS", tmp_path)
-    planted(tmp_path, "nat_kd", {1: 27})
-    assert not study.is_stored("multi30k/nat_kd") and not study.is_stored("multi30k/glat_kd")
-    monkeypatch.setattr(study, "RESULTS_VERSION", 1)
-    assert study.is_stored("multi30k/nat_kd")
-
-
 @pytest.mark.parametrize(
     ("value", "above", "expected"),
     [(1.1, 0, "holds"), (0.9, 0, "cannot be told"), (-1.1, 0, "does not hold"), (0.1, -1, "holds")],
