@@ -12,7 +12,7 @@ from nat_lightning.cli.parser import add_device_flags, add_setting, command_pars
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.server.requests import KEY_VARIABLE, Limits, read_key
 
-_PACKAGES = "starlette", "uvicorn", "httptools", "python_multipart", "py3langid"
+_PACKAGES = "starlette", "uvicorn", "httptools", "python_multipart"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,6 +26,13 @@ def _parser() -> argparse.ArgumentParser:
     key = parser.add_mutually_exclusive_group().add_argument
     key("--api-key-file", metavar="FILE", type=Path, help=f"require its key; or set {KEY_VARIABLE}")
     key("--api-key", metavar="KEY", help="require this key, which other users can see with ps")
+    add(
+        "--example",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="the page's example, which everyone sees: once for each model, or '' for none",
+    )
     add("--workers", type=int, metavar="N", help="batches of exports that run side by side")
     add("--config-dir", metavar="DIR", help="a folder whose plugins/ holds the models' own code")
     add_device_flags(parser)
@@ -51,6 +58,8 @@ def main() -> None:
         key = read_key(options.api_key_file, options.api_key)
         checked_argument("--port", options.port, int, ge=0, le=65535)
         checked_argument("--workers", options.workers, int | None, ge=1, le=256)
+        if len(options.example) not in (0, len(options.models)):
+            raise UserError("Give --example once for each model, in the models' order.")
         if options.config_dir is not None:
             use_config_dir(options.config_dir)
         for package in _PACKAGES:
@@ -71,4 +80,4 @@ def main() -> None:
                     direction.translate([Job(direction, direction.default, ["a"])])
                 except UserError as fault:
                     raise UserError(f"Cannot serve {path}. {fault}") from None
-            serve(listener, directions, limits, key, options.workers)
+            serve(listener, directions, limits, key, options.workers, options.example)

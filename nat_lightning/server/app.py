@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import base64
-import hashlib
-import ipaddress
-import re
 import signal
 import socket
 import time
 import warnings
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 from importlib.resources import files
@@ -21,7 +17,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 
 from nat_lightning.base.errors import TranslationWarning, UserError, warn
 from nat_lightning.base.terminal import say
@@ -33,13 +29,27 @@ from nat_lightning.server.requests import (
     Refusal,
     TranslationRequest,
     checked_texts,
-    require_key,
+    is_key,
     whole_number,
 )
-from nat_lightning.server.routing import Router
-from nat_lightning.server.transport import EarlyReply, Reply, http_server, read_fields
+from nat_lightning.server.routing import Router, prose
+from nat_lightning.server.transport import (
+    EarlyReply,
+    Reply,
+    http_server,
+    is_local,
+    is_loopback,
+    read_fields,
+    while_connected,
+)
 
 _TYPING_PAUSE_MS = 100  # after which a page sends what has been typed
+_PAGE_FILES = {"/": ("page.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
+# Only the page's own script runs, and nothing else loads.
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'; "
+    "img-src data:"
+)
 
 
 def serve(
@@ -48,16 +58,17 @@ def serve(
     limits: Limits,
     key: str | None = None,
     workers: int | None = None,
+    examples: Sequence[str] = (),
 ) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests that have begun and return."""
     router = Router(directions)
     host, port = listener.getsockname()[:2]
-    if key is None and not ipaddress.ip_address(host).is_loopback:
+    if key is None and not is_loopback(host):
         warn(f"Anyone who can reach {host} can use this server. NAT_API_KEY sets a key.")
     # The warning about a long sentence would write clients' text to the log, without bound.
     warnings.simplefilter("ignore", TranslationWarning)
     with Batcher(workers or default_workers(directions)) as batcher:
-        server = http_server(make_app(router, batcher, limits, key))
+        server = http_server(make_app(router, batcher, limits, key, examples))
         # uvicorn passes a signal on once it has stopped. With these handlers, the exit status is 0.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
@@ -66,9 +77,11 @@ def serve(
         server.run([listener])
 
 
-def make_app(router: Router, batcher: Batcher, limits: Limits, key: str | None) -> Starlette:
+def make_app(
+    router: Router, batcher: Batcher, limits: Limits, key: str | None, examples: Sequence[str] = ()
+) -> Starlette:
     """Make the application. With a `key`, the routes that take text refuse a request without it."""
-    api, app = _Api(router, batcher, limits, key), Starlette()
+    api, app = _Api(router, batcher, limits, key, examples), Starlette()
     app.add_middleware(
         CORSMiddleware, allow_origins=["*"], allow_methods=["GET", "POST"], allow_headers=["*"]
     )
@@ -77,8 +90,9 @@ def make_app(router: Router, batcher: Batcher, limits: Limits, key: str | None) 
     app.add_route("/trace", api.trace, ["POST"])
     app.add_route("/languages", api.languages, ["GET", "POST"])
     app.add_route("/health", _health, ["GET"])
-    app.add_route("/frontend/settings", api.frontend_settings, ["GET"])
-    app.add_route("/", _page, ["GET"])
+    app.add_route("/frontend/settings", api.frontend_settings, ["GET", "POST"])
+    for path in _PAGE_FILES:
+        app.add_route(path, _page, ["GET"])
     for path in ("/translate_file", "/suggest"):
         app.add_route(path, _disabled, ["POST"])
     for kind in (UserError, HTTPException, ClientDisconnect, Exception):
@@ -92,6 +106,7 @@ class _Api:
     batcher: Batcher
     limits: Limits
     key: str | None
+    examples: Sequence[str]  # one for each model, if they were chosen for everyone to see
     admitted: int = 0  # the requests that wait or are being translated
 
     async def translate(self, request: Request) -> Response:
@@ -101,7 +116,9 @@ class _Api:
             target, reply = router.served(asked.target), dict[str, list[Any]]()
             if asked.source == "auto":
                 detected = await asyncio.to_thread(
-                    lambda: [router.detect_source(q, target, asked.is_html) for q in asked.texts]
+                    lambda: router.detect_sources(
+                        [prose(q, asked.is_html) for q in asked.texts], target
+                    )
                 )
                 sources = [each.language for each in detected]
                 reply["detectedLanguage"] = [asdict(each) for each in detected]
@@ -125,7 +142,7 @@ class _Api:
                 texts = [q for q, own in zip(asked.texts, sources, strict=True) if own == source]
                 decoding = self._decoding(direction, asked, asked.alternatives)
                 jobs[source] = Job(direction, decoding, texts, asked.is_html, asked.alternatives)
-        done = {source: iter(await self.batcher.queue(job)) for source, job in jobs.items()}
+        done = {source: iter(await self.batcher.run(job)) for source, job in jobs.items()}
         return [
             next(done[source]) if source in done else [text]
             for text, source in zip(asked.texts, sources, strict=True)
@@ -148,26 +165,27 @@ class _Api:
                 raise UserError(direction.why_no_trace)
             decoding, cursor = self._decoding(direction, asked, 0), whole_number(fields, "cursor")
             job = Job(direction, decoding, asked.texts, cursor=cursor)
-            return Reply(await self.batcher.queue(job))
+            return Reply(await self.batcher.run(job))
 
     def _decoding(self, model: Direction, asked: TranslationRequest, alternatives: int) -> Decoding:
-        return self.limits.lowered(model.decoding(asked.decoding, alternatives), model.default)
+        decoding = model.decoding(asked.decoding, alternatives)
+        return asked.within(self.limits.ceilings(model.default), decoding)
 
     @asynccontextmanager
     async def _admission(self, request: Request) -> AsyncIterator[dict[str, Any]]:
-        """Give the request's fields, and hold its place in the queue."""
+        """Give the request's fields, and hold its place in the queue until its client goes."""
         fields = await read_fields(request, self.limits)
-        if self.key is not None:
-            scheme, _, token = request.headers.get("authorization", "").partition(" ")
-            bearer = token.strip() if scheme.lower() == "bearer" else None
-            require_key(fields.get("api_key") or bearer, self.key)
+        if self.key is not None and not is_key(given := _given_key(request, fields), self.key):
+            missing = "This server needs an API key. Send it in the field api_key."
+            raise Refusal(403, "Invalid API key." if given else missing)
         if self.admitted >= self.limits.max_queue:
             raise Refusal(
                 429, f"The server is busy with {self.admitted} requests. Try again shortly."
             )
         self.admitted += 1
         try:
-            yield fields
+            async with while_connected(request):
+                yield fields
         finally:
             self.admitted -= 1
 
@@ -178,18 +196,21 @@ class _Api:
         )
 
     async def frontend_settings(self, request: Request) -> Response:
-        first = self.router.directions[0]
+        first, fields = self.router.directions[0], await read_fields(request, self.limits)
+        has_key = self.key is not None and is_key(_given_key(request, fields), self.key)
+        is_trusted = is_local(request) if self.key is None else has_key
         return Reply(
             {
                 "apiKeys": self.key is not None,
                 "keyRequired": self.key is not None,
+                "keyAccepted": has_key,
                 "charLimit": self.limits.max_characters,
                 "frontendTimeout": _TYPING_PAUSE_MS,
                 "suggestions": False,
                 "filesTranslation": False,
                 "supportedFilesFormat": [],
                 "language": self._pair(first),
-                "models": [self._described(each) for each in self.router.directions],
+                "models": [self._described(each, is_trusted) for each in self.router.directions],
             }
         )
 
@@ -199,17 +220,25 @@ class _Api:
     def _pair(self, direction: Direction) -> dict[str, Any]:
         return {"source": self._named(direction.source), "target": self._named(direction.target)}
 
-    def _described(self, direction: Direction) -> dict[str, Any]:
-        model = direction.engine.model
-        controls = {
-            name: {"default": default, "max": self.limits.ceiling(name) or model.network.depth}
-            for name, default in direction.controls.items()
-        }
+    def _described(self, direction: Direction, is_trusted: bool) -> dict[str, Any]:
+        model, index = direction.engine.model, self.router.directions.index(direction)
+        ceilings = self.limits.ceilings(direction.default) | {"layers": model.network.depth}
+        # The model's own example is from its corpus, which a stranger may have no right to see.
+        own_example = direction.example if is_trusted else None
         return self._pair(direction) | {
             "name": model.card.name,
-            "settings": controls,
+            "settings": {
+                name: {"default": default, "max": ceilings[name]}
+                for name, default in direction.controls.items()
+            },
             "whyNoTrace": direction.why_no_trace,
+            "example": (self.examples[index] or None) if self.examples else own_example,
         }
+
+
+def _given_key(request: Request, fields: Mapping[str, Any]) -> object:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return fields.get("api_key") or (token.strip() if scheme.lower() == "bearer" else None)
 
 
 async def _health(request: Request) -> Response:
@@ -221,15 +250,9 @@ async def _disabled(request: Request) -> Response:
 
 
 async def _page(request: Request) -> Response:
-    """Serve the page, with a policy under which only its own script runs and nothing else loads."""
-    page = files("nat_lightning.server").joinpath("page.html").read_text("utf-8")
-    (script,) = re.findall("<script>(.*?)</script>", page, re.DOTALL)
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-        "connect-src 'self'; img-src data:"
-    )
-    return HTMLResponse(page, headers={"Content-Security-Policy": policy})
+    name, kind = _PAGE_FILES[request.scope["path"]]
+    content = files("nat_lightning.server").joinpath(name).read_bytes()
+    return Response(content, 200, {"Content-Security-Policy": _PAGE_POLICY}, kind)
 
 
 async def _error(request: Request, fault: Exception) -> Response:

@@ -1,13 +1,14 @@
 """Gathers the jobs of concurrent requests into batches, and translates them on worker threads.
 
 No job waits for company. A free worker takes the oldest job at once, along with waiting jobs that
-have the same model and settings. Batches therefore grow with the load.
+have the same model and settings. Batches therefore grow with the load. A job whose request is
+cancelled is dropped, whether it waits or has begun.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from threading import Lock
@@ -29,6 +30,10 @@ class _Waiting:
     result: asyncio.Future[Any]
 
 
+class _Abandoned(Exception):
+    """Most of a batch is no longer wanted."""
+
+
 def default_workers(directions: Sequence[Direction]) -> int:
     """Batches of an export go faster side by side than in turn on all threads."""
     return min(_MOST_WORKERS, *(each.threads or 1 for each in directions))
@@ -39,31 +44,40 @@ class Batcher(ThreadPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
-        self._workers = workers
+        self._workers = self._idle = workers
         self._waiting: list[_Waiting] = []
         self._busy: list[Direction] = []  # one entry for each batch that is being translated
         self._lock = Lock()
 
-    def queue(self, job: Job) -> asyncio.Future[Any]:
-        """Queue a job, and return the future of its translations or its trace."""
-        result = asyncio.get_running_loop().create_future()
+    async def run(self, job: Job) -> Any:
+        """Queue a job, and return its translations or its trace."""
+        size = sum(map(len, job.texts))
+        own = _Waiting(job, size, asyncio.get_running_loop().create_future())
         with self._lock:
-            self._waiting.append(_Waiting(job, sum(map(len, job.texts)), result))
-        self.submit(self._work)
-        return result
+            self._waiting.append(own)
+            if self._idle:
+                self._idle -= 1
+                self.submit(self._work)
+        try:
+            return await own.result
+        except asyncio.CancelledError:
+            with self._lock:
+                self._waiting = [each for each in self._waiting if each is not own]
+            raise
 
     def _work(self) -> None:
         while True:
             with self._lock:
                 if not (batch := self._next_batch()):
+                    self._idle += 1
                     return
                 self._busy.append(direction := batch[0].job.direction)
                 # A lone request gets every thread.
                 is_alone = len(batch) == len(self._busy) == 1 and not self._waiting
-            outcomes = _outcomes([each.job for each in batch], 1 if is_alone else self._workers)
+            outcomes = list(_outcomes(batch, 1 if is_alone else self._workers))
             with self._lock:
                 self._busy.remove(direction)
-            batch[0].result.get_loop().call_soon_threadsafe(_deliver, batch, outcomes)
+            batch[0].result.get_loop().call_soon_threadsafe(_deliver, outcomes)
 
     def _next_batch(self) -> list[_Waiting]:
         # PyTorch's models run one batch at a time, since each batch uses all of its threads,
@@ -96,20 +110,39 @@ def _companions(oldest: _Waiting, waiting: Sequence[_Waiting]) -> set[_Waiting]:
     return chosen
 
 
-def _outcomes(jobs: Sequence[Job], share: int) -> Sequence[Any]:
-    """Each job's result or fault. If a batch fails, its jobs are tried again one by one."""
+def _outcomes(batch: Sequence[_Waiting], share: int) -> Iterator[tuple[_Waiting, Any]]:
+    """Yield each job that is still wanted, with its result or its fault.
+
+    If a batch fails, its jobs are tried again one by one.
+    """
+
+    def stop_if_abandoned() -> None:
+        gone = sum(each.characters for each in batch if each.result.cancelled())
+        # From here on, starting again with the others costs less than the whole batch does.
+        if 2 * gone > sum(each.characters for each in batch):
+            raise _Abandoned
+
+    if not (batch := [each for each in batch if not each.result.cancelled()]):
+        return
+    first, jobs = batch[0].job, [each.job for each in batch]
     try:
-        if jobs[0].cursor is not None:
-            return [jobs[0].direction.trace(jobs[0])]
-        return jobs[0].direction.translate(jobs, share)
+        if first.cursor is not None:
+            yield batch[0], first.direction.trace(first, stop_if_abandoned)
+        else:
+            results = first.direction.translate(jobs, share, stop_if_abandoned)
+            yield from zip(batch, results, strict=True)
+    except _Abandoned:
+        yield from _outcomes(batch, share)
     except Exception as fault:
-        if len(jobs) == 1:
-            return [fault]
-    return [_outcomes([job], share)[0] for job in jobs]
+        if len(batch) == 1:
+            yield batch[0], fault
+        else:
+            for each in batch:
+                yield from _outcomes([each], share)
 
 
-def _deliver(batch: Sequence[_Waiting], outcomes: Sequence[Any]) -> None:
-    for each, outcome in zip(batch, outcomes, strict=True):
+def _deliver(outcomes: Sequence[tuple[_Waiting, Any]]) -> None:
+    for each, outcome in outcomes:
         if each.result.cancelled():
             continue
         if isinstance(outcome, Exception):

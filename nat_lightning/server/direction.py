@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
@@ -46,6 +46,7 @@ class Direction:
                 f"The {engine.model.card.name} model was trained without its subword codes, so it "
                 "cannot read the raw text that a server is sent."
             )
+        self.example: str | None = None
         self.engine, self._defaults = engine, dict(defaults or {})
         self._languages = engine.model.languages
         self.source, self.target = map(language_code, self._languages)
@@ -98,7 +99,9 @@ class Direction:
                 return resolve_decoding(model, **self._defaults | asked | wider)
         return decoding
 
-    def translate(self, jobs: Sequence[Job], share: int = 1) -> list[list[Versions]]:
+    def translate(
+        self, jobs: Sequence[Job], share: int = 1, before_batch: Callable[[], None] | None = None
+    ) -> list[list[Versions]]:
         """Translate jobs with equal settings together, on one part in `share` of the threads."""
         cached = CachedTranslator(self._engine_for(share), jobs[0].decoding)
         parsed = [[self._parsed(text, job.is_html) for text in job.texts] for job in jobs]
@@ -129,7 +132,7 @@ class Direction:
             for job, texts in zip(jobs, parsed, strict=True)
         ]
 
-    def trace(self, job: Job) -> dict[str, Any]:
+    def trace(self, job: Job, before_batch: Callable[[], None] | None = None) -> dict[str, Any]:
         """Trace the last sentence that starts at or before the job's cursor, or else the first."""
         sentences = Document.parse(job.texts[0], self._languages).sentences
         begun = [x for x in sentences if x.lines[0][0] <= (job.cursor or 0)] or sentences[:1]

@@ -51,22 +51,16 @@ class Limits:
         """The longest body. It holds `max_characters`, however they are escaped."""
         return _BYTES_PER_CHARACTER * (self.max_characters + self.max_texts) + _OTHER_FIELDS_BYTES
 
-    def ceiling(self, name: str) -> int | None:
-        """Return the most that a request may ask of a setting whose cost grows with its value."""
-        if name in ("length_beam", "beam", "alternatives"):
-            return self.max_candidates
-        return self.max_iterations if name == "iterations" else None
-
-    def lowered(self, decoding: Decoding, default: Decoding) -> Decoding:
-        """Lower what a request implies without stating it, such as the width of `path=beam`.
+    def ceilings(self, default: Decoding) -> dict[str, int]:
+        """Return the most that a request may ask of each setting whose cost grows with its value.
 
         The server's own `default` is allowed, whatever the limits.
         """
-        for name in ("iterations", "length_beam", "beam"):
-            most = max(getattr(default, name), self.ceiling(name) or 0)
-            if getattr(decoding, name) > most:
-                decoding = Decoding.of(decoding.flat() | {name: most})
-        return decoding
+        return {
+            "iterations": max(self.max_iterations, default.iterations),
+            "length_beam": max(self.max_candidates, default.length_beam),
+            "beam": max(self.max_candidates, default.beam),
+        }
 
 
 def read_key(path: Path | None, given: str | None) -> str | None:
@@ -85,13 +79,10 @@ def read_key(path: Path | None, given: str | None) -> str | None:
     return keys[0]
 
 
-def require_key(given: object, key: str) -> None:
-    """Refuse a wrong API key, in a time that tells nothing about the right one."""
-    if given is None or given == "":
-        raise Refusal(403, "This server needs an API key. Send it in the field api_key.")
+def is_key(given: object, key: str) -> bool:
+    """Compare API keys, in a time that tells nothing about the right one."""
     digests = (hashlib.sha256(str(x).encode(errors="surrogatepass")).digest() for x in (given, key))
-    if not hmac.compare_digest(*digests):
-        raise Refusal(403, "Invalid API key.")
+    return isinstance(given, str | int) and hmac.compare_digest(*digests)
 
 
 @dataclass(frozen=True)
@@ -118,10 +109,24 @@ class TranslationRequest:
             if (value := _short_value(fields, name)) is not None
         }
         alternatives = whole_number(fields, "alternatives")
-        for name, value in (given | {"alternatives": alternatives}).items():
-            if (most := limits.ceiling(name)) is not None and value > most:
-                raise UserError(f"{name}={value} is above this server's limit of {most}.")
+        _require_at_most(limits.max_candidates, "alternatives", alternatives)
         return cls(texts, source, target, form == "html", alternatives, (*given.items(),))
+
+    def within(self, ceilings: Mapping[str, int], decoding: Decoding) -> Decoding:
+        """Refuse a setting that the request states above its ceiling, and lower an implied one.
+
+        `path=beam`, for example, implies a width.
+        """
+        for name, most in ceilings.items():
+            if getattr(decoding, name) > most:
+                _require_at_most(most, name, dict(self.decoding).get(name, 0))
+                decoding = Decoding.of(decoding.flat() | {name: most})
+        return decoding
+
+
+def _require_at_most(most: int, name: str, value: int) -> None:
+    if value > most:
+        raise UserError(f"{name}={value} is above this server's limit of {most}.")
 
 
 def checked_texts(fields: Mapping[str, Any], limits: Limits) -> list[str]:

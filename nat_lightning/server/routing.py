@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from threading import Lock
-from typing import Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.documents.html import passages
 from nat_lightning.server.direction import Direction
-from nat_lightning.text.languages import base_language, language_code, language_names
+from nat_lightning.text.languages import (
+    base_language,
+    language_code,
+    language_names,
+    language_probabilities,
+)
 
 _SURE = 0.8  # the probability from which the identifier is believed over the served languages
 _SAMPLE = 1000  # characters that the identifier reads
+_LIKELY = 0.25  # the probability from which a text speaks for the others in its list
 _NO_LANGUAGE = "zxx"
+_ALIASES = {"zt": "zh-Hant", "pb": "pt-BR"}  # LibreTranslate's own codes
+_TRADITIONAL = {"TW", "HK", "MO"}  # Chinese of any other region, or of none, is simplified
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,31 @@ class Detection:
 
     confidence: float
     language: str
+
+
+@dataclass(frozen=True)
+class _Tag:
+    """A language code's parts."""
+
+    language: str
+    script: str  # empty if it is not known
+    region: tuple[str, ...]  # with any variants
+
+    @classmethod
+    def of(cls, code: str) -> _Tag:
+        language, *others = language_code(_ALIASES.get(code, code)).split("-")
+        script = next((each for each in others if len(each) == 4 and each.isalpha()), "")
+        region = tuple(each for each in others if each != script)
+        if language == "zh" and not script:
+            script = "Hans" if _TRADITIONAL.isdisjoint(region) else "Hant"
+        return cls(language, script, region)
+
+    def distance(self, other: _Tag) -> int | None:
+        """Count the parts that only one of the tags names, or return None if a part differs."""
+        parts = (self.script, other.script), (self.region, other.region)
+        if self.language != other.language or any(a and b and a != b for a, b in parts):
+            return None
+        return sum(a != b for a, b in parts)
 
 
 class Router:
@@ -39,22 +71,23 @@ class Router:
                     "names only its languages. Serve one of them on another port."
                 )
         self.names = language_names([code for pair in self._by_pair for code in pair])
-        self._identifier: Any = None
-        self._lock = Lock()
 
     def targets(self, source: str) -> list[str]:
         """List the languages into which `source` is translated."""
         return [each.target for each in self.directions if each.source == source]
 
     def served(self, code: str) -> str:
-        """Find the served language of `code`. `pt` stands for `pt-BR`, and `de-AT` for `de`."""
+        """Find the served language of `code`: the closest one whose script and region fit.
+
+        `pt` stands for `pt-BR`, and `de-AT` for `de`. `zh` is simplified, so `zh-TW` misses it.
+        """
         if code in self.names:
             return code
-        tag = language_code(code)
-        within = [each for each in self.names if each.startswith(f"{tag}-")]
-        for each in (tag, tag.partition("-")[0], *(within if len(within) == 1 else ())):
-            if each in self.names:
-                return each
+        tag = _Tag.of(code)
+        distances = {each: tag.distance(_Tag.of(each)) for each in self.names}
+        least = min((each for each in distances.values() if each is not None), default=-1)
+        if len(closest := [each for each in distances if distances[each] == least]) == 1:
+            return closest[0]
         raise UserError(f"{code!r} is not supported. This server translates {self._pairs()}.")
 
     def direction(self, source: str, target: str) -> Direction | None:
@@ -69,44 +102,54 @@ class Router:
         """Detect the language of `text`. If that is unsure, take the likeliest served one."""
         return self._likeliest(text, list(self.names))
 
-    def detect_source(self, text: str, target: str, is_html: bool) -> Detection:
-        """Detect the language for `source=auto`. Raise `UserError` if no model reads the text."""
+    def detect_sources(self, texts: Sequence[str], target: str) -> list[Detection]:
+        """Detect each text's language for `source=auto`.
+
+        A text that no model reads goes with the others, since LibreTranslate takes a list to be in
+        one language. If there are no others, `UserError` is raised.
+        """
         if not (sources := [each.source for each in self.directions if each.target == target]):
             raise UserError(f"No model writes {target}. This server translates {self._pairs()}.")
-        if is_html:
-            text = " ".join(re.sub(r"<.*?>|\{\d+\}", "", each.text) for each in passages(text))
         # A language that the identifier does not know would be taken for a related one.
-        known = self._loaded().labels
+        known = language_probabilities("")
         if unknown := [code for code in sources if base_language(code) not in known]:
             if len(sources) == 1:
-                return Detection(0.0, sources[0])
+                return [Detection(0.0, sources[0])] * len(texts)
             raise UserError(f"{unknown[0]} cannot be detected. Give the source language's code.")
-        found = self._likeliest(text, sources)
-        if base_language(found.language) == base_language(target) and found.language not in sources:
-            return Detection(found.confidence, target)
-        if found.language not in sources:
+        found = [self._likeliest(text, sources) for text in texts]
+        characters = Counter[str]()
+        for text, each in zip(texts, found, strict=True):
+            if each.language in sources and each.confidence >= 100 * _LIKELY:
+                characters[each.language] += len(text)
+
+        def routed(detection: Detection) -> Detection:
+            if detection.language in sources:
+                return detection
+            if detection.language == base_language(target):
+                return Detection(detection.confidence, target)
+            if characters:
+                return Detection(0.0, characters.most_common(1)[0][0])
             raise UserError(
-                f"The text seems to be in {found.language}, and this server translates "
+                f"The text seems to be in {detection.language}, and this server translates "
                 f"{self._pairs()}. If it is not, give the source language's code."
             )
-        return found
+
+        return list(map(routed, found))
 
     def _likeliest(self, text: str, expected: Sequence[str]) -> Detection:
-        ranked: dict[str, float] = dict(self._loaded().rank(text.strip()[:_SAMPLE]))
+        ranked = language_probabilities(text.strip()[:_SAMPLE])
         best = max(expected, key=lambda code: ranked.get(base_language(code), 0.0))
         first, probability = next(iter(ranked.items()))
         if probability < _SURE or first in (_NO_LANGUAGE, base_language(best)):
             first, probability = best, ranked.get(base_language(best), 0.0)
         return Detection(round(100 * probability, 1), first)
 
-    def _loaded(self) -> Any:
-        """Load the language identifier when it is first needed, since it takes 80 MB."""
-        with self._lock:
-            if self._identifier is None:
-                from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-                self._identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-        return self._identifier
-
     def _pairs(self) -> str:
         return ", ".join(f"{source} to {target}" for source, target in self._by_pair)
+
+
+def prose(text: str, is_html: bool) -> str:
+    """Return the words of a text, from which its language is told."""
+    if not is_html:
+        return text
+    return " ".join(re.sub(r"<.*?>|\{\d+\}", "", each.text) for each in passages(text))

@@ -2,11 +2,12 @@
 
 import asyncio
 import errno
+import ipaddress
 import json
 import re
 import socket
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -22,6 +23,7 @@ from nat_lightning.server.requests import Limits, Refusal
 
 _MAX_FORM_FIELDS = 1000
 _LINGER_SECONDS = 2
+_PROXY_HEADERS = "forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"
 _MAX_HEADER_BYTES = 65_536
 _UPGRADE = re.compile(rb"\r\nupgrade:[^\r\n]*(?=\r\n)", re.IGNORECASE)
 
@@ -74,6 +76,8 @@ class _Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._is_in_headers, self._header_bytes = False, 0
+        # Clients append /translate to an address that may end in a slash, as LibreTranslate allows.
+        self.url = re.sub(b"^/+", b"/", self.url)
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
@@ -110,6 +114,48 @@ class EarlyReply(Reply):
                 while (await receive()).get("more_body"):
                     pass
         await send({"type": "http.response.body"})
+
+
+@asynccontextmanager
+async def while_connected(request: Request) -> AsyncIterator[None]:
+    """Cancel the block if the client goes. The request's body must have been read."""
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        scope.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as scope:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if scope.expired():
+            raise ClientDisconnect from None
+        raise
+
+
+def is_loopback(host: str | None) -> bool:
+    """Tell whether `host` names this machine, and can name no other."""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def is_local(request: Request) -> bool:
+    """Tell whether a request is from this machine, and neither from a proxy nor another site."""
+    headers, host = request.headers, request.headers.get("host", "")
+    return (
+        is_loopback(request.client and request.client.host)
+        and is_loopback(re.sub(r":\d+$", "", host).strip("[]"))
+        and headers.get("origin") in (None, f"http://{host}")
+        and not any(name in headers for name in _PROXY_HEADERS)
+        and request.scope["http_version"] != "1.0"  # the only sign that nginx gives by default
+    )
 
 
 async def read_fields(request: Request, limits: Limits) -> dict[str, Any]:

@@ -45,9 +45,9 @@ class FakeEngine(RuntimeEngine):
 
 
 class FakeDirection(Direction):
-    def trace(self, job):
+    def trace(self, *arguments):
         with patch("nat_lightning.server.direction.trace_with", fake_trace):
-            return super().trace(job)
+            return super().trace(*arguments)
 
 
 @cache
@@ -115,9 +115,9 @@ class Client:
 
 
 @contextmanager
-def running(*directions, key=None, workers=1, **limits):
-    with listen("127.0.0.1", 0) as listener, Batcher(workers) as batcher:
-        server = http_server(make_app(Router(directions), batcher, Limits(**limits), key))
+def running(*directions, key=None, workers=1, port=0, examples=(), **limits):
+    with listen("127.0.0.1", port) as listener, Batcher(workers) as batcher:
+        server = http_server(make_app(Router(directions), batcher, Limits(**limits), key, examples))
         client = Client(listener.getsockname()[1], batcher)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
