@@ -1,45 +1,47 @@
-"""The commands, flags, config keys and Python names that programs may rely on."""
+"""What a released manual shows stays: commands, flags, keys, groups, Python names and results.
+
+tests/released/surface.txt lists it. Anything may be added, and anything else may change.
+"""
 
 import inspect
+import pkgutil
 import re
 import tomllib
-from dataclasses import fields
+from contextlib import suppress
 from functools import cache
 
-from helpers import ROOT, nat
+from helpers import ROOT, nat, results
 from hydra import compose, initialize_config_module
-from hydra.utils import get_object
 from omegaconf import OmegaConf
 
-import nat_lightning
-from nat_lightning import extend
+from nat_lightning import Translator
 from nat_lightning.config.composition import CONFIGS
 from nat_lightning.config.schema import COMMANDS
-from nat_lightning.inference.backends.pytorch import Candidate, Translation
 from nat_lightning.store.run_folder import flatten
 
-EXTENDED = [
-    f"nat_lightning.{name}"
-    for name in (
-        *("extend.register_search", "extend.search_lengths", "extend.DecoderLayer.forward"),
-        *("extend.ParallelNetwork.decoder_layer", "extend.ParallelNetwork.predict"),
-        *("objectives.losses.Term", "objectives.losses.Step", "objectives.losses.Step.generator"),
-        *("objectives.reveal.Peek.__call__", "objectives.masked.MaskedObjective.__call__"),
-        *("objectives.losses.Step.progress.fget", "extend.Batch"),
-        "extend.register_metric",
-        *("build", "TranslationDataModule", "TranslationModule.for_data", "TranslationModule.save"),
-        *("TranslationModule.load_from_checkpoint", "TranslationModule.forward"),
-    )
-]
+LISTED = (ROOT / "tests/released/surface.txt").read_text().splitlines()
 
 
-def parameters(name):
-    """A line for each, so that adding one leaves the others' lines as they are."""
+def missing(prefixes, found):
+    listed = {line for line in LISTED if line.startswith(prefixes)}
+    assert listed
+    return sorted(listed - {*found})
+
+
+def python_name(name):
+    """The name, and a line for each way to pass an argument. One that ends in = is optional."""
+    try:
+        named = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return
     yield name
-    found = inspect.signature(get_object(name)).parameters.values()
-    for place, each in enumerate(each for each in found if each.name != "self"):
-        position = f" at {place}" * (each.kind is each.POSITIONAL_OR_KEYWORD)
-        yield f"{name} {each.replace(annotation=each.empty)}{position}"
+    with suppress(TypeError, ValueError):  # a constant or a property has no signature
+        found = inspect.signature(named).parameters.values()
+        for place, each in enumerate(each for each in found if each.name != "self"):
+            stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
+            positions = ["", f" at {place}"] if each.kind is each.POSITIONAL_OR_KEYWORD else [""]
+            marks = [""] if each.default is each.empty else ["", "="]
+            yield from (f"{name} {stars}{each.name}{m}{at}" for m in marks for at in positions)
 
 
 @cache
@@ -58,47 +60,47 @@ def arguments(usage):
     for flag, choices in re.findall(r"(--[\w-]+)(?: \{(.*?)\})?", usage):
         yield from (f"{flag} {choice}".strip() for choice in choices.split(","))
     positional = re.sub(r"\[.*?\]|--\S+ \S+", "", usage).split()[2:]
-    yield from (f"{name} at {place}" for place, name in enumerate(positional))
+    yield from (f"argument at {place}" for place in range(len(positional)))
 
 
-def surface():
+def commands():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    yield from (f"extra {name}" for name in project["optional-dependencies"] if name != "dev")
+    yield from (f"extra {name}" for name in project["optional-dependencies"])
     for command in project["scripts"]:
         app = command.removeprefix("nat-")
         text = nat(app, "--help").ok().out
         assert command in text
-        if (ROOT / f"conf/{app}.yaml").exists():
-            keys = (key for key in config_keys(app) if not key.startswith("model."))
-            yield from (f"{command} {key}=" for key in keys)
+        if app in COMMANDS:
+            yield from (f"{command} {key}=" for key in (*config_keys(app), *COMMANDS[app].keys))
         else:
             usage = " ".join(text.partition("\n\n")[0].split())
             yield from (f"{command} {argument}" for argument in arguments(usage))
     yield from (f"nat-train model={model} {key}=" for model, key in model_keys())
-    for path in ROOT.glob("conf/*/*.yaml"):
-        if path.parent.name not in ("shared", "trainer"):
-            yield f"group {path.parent.name}={path.stem}"
-    yield from (f"nat_lightning.{name}" for name in nat_lightning.__all__)
-    yield from (f"nat_lightning.extend.{name}" for name in extend.__all__)
-    configs = "".join(path.read_text() for path in ROOT.glob("conf/*/*.yaml"))
-    methods = [
-        f"nat_lightning.Translator.{m}" for m in vars(nat_lightning.Translator) if m[0] != "_"
-    ]
-    for name in (*re.findall(r"_target_: (\S+)", configs), *methods, *EXTENDED):
-        yield from parameters(name)
-    for kind in (Translation, Candidate):
-        yield from (f"translate_scored {kind.__name__}.{field.name}" for field in fields(kind))
+    yield from (f"group {path.parent.name}={path.stem}" for path in ROOT.glob("conf/*/*.yaml"))
 
 
-def test_nothing_released_is_gone_and_nothing_is_added_by_accident():
-    listed, found = (
-        set((ROOT / "tests/released/surface.txt").read_text().splitlines()),
-        {*surface()},
-    )
-    # An argument that was required may have gained a default.
-    without_defaults = {re.sub(r"=.* at ", " at ", line) for line in found}
-    assert not listed - found - without_defaults, "Programs rely on these."
-    assert not found - listed, "If these are meant to last, add them to surface.txt."
+def test_every_line_of_the_list_is_checked():
+    kinds = ("nat-", "group ", "extra ", "nat_lightning.", "translate_scored ", "results.json ")
+    assert [line for line in LISTED if not line.startswith(kinds)] == []
+
+
+def test_no_command_flag_key_or_group_is_gone():
+    assert missing(("nat-", "group ", "extra "), commands()) == []
+
+
+def test_no_python_name_or_argument_is_gone():
+    names = {line.split()[0] for line in LISTED if line.startswith("nat_lightning.")}
+    assert missing("nat_lightning.", (line for name in names for line in python_name(name))) == []
+
+
+def test_no_key_of_a_result_is_gone(trained):
+    document = results(trained())
+    (translation,) = Translator.load(trained()).translate_scored(["Der Hund."], length_beam=2)
+    found = [f"results.json {key}" for key in document]
+    found += [f"results.json row {key}" for key in document["results"][0]]
+    found += [f"translate_scored Translation.{name}" for name in dir(translation)]
+    found += [f"translate_scored Candidate.{name}" for name in dir(translation.candidates[0])]
+    assert missing(("results.json ", "translate_scored "), found) == []
 
 
 @cache

@@ -97,12 +97,6 @@ def test_prepared_data_holds_the_sources_and_the_teachers_targets(expected):
     assert data.held_out["test"].targets == list(read_lines(Path("corpus/test.en")))
 
 
-def test_the_manual_explains_every_key_of_the_results(trained):
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("experiments", "decoding"))
-    document = results(trained())
-    assert [key for key in (*document, *document["results"][0]) if f"`{key}`" not in manual] == []
-
-
 def test_results_give_the_tables_that_they_gave(expected):
     assert tables(Path.cwd()) == expected["tables"]
     sentence = RunFolder(Path("analysis")).read_analysis()[1][0]

@@ -1,12 +1,11 @@
 """Stores one of each format, as this version writes it: python tests/released/store.py
 
-It also stores the version's presets. Run it once for a release, and never edit what it has stored.
+Run it once for a release, and never edit what it has stored.
 """
 
 import contextlib
 import json
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -14,14 +13,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-import yaml
-from helpers import ROOT, nat, write_corpus
-from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
+from helpers import nat, write_corpus
 from support.stored_outputs import resume, tables, translations
 
 from nat_lightning import __version__
-from nat_lightning.config.earlier_defaults import UNCHANGING_GROUPS
 
 TINY = (
     *("data=text", "data.dir=corpus", "data.src=de", "data.tgt=en", "data.vocab_size=100"),
@@ -41,23 +36,7 @@ MODELS = {
     "dat": ("model.upsample=2", "model.network.max_positions=512"),
     "cmlmc": ("data.tokenizer=bpe",),
 }
-UNWANTED = shutil.ignore_patterns(".*lock", "*.png", "*.pdf", "*.html", "*.tex", "*.md", "*_1.csv")
-
-
-def store_presets(path):
-    """Each config file of nat-train, with its package. The schema's defaults go into train.yaml."""
-    presets = {}
-    for file in sorted([ROOT / "conf/train.yaml", *ROOT.glob("conf/*/**/*.yaml")]):
-        name, text = file.relative_to(ROOT / "conf"), file.read_text()
-        if name.parts[0] not in UNCHANGING_GROUPS:
-            package = re.match(r"# @package (\S+)", text)
-            presets[name.as_posix()] = [package and package[1], yaml.safe_load(text)]
-    train = presets["train.yaml"]
-    train[1]["defaults"].remove("nat_schema/train")
-    schema = ConfigStore.instance().load("nat_schema/train.yaml").node
-    train[1] = OmegaConf.to_container(OmegaConf.merge(schema, train[1]))
-    lines = (f'"{name}": {json.dumps(each, ensure_ascii=False)}' for name, each in presets.items())
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+UNWANTED = shutil.ignore_patterns(".*lock", "*.png", "*.pdf", "*.html", "*.tex", "*.md")
 
 
 def store(out):
@@ -99,7 +78,6 @@ def store(out):
 if __name__ == "__main__":
     folder = Path(__file__).resolve().parent / __version__
     folder.mkdir()
-    store_presets(ROOT / f"nat_lightning/config/presets-{__version__}.json")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ["NAT_CACHE_DIR"] = str(Path(scratch, "others"))
         store(folder)
