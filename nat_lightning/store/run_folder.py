@@ -36,59 +36,25 @@ from nat_lightning.version import __version__
 LENGTH_KEYS = {"trainer.max_steps", "trainer.max_epochs", "trainer.max_time"}
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class RunFolder:
     """The folder of a training run, an evaluation, a benchmark or an analysis."""
 
     path: Path
 
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.csv"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "train.log"
-
-    @property
-    def results(self) -> Path:
-        return self.path / "results.json"
-
-    @property
-    def benchmark(self) -> Path:
-        return self.path / "benchmark.json"
-
-    @property
-    def samples(self) -> Path:
-        return self.path / "samples.json"
-
-    @property
-    def status(self) -> Path:
-        return self.path / "status.json"
-
-    @property
-    def attention(self) -> Path:
-        return self.path / "attention.json"
-
-    @property
-    def pruned(self) -> Path:
-        return self.path / "pruned"
-
-    @property
-    def earlier(self) -> Path:
-        return self.path / "earlier"
+    def __post_init__(self) -> None:
+        self.config = self.path / "config.yaml"
+        self.status = self.path / "status.json"
+        self.log = self.path / "train.log"
+        self.metrics = self.path / "metrics.csv"
+        self.checkpoints = self.path / "checkpoints"
+        self.model = self.path / "model"
+        self.results = self.path / "results.json"
+        self.samples = self.path / "samples.json"
+        self.benchmark = self.path / "benchmark.json"
+        self.attention = self.path / "attention.json"
+        self.pruned = self.path / "pruned"
+        self.earlier = self.path / "earlier"
 
     @property
     def result_files(self) -> OwnFiles:
@@ -259,14 +225,12 @@ class RunFolder:
         if owner not in (None, command):
             raise UserError(f"{self.path} holds the output of {owner}. Choose another run_dir.")
         if owner is None and not self.config_file.is_listed:
-            files = self.config, self.metrics, self.results, self.benchmark, self.samples
-            folders = self.model, self.checkpoints, self.pruned
-            taken = [*files, self.attention, *folders, *map(self.held_out, ("valid", "test"))]
-            for name in ("hypotheses", "references"):
-                taken += [
-                    *self.path.glob(f"{name}/valid.*txt"),
-                    *self.path.glob(f"{name}/test.*txt"),
-                ]
+            taken = [self.config, self.metrics, self.results, self.benchmark, self.samples]
+            taken += [self.attention, self.model, self.checkpoints, self.pruned]
+            for split in ("valid", "test"):
+                taken.append(self.held_out(split))
+                for name in ("hypotheses", "references"):
+                    taken += self.path.glob(f"{name}/{split}.*txt")
             if self.status.exists() and self.status.read_bytes().strip():
                 taken.append(self.status)
             if path := next(filter(Path.exists, taken), None):
