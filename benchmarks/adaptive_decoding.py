@@ -14,13 +14,13 @@ import numpy as np
 
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.loading import load_engine
+from nat_lightning.inference.loading import open_engine
 from nat_lightning.store.run_folder import RunFolder
 
 
 def main(run: Path) -> None:
     """Print the BLEU and cost of each fixed setting, and then of each stopping rule."""
-    engine = load_engine(run, "auto", "fp32")
+    engine = open_engine(run, "auto", "fp32")
     scorer = BleuScorer(
         HeldOutSet.load(RunFolder(run).held_out("valid")), engine.model.tokenizer.rules
     )

@@ -20,7 +20,7 @@ from nat_lightning.config.composition import compose_config
 from nat_lightning.config.training import build_job
 from nat_lightning.data.batch import Batch
 from nat_lightning.data.batching import UpdatePlan
-from nat_lightning.inference.backends.pytorch import Engine
+from nat_lightning.inference.engine import Engine
 from nat_lightning.models.families import search_for
 from nat_lightning.models.layerglat import sample_glance_layer
 from nat_lightning.objectives.losses import Step, update_loss

@@ -27,8 +27,8 @@ from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.results import describe_machine, software_versions
 from nat_lightning.evaluation.samples import fitting_pairs
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.backends.pytorch import Engine
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.engine import Engine
 from nat_lightning.objectives.losses import Objective
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import write_bytes
@@ -70,7 +70,7 @@ class HeadAnalysis:
 
     def analyse(self, analyzed: AnalyzedModel, out: RunFolder) -> dict[str, Any]:
         """Analyses one model, writes its results into `out`, and returns them."""
-        model, config = analyzed.model, analyzed.model.module.architecture
+        model, config = analyzed.model, analyzed.model.network.architecture
         torch.manual_seed(self.seed)
         statistics = HeadStatistics(model, analyzed.decoding, self.decoder_sentences)
         shown = [
@@ -82,7 +82,7 @@ class HeadAnalysis:
         ]
         results = statistics.results(self.pattern_share)
         importance = self._importance(analyzed)
-        scores = importance(model.module, open_gates(model.module)) if importance else {}
+        scores = importance(model.network, open_gates(model.network)) if importance else {}
         _add_importance([*results["heads"], *results["decoder_heads"]], scores)
         document = {
             "name": analyzed.name,
@@ -92,7 +92,7 @@ class HeadAnalysis:
             "depth": f"{len(config.encoder_heads)}-{config.decoder_layers}",
             "inputs": [path.name for path in (*self.treebanks, *self.examples)],
             "decoding": model.search(analyzed.decoding).recorded(analyzed.decoding),
-            "machine": describe_machine(model.module.device),
+            "machine": describe_machine(model.network.device),
             "software": software_versions(),
             **results,
             "pruning": self._prune(analyzed, importance, out) if self.pruning.method else None,
@@ -164,16 +164,16 @@ class HeadAnalysis:
         """Scores the pruning curve, and saves one pruned model in `out`."""
         model, run, settings = analyzed.model, analyzed.run, self.pruning
         assert run is not None
-        unpruned = model.module
+        unpruned = model.network
         if settings.method == "l0":
             fine_tune = analyzed.fine_tuning()
             # The baseline is fine-tuned too, so that extra training is not credited to pruning.
-            unpruned, _ = fine_tune(model.module, {}, 0)
-            steps = by_learned_gates(model.module, fine_tune, settings)
+            unpruned, _ = fine_tune(model.network, {}, 0)
+            steps = by_learned_gates(model.network, fine_tune, settings)
         elif importance is None:
             raise UserError("Pruning by gradient needs validation pairs: see importance.sentences.")
         else:
-            steps = by_importance(model.module, importance, settings)
+            steps = by_importance(model.network, importance, settings)
         scorer = BleuScorer(HeldOutSet.load(run.held_out(settings.split)), model.tokenizer.rules)
         curve, network = pruning_curve(
             Engine(model), scorer, analyzed.decoding, unpruned, steps, settings

@@ -14,7 +14,7 @@ from nat_lightning.analysis.maps import Source, encoder_maps, translation_maps
 from nat_lightning.analysis.probes import Patterns, Probe, RareWords, most_attended_words
 from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.data.batch import batches_by_length
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.models.families import build_network
 from nat_lightning.search.decoding import Decoding
 
@@ -30,12 +30,12 @@ class HeadStatistics:
 
     def __init__(self, model: Model, decoding: Decoding, decoder_sentences: int) -> None:
         self._model, self._decoding, self._decoder_sentences = model, decoding, decoder_sentences
-        self._untrained = build_network(model.module.architecture).eval()
+        self._untrained = build_network(model.network.architecture).eval()
         self._untrained.initialise()
-        self._untrained.to(model.module.device)
+        self._untrained.to(model.network.device)
         self._heads = [
             {"layer": block.layer, "head": head + 1}
-            for block, head in each_head(open_gates(model.module, ("encoder",)))
+            for block, head in each_head(open_gates(model.network, ("encoder",)))
         ]
         count = len(self._heads)
         # A model without training counts treats every subword as equally frequent.
@@ -80,7 +80,7 @@ class HeadStatistics:
                 self.short_sentences.append(sentence)
         for batch in batches_by_length([len(each.ids) for _, each in fitting], _BATCH_TOKENS):
             sources = [fitting[index][1] for index in batch]
-            both = (encoder_maps(each, sources) for each in (self._model.module, self._untrained))
+            both = (encoder_maps(each, sources) for each in (self._model.network, self._untrained))
             for index, *maps in zip(batch, *both, strict=True):
                 self._add(fitting[index][0], fitting[index][1], maps)
 

@@ -12,8 +12,8 @@ from torch import Tensor
 from nat_lightning.analysis.heads import ByHead, gating
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.batch import Batch
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.devices import choose_precision
-from nat_lightning.inference.model import Model
 from nat_lightning.layers.network import Network
 from nat_lightning.objectives.losses import Losses, Objective, Step
 from nat_lightning.training.datamodule import TranslationDataModule

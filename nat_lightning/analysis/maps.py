@@ -16,7 +16,7 @@ from torch import Tensor
 from nat_lightning.analysis.examples import Sentence
 from nat_lightning.analysis.heads import Block, capturing
 from nat_lightning.data.batch import content_ids, pad_sentences
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.layers.network import Network
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.listed_pieces import CONTINUES, WORD_START
@@ -143,7 +143,7 @@ def translation_maps(model: Model, source: Source, decoding: Decoding) -> tuple[
     Only the best length is decoded. Every pass's positions are grouped into the final output's
     words.
     """
-    network, decoding = model.module, replace(decoding, length_beam=1, beam=1)
+    network, decoding = model.network, replace(decoding, length_beam=1, beam=1)
     ids = pad_sentences([source.ids]).to(network.device)
     translate = network.replay(model.search(decoding), ids, decoding)
     with capturing(network) as seen:

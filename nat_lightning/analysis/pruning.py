@@ -23,7 +23,8 @@ from nat_lightning.base.errors import warn
 from nat_lightning.base.terminal import say
 from nat_lightning.data.batch import Batch
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.backends.pytorch import Engine
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.engine import Engine
 from nat_lightning.layers.network import Network
 from nat_lightning.objectives.losses import Objective, Step, update_loss
 from nat_lightning.search.decoding import Decoding
@@ -138,7 +139,7 @@ def by_learned_gates(
 
 
 def pruning_curve(
-    engine: Engine,
+    engine: Engine[Model],
     scorer: BleuScorer,
     decoding: Decoding,
     unpruned: Network,
@@ -160,7 +161,7 @@ def pruning_curve(
             "sentences_per_second": len(outputs) / seconds,
         }
 
-    total = len(each_head(open_gates(engine.model.module, settings.kinds)))
+    total = len(each_head(open_gates(engine.model.network, settings.kinds)))
     whole = scored(unpruned)
     points = [{"removed": 0, **whole, "random_bleu": [], "penalty": None, "closed": []}]
     saved, saved_count = None, 0
@@ -193,4 +194,4 @@ def pruning_curve(
         "saved": saved_count,
         "curve": points,
     }
-    return curve, saved or engine.model.module
+    return curve, saved or engine.model.network

@@ -11,7 +11,7 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import listed
 from nat_lightning.base.terminal import say
 from nat_lightning.inference.devices import choose_device, explaining_memory
-from nat_lightning.inference.model_paths import named_models
+from nat_lightning.inference.folder import named_models
 from nat_lightning.store.results import current_files, replacing_results
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.loggers import WandbRun
@@ -100,12 +100,12 @@ def analysed(
         results = {}
         for analyzed, place in zip(models, places, strict=True):
             say(f"Analysing {analyzed.name}")
-            analyzed.model.module.to(choose_device(device))
+            analyzed.model.network.to(choose_device(device))
             with nullcontext() if place is out else place.claimed("nat-analyze"):
                 with replacing_results(place) as new:
                     results[place.path] = analysis.analyse(analyzed, new)
                 place.update_status(state="finished", error=None)
-            analyzed.model.module.cpu()
+            analyzed.model.network.cpu()
         if len(models) > 1:
             with replacing_results(out) as new:
                 new.write_comparison(names)

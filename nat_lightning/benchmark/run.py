@@ -1,8 +1,14 @@
-"""Times stored and untrained models side by side, and writes the benchmark's folder."""
+"""Times models side by side, each in its runtimes, and writes the benchmark's folder.
 
-from dataclasses import asdict
+An untrained model has no natural stopping point, so we make its output as long as its input.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 import torch
@@ -10,20 +16,138 @@ import torch
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import listed
 from nat_lightning.base.terminal import say
-from nat_lightning.benchmark.protocol import Sample, measure
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
-from nat_lightning.benchmark.stopwatch import Hardware
-from nat_lightning.benchmark.systems import ExternalSystem, NamedModel, systems_of
+from nat_lightning.benchmark.timing import Hardware, Sample, System, measure
+from nat_lightning.convert.to_ctranslate2 import convert, is_expressible
+from nat_lightning.convert.to_onnx import export
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.external_results import languages_of
+from nat_lightning.evaluation.grid import expand_grid
 from nat_lightning.evaluation.results import describe_machine, software_versions
+from nat_lightning.inference.backend import Backend
+from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.decoding import requested_search
 from nat_lightning.inference.devices import choose_device, choose_precision
-from nat_lightning.inference.external import ExternalName, ExternalSettings, is_ours
-from nat_lightning.inference.model import Model
-from nat_lightning.inference.model_paths import model_hash, named_models, run_behind
+from nat_lightning.inference.external import ExternalSettings, is_ours
+from nat_lightning.inference.folder import ModelCard, named_models, run_behind
+from nat_lightning.inference.loading import open_backend
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.models.families import build_network
+from nat_lightning.search.registry import declaration
 from nat_lightning.store.results import replacing_results
 from nat_lightning.store.run_folder import RunFolder
+from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
 from nat_lightning.text.words import WordRules
+
+
+@dataclass(frozen=True)
+class NamedModel:
+    """A model to benchmark, with its name in the results and where it was loaded from."""
+
+    name: str
+    place: Path | str
+    model: Backend
+    is_trained: bool = True
+
+
+def run_benchmark(
+    settings: BenchmarkSettings,
+    external: ExternalSettings,
+    protocol: Protocol,
+    decode: dict[str, Any],
+    untrained: dict[str, Model],
+    corpus_test_set: HeldOutSet | None,
+    record: dict[str, Any],
+) -> RunFolder:
+    """Time the models that `settings.run` names, and the `untrained` ones.
+
+    The text is `settings.source`, or else the first run's test set, or else `corpus_test_set`.
+    `record` is stored as the folder's config.yaml.
+    """
+    run = RunFolder(Path(settings.run_dir).expanduser())
+    with TemporaryDirectory() as name:
+        scratch = Path(name)
+        models = _load_models(settings, external, untrained, scratch)
+        weights = {each.name: each.model.checksum for each in models if each.is_trained}
+        device, runtimes = common_device(settings.device, models, listed(settings.runtime))
+        precision = choose_precision(settings.precision, device)
+        hardware = Hardware(str(device), precision, settings.compile)
+        held_out = _test_set(settings, models) or corpus_test_set
+        if held_out is None:
+            raise UserError(
+                "These models are without the runs that keep a test set. Add source=FILE."
+            )
+        is_scored = bool(settings.reference or not settings.source)
+        sample = Sample.of(held_out, [each.model for each in models], protocol.sentences, is_scored)
+        with run.claimed("nat-benchmark"):
+            run.update_status(state="running", error=None)
+            systems = [
+                system
+                for named, own in zip(models, runtimes, strict=True)
+                for system in systems_of(
+                    named, own, decode, hardware, scratch, settings.shortlist, external
+                )
+            ]
+            document = {
+                "weights_sha256": weights,
+                "machine": describe_machine(device),
+                "software": software_versions("onnxruntime", "ctranslate2", "transformers"),
+                "pytorch": asdict(hardware),
+                "protocol": {
+                    **asdict(protocol),
+                    "threads": protocol.thread_counts,
+                    "sentences": len(sample.indices),
+                },
+                "results": measure(systems, sample, protocol, hardware),
+            }
+            with replacing_results(run) as new:
+                new.write_benchmark(document)
+            run.write_config(record)
+            run.update_status(state="finished")
+    return run
+
+
+def _load_models(
+    settings: BenchmarkSettings,
+    external: ExternalSettings,
+    untrained: dict[str, Model],
+    scratch: Path,
+) -> list[NamedModel]:
+    """Load every model once here, so that a fault in one shows before anything is timed."""
+    models = [
+        NamedModel(name, folder, open_backend(folder, "cpu", "auto"))
+        for name, folder in named_models([*filter(is_ours, listed(settings.run))]).items()
+    ]
+    for number, (name, model) in enumerate(untrained.items()):
+        model.save(scratch / str(number))
+        models.append(NamedModel(name, scratch / str(number), model, is_trained=False))
+    if len(directions := {each.model.direction for each in models}) > 1:
+        raise UserError(
+            f"The models must share a direction, not {' and '.join(sorted(directions))}."
+        )
+    if not (others := [name for name in listed(settings.run) if not is_ours(name)]):
+        external.require_unused()
+    for name in others:  # they take the first model's languages and word rules
+        rules = models[0].model.tokenizer.rules if models else _rules_of_files(name, settings)
+        other = open_backend(name, "cpu", "auto", rules, external)
+        models.append(NamedModel(other.card.name, name, other))
+    return models
+
+
+def _rules_of_files(name: str, settings: BenchmarkSettings) -> WordRules:
+    if settings.source is None:
+        raise UserError(f"{name} does not exist as a run, so it has no test set. Add source=FILE.")
+    return WordRules(*languages_of(settings.source, settings.reference, settings.languages))
+
+
+def _test_set(settings: BenchmarkSettings, models: list[NamedModel]) -> HeldOutSet | None:
+    if settings.source is not None:
+        reference = settings.reference or settings.source
+        return HeldOutSet.of_files(settings.source, reference, settings.text, settings.encoding)
+    runs = (run_behind(Path(x.place)) for x in models if x.is_trained and is_ours(x.place))
+    return next((HeldOutSet.load(run.held_out("test")) for run in runs if run), None)
 
 
 def common_device(
@@ -54,113 +178,90 @@ def common_device(
     return device, on_gpu
 
 
-def _is_onnx(named_model: NamedModel, runtime: str) -> bool:
-    model = named_model.model
-    is_converted = runtime != "pytorch" and model.family.runtime != "ctranslate2"
-    return model.origin is not None or is_converted
+def _is_onnx(named: NamedModel, runtime: str) -> bool:
+    converted = named.model.conversion if runtime != "pytorch" else None
+    return (converted or named.model.library) == "onnxruntime"
 
 
-def run_benchmark(
-    settings: BenchmarkSettings,
-    external: ExternalSettings,
-    protocol: Protocol,
-    decode: dict[str, Any],
-    untrained: dict[str, Model],
-    corpus_test_set: HeldOutSet | None,
-    record: dict[str, Any],
-) -> RunFolder:
-    """Time the models that `settings.run` names, and the `untrained` ones.
+def systems_of(
+    named: NamedModel,
+    runtimes: list[str],
+    grid: dict[str, Any],
+    hardware: Hardware,
+    scratch: Path,
+    shortlist_text: list[str] | None = None,
+    external: ExternalSettings | None = None,
+) -> Iterator[System]:
+    """Yield the model's system for each runtime, converting it into `scratch` if needed.
 
-    The text is `settings.source`, or else the first run's test set, or else `corpus_test_set`.
-    `record` is stored as the folder's config.yaml.
+    The runtimes fp32 and int8 mean ONNX Runtime or CTranslate2, as the model's family declares.
+    A model that cannot be converted has one system, in its own runtime.
     """
-    run = RunFolder(Path(settings.run_dir).expanduser())
-    with TemporaryDirectory() as name:
-        scratch = Path(name)
-        models = _load_models([*filter(is_ours, listed(settings.run))], untrained, scratch)
-        others = _external_systems(settings, external, models, decode)
-        weights = {each.name: model_hash(each.folder) for each in models if each.is_trained}
-        weights |= {each.name: each.revision for each in others}
-        device, runtimes = common_device(settings.device, models, listed(settings.runtime))
-        precision = choose_precision(settings.precision, device)
-        hardware = Hardware(str(device), precision, settings.compile)
-        held_out = _test_set(settings, models) or corpus_test_set
-        if held_out is None:
-            raise UserError(
-                "These models are without the runs that keep a test set. Add source=FILE."
-            )
-        if others and held_out.form != "raw":
-            raise UserError(f"{others[0].name} reads raw text, and this is {held_out.form}.")
-        is_scored = bool(settings.reference or not settings.source)
-        sample = Sample.of(held_out, [each.model for each in models], protocol.sentences, is_scored)
-        with run.claimed("nat-benchmark"):
-            run.update_status(state="running", error=None)
-            systems = [
-                system
-                for named_model, own in zip(models, runtimes, strict=True)
-                for system in systems_of(named_model, own, decode, scratch, settings.shortlist)
-            ]
-            document = {
-                "weights_sha256": weights,
-                "machine": describe_machine(device),
-                "software": software_versions("onnxruntime", "ctranslate2", "transformers"),
-                "pytorch": asdict(hardware),
-                "protocol": {
-                    **asdict(protocol),
-                    "threads": protocol.thread_counts,
-                    "sentences": len(sample.indices),
-                },
-                "results": measure([*systems, *others], sample, protocol, hardware),
-            }
-            with replacing_results(run) as new:
-                new.write_benchmark(document)
-            run.write_config(record)
-            run.update_status(state="finished")
-    return run
+    model, path, is_forced = named.model, Path(named.place), not named.is_trained
+    decodings = expand_grid(model, _own_grid(model, grid))
+    weights = "trained" if named.is_trained else "untrained"
+
+    def system(runtime: str, library: str, load: Callable[[], Backend]) -> System:
+        return System(named.name, model, runtime, library, decodings, weights, load)
+
+    if model.conversion is None:
+        # T5 must be left to avoid fp16.
+        precision = "auto" if model.is_converted else hardware.precision.replace("fp16", "auto")
+        arguments = named.place, hardware.device, precision, model.tokenizer.rules, external
+        yield system(model.runtime, model.library, partial(open_backend, *arguments))
+        return
+    for runtime in runtimes:
+        if runtime == "pytorch":
+            yield system(model.runtime, model.library, partial(_open, path, hardware, is_forced))
+        elif model.conversion == "ctranslate2":
+            teacher, folder = Model.load(path), Path(mkdtemp(dir=scratch))
+            convert(teacher.network, folder, runtime == "int8")
+            stands_in = named.is_trained and not is_expressible(teacher.network)
+            parts = folder, teacher.network.architecture, teacher.tokenizer, teacher.card
+            load = partial(ConvertedTeacher, *parts, hardware.device, is_forced or stands_in)
+            converted = system(f"CTranslate2 {runtime}", model.conversion, load)
+            yield replace(converted, weights="stand-in") if stands_in else converted
+        else:
+            for depth in dict.fromkeys(decoding.layers for decoding in decodings):
+                say(f"Exporting {named.name} in {runtime}, to exit at layer {depth}")
+                folder = Path(mkdtemp(dir=scratch))
+                export(path, folder, runtime == "int8", depth, shortlist_text)
+                label = open_backend(folder, "cpu", "auto").runtime
+                yield replace(
+                    system(label, model.conversion, partial(open_backend, folder, "cpu", "auto")),
+                    decodings=[each for each in decodings if each.layers == depth],
+                )
 
 
-def _load_models(runs: list[str], untrained: dict[str, Model], scratch: Path) -> list[NamedModel]:
-    models = [
-        NamedModel(name, folder, Model.load(folder), is_trained=True)
-        for name, folder in named_models(runs).items()
-    ]
-    for number, (name, model) in enumerate(untrained.items()):
-        model.save(scratch / str(number))
-        models.append(NamedModel(name, scratch / str(number), model, is_trained=False))
-    if len(directions := {each.model.direction for each in models}) > 1:
-        raise UserError(
-            f"The models must share a direction, not {' and '.join(sorted(directions))}."
-        )
-    return models
+def _open(path: Path, hardware: Hardware, forces_lengths: bool) -> Model:
+    model = Model.open(path, hardware.device, hardware.precision)
+    if forces_lengths:
+        model.network.keep_source_length()
+    return model.compiled() if hardware.compile else model
 
 
-def _external_systems(
-    settings: BenchmarkSettings,
-    external: ExternalSettings,
-    models: list[NamedModel],
-    decode: dict[str, Any],
-) -> list[ExternalSystem]:
-    """Load the external models in `settings.run`. They take our first model's word rules."""
-    if not (names := [name for name in listed(settings.run) if not is_ours(name)]):
-        external.require_unused()
-        return []
-    if models:
-        rules = models[0].model.tokenizer.rules
-    elif settings.source is None:
-        raise UserError(
-            f"{names[0]} does not exist as a run, so it has no test set. Add source=FILE."
-        )
-    else:
-        rules = WordRules(*languages_of(settings.source, settings.reference, settings.languages))
-    languages = rules.source_language, rules.target_language
-    return [
-        ExternalSystem.of(ExternalName(name, languages, external), rules, decode) for name in names
-    ]
+def _own_grid(model: Backend, grid: dict[str, Any]) -> dict[str, Any]:
+    """Cut a grid that all models share down to the searches and settings that this one honours."""
+    names = [name for name in listed(grid.get("search")) if model.searches.suits(declaration(name))]
+    searches: dict[str, Any] = {"search": names or [model.card.decoding.search]}
+    axes = {
+        name: (value or [None]) if isinstance(value, list) else [value]
+        for name, value in (grid | searches).items()
+        if name != "layers"  # it chooses no search, and may be "all"
+    }
+    points = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+    honoured = {key for point in points for key in requested_search(model, point).keys}
+    if model.conversion is None:
+        honoured.discard("layers")
+    return {name: value for name, value in grid.items() if name in honoured} | searches
 
 
-def _test_set(settings: BenchmarkSettings, models: list[NamedModel]) -> HeldOutSet | None:
-    if settings.source is not None:
-        reference = settings.reference or settings.source
-        return HeldOutSet.of_files(settings.source, reference, settings.text, settings.encoding)
-    runs = (run_behind(each.folder, each.model) for each in models if each.is_trained)
-    return next((HeldOutSet.load(run.held_out("test")) for run in runs if run), None)
+@torch.no_grad()
+def untrained_model(architecture: Architecture, tokenizer: Tokenizer, card: ModelCard) -> Model:
+    """Build a model with seeded random weights that writes as many tokens as it reads."""
+    torch.manual_seed(0)
+    network = build_network(replace(architecture, vocab_size=len(tokenizer))).eval()
+    network.initialise()
+    network.embedding.weight[:FIRST_CONTENT_ID] = 0  # so that eos never comes by chance
+    network.keep_source_length()
+    return Model(network, tokenizer, card)

@@ -12,9 +12,9 @@ from nat_lightning.base.errors import UserError, warn
 from nat_lightning.config.schema import absolute, section, top_level
 from nat_lightning.config.training import instantiate, is_built_in
 from nat_lightning.data.settings import DataSettings
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.decoding import checked_decoding
-from nat_lightning.inference.model import Model
-from nat_lightning.inference.model_paths import model_hash, run_behind
+from nat_lightning.inference.folder import model_hash, run_behind
 from nat_lightning.launch.app import Invocation, run_app
 from nat_lightning.objectives.losses import Objective
 from nat_lightning.report.page import write_report
@@ -52,8 +52,7 @@ def _analyzed_model(
 ) -> AnalyzedModel:
     """Loads a model, and rebuilds its objective from its run's stored config."""
     model = Model.load(folder)
-    run, objective, lack = run_behind(folder, model), None, None
-    model.module  # noqa: B018 - refuses an export
+    run, objective, lack = run_behind(folder), None, None
     if run is None:
         lack = f"{name} is a model without its run, which keeps its objective and held-out sets"
         if not (analysis.treebanks or analysis.examples):
@@ -87,7 +86,7 @@ def _fine_tuning(
     trained["data"] |= {key: absolute(path) for key, path in moved.items() if path is not None}
     corpus = section(DataSettings, trained, "data")
     data = TranslationDataModule(corpus, vocabulary=model.tokenizer, seed=analysis.seed)
-    if data.prepared.output_size > len(model.module.output_weight):
+    if data.prepared.output_size > len(model.network.output_weight):
         raise UserError("The corpus has target pieces that the model cannot write: it has changed.")
     return FineTuning(
         model,

@@ -5,16 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.benchmark.run import run_benchmark
+from nat_lightning.benchmark.run import run_benchmark, untrained_model
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
-from nat_lightning.benchmark.systems import untrained_model
 from nat_lightning.config.composition import compose_config
 from nat_lightning.config.schema import section, top_level
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.data.settings import DataSettings
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.external import ExternalSettings
-from nat_lightning.inference.model import Model
 from nat_lightning.launch.app import Invocation, run_app
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.initialisation import describe_model

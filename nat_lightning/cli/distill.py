@@ -5,7 +5,7 @@ from typing import Any
 
 from nat_lightning.config.schema import make_data_paths_absolute, section, top_level
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.distillation.run import distill_shard, teachers_corpus
+from nat_lightning.distillation.distill import distill_shard, teachers_corpus
 from nat_lightning.distillation.settings import DistillationSettings
 from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.launch.app import Invocation, run_app

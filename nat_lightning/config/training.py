@@ -12,7 +12,7 @@ from nat_lightning.config.composition import compose_config
 from nat_lightning.config.overrides import typed_values
 from nat_lightning.config.schema import absolute, make_data_paths_absolute, section
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.store.run_folder import flatten
 from nat_lightning.training.datamodule import TranslationDataModule
@@ -56,7 +56,7 @@ _DEPTHS = ("encoder_layers", "decoder_layers")
 def adopt_parent(config: dict[str, Any], typed: dict[str, str]) -> None:
     """Change `config` to suit the parent, and refuse what the user typed against it."""
     parent = Model.load(Path(config["init_from"]))
-    theirs, network, data = parent.module.architecture, config["model"]["network"], config["data"]
+    theirs, network, data = parent.network.architecture, config["model"]["network"], config["data"]
     if data["src"] and data["tgt"] and f"{data['src']}-{data['tgt']}" != parent.direction:
         raise UserError(
             f"init_from translates {parent.direction}, and its vocabulary comes with it, "

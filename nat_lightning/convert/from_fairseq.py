@@ -12,7 +12,7 @@ from torch import Tensor
 from nat_lightning.base.errors import UserError
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
 from nat_lightning.convert.fairseq_options import KINDS, describe_checkpoint
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.network import Network
 from nat_lightning.layers.positions import FAIRSEQ_FIRST_POSITION

@@ -1,22 +1,16 @@
 """Our teacher in CTranslate2, the fastest autoregressive engine that we know of."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import nn
 
 from nat_lightning.base.errors import UserError, import_extra
-from nat_lightning.data.batch import batches_by_length
-from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import Attention
 from nat_lightning.layers.blocks import Residual
 from nat_lightning.layers.network import Network
-from nat_lightning.models.transformer import AutoregressiveNetwork
-from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.vocabulary import BOS, EOS, UNK
 
 _ACTIVATIONS = {"gelu": "GELU", "gelu_tanh": "GELUTanh", "relu": "RELU"}
@@ -104,42 +98,3 @@ def _copy_attention(spec: Any, attention: Attention, residual: Residual) -> None
     ):
         _copy_linear(to, *stacked)
     _copy_linear(output, attention.output)
-
-
-class ConvertedTeacher:
-    """Translates text as `engine`, the teacher's own, does: the same tokenizer and batches."""
-
-    def __init__(self, folder: Path, threads: int, streams: int, device: torch.device) -> None:
-        self._translator = import_extra("ctranslate2", "benchmark").Translator(
-            str(folder),
-            device.type,
-            device_index=device.index or 0,
-            intra_threads=threads // streams,
-            inter_threads=streams,
-        )
-
-    def translate(
-        self, engine: Engine, lines: Sequence[str], decoding: Decoding, forced: bool
-    ) -> list[str]:
-        """Translate the lines. If `forced`, each output is as long as its batch's mean source."""
-        network, sources = cast(AutoregressiveNetwork, engine.model.network), engine.encode(lines)
-        pending: dict[int, Any] = {}
-        for batch in batches_by_length(list(map(len, sources)), engine.token_budget):
-            lengths = [len(sources[index]) for index in batch]
-            least = round(fmean(lengths)) if forced else 1
-            cap = network.tokens_per_source_token * (lengths[0] + 2) + network.length_margin
-            cap = max(cap, network.architecture.least_length_cap)
-            results = self._translator.translate_batch(
-                [list(map(str, sources[index])) for index in batch],
-                asynchronous=True,
-                beam_size=decoding.beam,
-                length_penalty=decoding.length_penalty,
-                min_decoding_length=least,
-                # Our last step can only write eos, and is run all the same.
-                max_decoding_length=min(
-                    least + 1 if forced else cap, network.architecture.max_positions - 1
-                ),
-            )
-            pending |= dict(zip(batch, results, strict=True))
-        found = (pending[index].result().hypotheses[0] for index in range(len(sources)))
-        return [engine.text_of(list(map(int, tokens))) for tokens in found]

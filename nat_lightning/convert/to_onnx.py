@@ -9,9 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import onnx
 import torch
-from onnx import ModelProto, TensorProto
 from torch import Tensor, nn
 
 from nat_lightning.base.errors import UserError, import_extra
@@ -31,17 +29,15 @@ from nat_lightning.convert.shortlist import (
     ShortlistEncoderGraph,
     shortlist_of_files,
 )
-from nat_lightning.inference.backends.onnx import (
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.decoding import checked_decoding
+from nat_lightning.inference.folder import Origin, model_folder, model_hash
+from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph
+from nat_lightning.inference.sessions import (
     DECODER_FILE,
     ENCODER_FILE,
     ONE_PASS_FILE,
-    WEIGHTS_FILE,
 )
-from nat_lightning.inference.decoding import checked_decoding
-from nat_lightning.inference.folder import Origin, model_folder
-from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph
-from nat_lightning.inference.model import Model
-from nat_lightning.inference.model_paths import model_hash
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import Attention
 from nat_lightning.layers.feedback import Fusion
@@ -51,66 +47,6 @@ from nat_lightning.models.families import build_network
 from nat_lightning.models.nonautoregressive import NonAutoregressiveNetwork
 from nat_lightning.store.ownership import require_place_for
 from nat_lightning.text.vocabulary import MASK
-
-_INLINE_BYTES = 1024  # smaller constants stay in the graph, where shape inference can read them
-_ALIGNMENT = 64
-
-
-def joined(parts: Sequence[ModelProto]) -> ModelProto:
-    """Join the parts into one graph. An output feeds every later input of its name."""
-    whole = ModelProto(ir_version=parts[0].ir_version)
-    graph, made = whole.graph, set[str]()
-    graph.name = "one_pass"
-    for number, part in enumerate(parts):
-        piece = _with_prefix(part, f"part{number}/")
-        graph.input.extend(each for each in piece.input if each.name not in made)
-        made |= {each.name for each in (*piece.input, *piece.output)}
-        graph.node.extend(piece.node)
-        graph.initializer.extend(piece.initializer)
-        graph.value_info.extend(piece.value_info)
-    graph.output.extend(piece.output)
-    versions = {each.domain: each.version for part in parts for each in part.opset_import}
-    whole.opset_import.extend(onnx.helper.make_opsetid(*each) for each in versions.items())
-    return whole
-
-
-def _with_prefix(part: ModelProto, prefix: str) -> onnx.GraphProto:
-    """Copy the graph, with `prefix` before every name but those of its inputs and outputs."""
-    graph = onnx.GraphProto()
-    graph.CopyFrom(part.graph)
-    kept = {"", *(each.name for each in (*graph.input, *graph.output))}
-
-    def renamed(name: str) -> str:
-        return name if name in kept else prefix + name
-
-    for node in graph.node:
-        node.input[:], node.output[:] = map(renamed, node.input), map(renamed, node.output)
-    for each in (*graph.node, *graph.initializer, *graph.value_info):
-        each.name = renamed(each.name)
-    for value in graph.value_info:
-        for axis in value.type.tensor_type.shape.dim:
-            # Each trace numbers its own unnamed sizes, and equal names would mean equal sizes.
-            if axis.dim_param and not axis.dim_param.isalpha():
-                axis.dim_param = prefix + axis.dim_param
-    return graph
-
-
-def with_shared_weights(models: dict[str, ModelProto]) -> dict[str, bytes]:
-    """Serialise the graphs, with one file of external data that holds each weight once."""
-    weights, offsets = bytearray(), dict[bytes, int]()
-    for tensor in (each for model in models.values() for each in model.graph.initializer):
-        if len(content := tensor.raw_data) > _INLINE_BYTES:
-            if content not in offsets:
-                offsets[content] = len(weights)
-                weights += content + bytes(-len(content) % _ALIGNMENT)
-            place = {"location": WEIGHTS_FILE, "offset": offsets[content], "length": len(content)}
-            for key, value in place.items():
-                tensor.external_data.add(key=key, value=str(value))
-            tensor.data_location = TensorProto.EXTERNAL
-            tensor.ClearField("raw_data")
-    files = {name: model.SerializeToString() for name, model in models.items()}
-    return {**files, WEIGHTS_FILE: bytes(weights)}
-
 
 _MAX_BYTES = 2**31  # of one ONNX file
 _POOLED_GUESSES = 4  # from each position of the first layer, for the layers above to choose among
@@ -131,13 +67,13 @@ def export(
     """
     require_place_for(out, "export")
     model = Model.load(path)
-    if model.module.runtime != "onnx":
+    if model.network.runtime != "onnx":
         raise UserError(
-            f"The {model.card.name} model is of the {model.module.architecture.family} family, "
+            f"The {model.card.name} model is of the {model.network.architecture.family} family, "
             "which has no export. Only parallel models have one."
         )
     import_extra("onnxscript", "export")
-    network = cut_at(model.module, checked_decoding(model, None, {"layers": layers}).layers)
+    network = cut_at(model.network, checked_decoding(model, None, {"layers": layers}).layers)
     parameters = [network.parameter_count(depth + 1) for depth in range(network.depth)]
     if parameters[-1] * (1 if int8 else 4) > _MAX_BYTES:
         raise UserError(f"An export holds at most 2 GB, and {path} has {parameters[-1]:,} weights.")
@@ -175,7 +111,7 @@ def traced_graphs(
     network: Network, int8: bool, shortlist: Shortlist | None = None
 ) -> dict[str, bytes]:
     """Trace the graphs, and return the export's files by name. It leaves `network` unusable."""
-    from nat_lightning.convert.to_onnx import joined, with_shared_weights  # needs the extra
+    from nat_lightning.convert.onnx_files import joined, with_shared_weights  # needs the extra
 
     config = network.architecture
     if shortlist is None:

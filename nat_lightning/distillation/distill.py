@@ -11,7 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import declared_only, listed
 from nat_lightning.base.terminal import ProgressBar, say
+from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.distilled import RECORD, Distillation, MonolingualRecord
 from nat_lightning.data.held_out import HeldOutSentences
 from nat_lightning.data.settings import DataSettings
@@ -23,13 +25,85 @@ from nat_lightning.data.splits import (
     read_any,
 )
 from nat_lightning.distillation.settings import DistillationSettings
-from nat_lightning.distillation.teachers import Teacher
+from nat_lightning.inference.decoding import checked_decoding, requested_search
+from nat_lightning.inference.external import DEFAULT_BEAM, ExternalSettings, is_ours
+from nat_lightning.inference.folder import model_folder
+from nat_lightning.inference.loading import open_engine
+from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import lines_hash, write_lines
+from nat_lightning.store.identity import Source
+from nat_lightning.store.run_folder import run_of_model
 from nat_lightning.text.lines import Encoding, in_blocks, only_copy, read_lines
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.normalization import comparison_key
 from nat_lightning.text.sentences import MAX_CHARACTERS
-from nat_lightning.text.words import looks_tokenized
+from nat_lightning.text.words import WordRules, looks_tokenized
+
+
+def distill_shard(
+    settings: DistillationSettings,
+    external: ExternalSettings,
+    data: DataSettings,
+    decode: dict[str, Any],
+) -> int:
+    """Translate this process's shard. Returns the number of chunks that other shards still owe."""
+    corpus = open_corpus(data)
+    paths = [Path(each).expanduser() for each in listed(settings.monolingual)]
+    monolingual = MonolingualText.open(paths, corpus, data.reading.encoding) if paths else None
+    teacher = Teacher(settings, external, data.languages, corpus.train.form, decode)
+    return distill(teacher, corpus.train, monolingual, data, settings)
+
+
+def teachers_corpus(teacher: str) -> dict[str, Any]:
+    """Return the `data` section of the run that trained `teacher`."""
+    run = run_of_model(model_folder(Path(teacher))) if is_ours(teacher) else None
+    if run is None:
+        raise UserError(
+            f"teacher={teacher} is not a run folder, so name the corpus to distil, as in "
+            "data=text data.dir=DIR data.src=en data.tgt=de."
+        )
+    return declared_only(DataSettings, run.read_config().get("data", {}))
+
+
+class Teacher:
+    """A model with the settings that it distils with. An autoregressive one has beam 5."""
+
+    def __init__(
+        self,
+        settings: DistillationSettings,
+        external: ExternalSettings,
+        languages: tuple[str, str],
+        form: str,
+        decode: dict[str, Any],
+    ) -> None:
+        if several := [key for key, value in decode.items() if len(listed(value)) > 1]:
+            raise UserError(f"A corpus is distilled with one decode.{several[0]}, not a list.")
+        decode = {key: next(iter(listed(value)), None) for key, value in decode.items()}
+        running = settings.teacher, settings.device, settings.precision, settings.batch_tokens
+        engine = open_engine(*running, text=form, rules=WordRules(*languages), external=external)
+        model, rules = engine.model, engine.model.tokenizer.rules
+        if model.languages != languages:
+            ours = "-".join(languages)
+            raise UserError(f"The teacher translates {model.direction}, and the corpus is {ours}.")
+        if not model.is_parallel and "beam" in requested_search(model, decode).keys:
+            decode["beam"] = decode.get("beam") or DEFAULT_BEAM
+        if form == "raw" and rules.moses and not rules.robust:
+            # Moses does not tokenise its own detokenised output back to the same tokens.
+            # A robust tokenizer's tokens hold marks that only another such tokenizer can read.
+            engine = replace(engine, target_form="tokenized")
+        self._engine, self._decoding = engine, checked_decoding(model, None, decode)
+        self.system = Source.at(settings.teacher).system  # a hash that its other seeds share
+        # Everything that decides its output.
+        self.record = {
+            "model": model.card.name,
+            "text": engine.target_form,
+            **model.identity,
+            **self._decoding.flat(),
+        }
+
+    def translate(self, lines: list[str], first_line: int) -> list[str]:
+        """Translate each line. `first_line` is the number of the first, for warnings."""
+        return [each.text for each in self._engine.translate(lines, self._decoding, first_line)]
 
 
 @dataclass
@@ -179,7 +253,7 @@ def _start_or_resume(wanted: Distillation) -> Distillation:
 def _identity(record: Distillation) -> dict[str, Any]:
     extra = record.monolingual
     monolingual = extra and f"{extra.lines:,} lines with the hash {extra.source_sha256[:12]}"
-    return {**record.teacher, **asdict(record), "monolingual": monolingual}
+    return {**Decoding().flat(), **record.teacher, **asdict(record), "monolingual": monolingual}
 
 
 def _chunk_sizes(record: Distillation) -> dict[Path, int]:

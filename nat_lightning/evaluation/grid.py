@@ -12,23 +12,20 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.evaluation.metrics import Metric
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.backends.pytorch import Engine
+from nat_lightning.inference.backend import Backend
 from nat_lightning.inference.decoding import checked_decoding, requested_search
-from nat_lightning.inference.external import recorded
-from nat_lightning.inference.external_model import ExternalModel
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.engine import Engine
 from nat_lightning.search.decoding import Decoding
 
 
-def expand_grid(model: Model, grid: dict[str, Any], reranker: object = None) -> list[Decoding]:
+def expand_grid(model: Backend, grid: dict[str, Any], reranker: object = None) -> list[Decoding]:
     """List every combination of the settings in `grid`, checked against the model.
 
     Each value is one setting, a list of them, or None for the model's default.
     `layers: all` is every layer that the model was trained to translate from.
     """
     if grid.get("layers") == "all":
-        depth, can_exit = model.network.depth, model.card.early_exit and model.origin is None
-        grid = {**grid, "layers": list(range(1, depth + 1)) if can_exit else depth}
+        grid = {**grid, "layers": [*model.exits] if model.card.early_exit else model.depth}
     axes = {name: value if isinstance(value, list) else [value] for name, value in grid.items()}
     if empty := [name for name, values in axes.items() if not values]:
         raise UserError(f"decode.{empty[0]} is an empty list.")
@@ -44,7 +41,7 @@ def expand_grid(model: Model, grid: dict[str, Any], reranker: object = None) -> 
 
 
 def evaluate_grid(
-    system: Engine | ExternalModel,
+    engine: Engine,
     scorers: dict[str, BleuScorer],
     grid: list[Decoding],
     folder: Path,
@@ -56,28 +53,23 @@ def evaluate_grid(
     with ProgressBar("Evaluating", len(scorers) * len(grid)) as bar:
         for (split, scorer), decoding in product(scorers.items(), grid):
             started = time.perf_counter()
-            outputs, settings, costs = _translate(system, scorer, decoding)
-            costs["seconds"] = round(time.perf_counter() - started, 3)
-            scored = scorer.scored(outputs, metrics, ter)
-            scores = scored.written(folder, split, _file_tag(settings, decoding))
-            reranker = system.reranker if isinstance(system, Engine) else None
-            label = reranker and reranker.label
-            rows.append({"split": split, **settings, "reranker": label, **scores, **costs})
+            found = scorer.reading(engine).translate(scorer.sources_for(engine), decoding)
+            seconds = round(time.perf_counter() - started, 3)
+            settings = engine.model.declared_search(decoding).recorded(decoding)
+            scored = scorer.scored([each.text for each in found], metrics, ter)
+            passes = [each.passes for each in found if each.passes]
+            rows.append(
+                {
+                    "split": split,
+                    **settings,
+                    "reranker": engine.reranker and engine.reranker.label,
+                    **scored.written(folder, split, _file_tag(settings, decoding)),
+                    "mean_passes": fmean(passes) if passes else None,
+                    "seconds": seconds,
+                }
+            )
             bar.update(len(rows), "settings")
     return rows
-
-
-def _translate(
-    system: Engine | ExternalModel, scorer: BleuScorer, decoding: Decoding
-) -> tuple[list[str], dict[str, Any], dict[str, Any]]:
-    """Return the outputs in the form that `scorer` takes, the row's settings, and its passes."""
-    if isinstance(system, ExternalModel):
-        outputs = system.translate(scorer.held_out.joined_sources, decoding)
-        return outputs, recorded(decoding), {"mean_passes": None}
-    translations = scorer.reading(system).translate(scorer.held_out.sources, decoding)
-    passes = fmean([each.passes for each in translations if each.passes] or [0])
-    settings = system.model.search(decoding).recorded(decoding)
-    return [each.text for each in translations], settings, {"mean_passes": passes}
 
 
 def _file_tag(settings: dict[str, Any], decoding: Decoding) -> str:

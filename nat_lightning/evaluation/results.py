@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-from nat_lightning.inference.backends.pytorch import Engine
 from nat_lightning.inference.checkpoint import OURS, read_checkpoint
-from nat_lightning.inference.model import Model
-from nat_lightning.inference.model_paths import model_hash, source_of
+from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.folder import model_hash, source_of
 from nat_lightning.store.files import write_versioned
 from nat_lightning.store.identity import describe_run
 from nat_lightning.store.results import results_for
@@ -20,12 +19,12 @@ from nat_lightning.version import __version__
 _UNKNOWN = {"trained_with": None, "made_from": None, "published": None}
 
 
-def of_stored_model(path: Path, model: Model, run: RunFolder | None) -> dict[str, Any]:
-    """Describe the model that was loaded from `path`. `run` is the run behind it, if known.
+def of_stored_model(path: Path, run: RunFolder | None) -> dict[str, Any]:
+    """Describe the model at `path`. `run` is the run behind it, if known.
 
     A run's config.yaml is that of its latest start, which need not be the one that made the model.
     """
-    source = source_of(path, model)
+    source = source_of(path)
     if source is not None and source.is_file():
         return _of_checkpoint(read_checkpoint(source), run)
     if source is None or run is None:
@@ -61,22 +60,13 @@ def write_results(
     run: RunFolder, engine: Engine, rows: list[dict[str, Any]], weights: str, **context: Any
 ) -> None:
     """Write the results file of `run`. `weights` is the checksum of those that were scored."""
-    model, rules = engine.model, engine.model.tokenizer.rules
     document = {
-        "model": model.card.name,
-        "direction": model.direction,
-        "target_language": rules.target_language,
-        "lowercase": rules.lowercase,
-        "decoder_layers": model.network.depth,
-        "parameters_by_layer": [
-            model.network.parameter_count(k + 1) for k in range(model.network.depth)
-        ],
+        **_UNKNOWN,
+        **engine.model.described,
         "weights_sha256": weights,
         **context,
-        "machine": describe_machine(engine.device),
-        "precision": model.origin.precision if model.origin else engine.precision,
-        "exported": model.origin is not None,
-        "software": software_versions("onnxruntime"),
+        "machine": describe_machine(torch.device(engine.model.device_name)),
+        "software": software_versions("onnxruntime", "transformers", "ctranslate2"),
         "results": rows,
     }
     write_versioned(run.results, "results", document)

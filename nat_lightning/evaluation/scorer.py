@@ -6,18 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.metrics import Metric, SentenceScores
 from nat_lightning.evaluation.scores import Bleu, full_scores
+from nat_lightning.inference.engine import Engine, Kind
 from nat_lightning.store.files import write_lines
 from nat_lightning.text.languages import base_language
 from nat_lightning.text.words import WordRules, looks_tokenized, romanian_spelling
-
-if TYPE_CHECKING:
-    from nat_lightning.inference.backends.pytorch import Engine
 
 
 @dataclass(frozen=True)
@@ -122,9 +120,18 @@ class BleuScorer:
         others += ["tokenized", "compound"] * (self._rules.moses or self.convention != "sacrebleu")
         return list(dict.fromkeys([self.convention, *others]))
 
-    def reading(self, engine: Engine) -> Engine:
-        """Return `engine`, set to read this set's sources and to write what `bleu` takes."""
-        return replace(engine, source_form=self.held_out.form, target_form="tokenized")
+    def reading(self, engine: Engine[Kind]) -> Engine[Kind]:
+        """Return `engine`, set to read `sources_for` it and to write what `bleu` takes."""
+        form = "raw" if self._joins_sources(engine) else self.held_out.form
+        return replace(engine, source_form=form, target_form="tokenized")
+
+    def sources_for(self, engine: Engine) -> list[str]:
+        """Return the set's sources, with their subwords joined if the model has its own."""
+        held_out = self.held_out
+        return held_out.joined_sources if self._joins_sources(engine) else held_out.sources
+
+    def _joins_sources(self, engine: Engine) -> bool:
+        return engine.model.is_raw_only and self._has_raw_references
 
     def scored(
         self, outputs: Sequence[str], metrics: Sequence[Metric] = (), ter: bool = False

@@ -6,7 +6,7 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.settings import unknown_key
-from nat_lightning.inference.runtime_model import RuntimeModel
+from nat_lightning.inference.backend import Backend
 from nat_lightning.search.declarations import Declaration
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import own_settings
@@ -14,12 +14,12 @@ from nat_lightning.search.registry import own_settings
 _REMEMBERED = 256  # requests for each model
 
 
-def resolve_decoding(model: RuntimeModel, **requested: Any) -> Decoding:
+def resolve_decoding(model: Backend, **requested: Any) -> Decoding:
     """Combine the model's defaults with the `requested` settings that are not None.
 
     A setting that the search would ignore is refused.
     """
-    card, depth = model.card, model.network.depth
+    card, depth = model.card, model.depth
     neutral = Decoding(layers=depth).flat()
     given = {name: value for name, value in requested.items() if value is not None}
     search = requested_search(model, given)
@@ -32,7 +32,8 @@ def resolve_decoding(model: RuntimeModel, **requested: Any) -> Decoding:
         kept = {name: defaults[name] for name in (*search.reads, "layers")}
         defaults = kept | {**search.defaults}
     decoding = Decoding.of(defaults | given | {"search": None})
-    _require_exit(model, decoding.layers or depth)
+    if depth and decoding.layers not in model.exits:
+        raise UserError(_no_exit(decoding.layers or depth, depth))
     for name, value in decoding.flat().items():
         if name not in search.keys and value != neutral.get(name):
             raise UserError(
@@ -43,7 +44,7 @@ def resolve_decoding(model: RuntimeModel, **requested: Any) -> Decoding:
     return replace(decoding, search=chosen, options=search.checked_options(decoding.options))
 
 
-def requested_search(model: RuntimeModel, requested: dict[str, Any]) -> Declaration:
+def requested_search(model: Backend, requested: dict[str, Any]) -> Declaration:
     """Return the search that these settings name or ask for, or else the model's own."""
     given = {name: value for name, value in requested.items() if value is not None}
     decoding = Decoding.of(model.card.decoding.flat() | given)
@@ -52,18 +53,15 @@ def requested_search(model: RuntimeModel, requested: dict[str, Any]) -> Declarat
     return model.declared_search(decoding)
 
 
-def _require_exit(model: RuntimeModel, layer: int) -> None:
-    depth = model.network.depth
+def _no_exit(layer: int, depth: int) -> str:
     if layer > depth:
-        raise UserError(f"Cannot exit at layer {layer}: this model has {depth} decoder layers.")
-    if model.origin is not None and layer != depth:
-        raise UserError(
-            f"This export always exits at layer {depth}. "
-            f"Make another with nat-export --layers {layer}."
-        )
+        return f"Cannot exit at layer {layer}: this model has {depth} decoder layers."
+    return (
+        f"This export always exits at layer {depth}. Make another with nat-export --layers {layer}."
+    )
 
 
-def _remembered(model: RuntimeModel, requested: dict[str, Any]) -> Decoding:
+def _remembered(model: Backend, requested: dict[str, Any]) -> Decoding:
     """Call `resolve_decoding` once for the same request. A short sentence would feel its cost."""
     if any(type(each) not in (bool, int, float, str, NoneType) for each in requested.values()):
         return resolve_decoding(model, **requested)
@@ -75,7 +73,7 @@ def _remembered(model: RuntimeModel, requested: dict[str, Any]) -> Decoding:
     return decoding
 
 
-def checked_decoding(model: RuntimeModel, reranker: object, requested: dict[str, Any]) -> Decoding:
+def checked_decoding(model: Backend, reranker: object, requested: dict[str, Any]) -> Decoding:
     """Resolve the `requested` settings, and warn of any that are legal but known to do harm."""
     card, decoding = model.card, _remembered(model, requested)
     if decoding.iterations > 1 and not card.iterative:
@@ -83,7 +81,7 @@ def checked_decoding(model: RuntimeModel, reranker: object, requested: dict[str,
             f"This {card.name} model was trained for one pass. "
             f"iterations={decoding.iterations} is unlikely to help, and may do harm."
         )
-    if decoding.layers != model.network.depth and not card.early_exit:
+    if decoding.layers != model.depth and not card.early_exit:
         warn(
             f"This {card.name} model was trained to translate from its last layer only. "
             f"layers={decoding.layers} is likely to make its translations worse."

@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Generic
 
-from nat_lightning.base.errors import warn
+from typing_extensions import TypeVar
+
+from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.settings import checked_argument
-from nat_lightning.inference.runtime_model import RuntimeModel
-from nat_lightning.inference.searches import ARRAY_SEARCHES
-from nat_lightning.inference.searches.length_beam import GROUP_POSITIONS, Found
+from nat_lightning.inference.backend import Backend, Found, Stage, Tokens, only_translates
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.sentences import join_sentences, require_translatable, split_to_fit
-from nat_lightning.text.vocabulary import batches_by_length, content_ids, padded_rows
+from nat_lightning.text.sentences import (
+    MAX_CHARACTERS,
+    join_sentences,
+    require_translatable,
+    split_to_fit,
+)
+from nat_lightning.text.vocabulary import batches_by_length
+
+if TYPE_CHECKING:
+    from nat_lightning.inference.tracing import Trace
+
+Kind = TypeVar("Kind", bound=Backend, default=Backend, covariant=True)
+END = "</s>"
 
 
 @dataclass(frozen=True)
@@ -37,81 +48,156 @@ class Translation:
     candidates: tuple[Candidate, ...]  # best first
 
 
+@dataclass(frozen=True)
+class PairScore:
+    """The log-probability of a target given its source. It is NaN for a pair that is not scored."""
+
+    score: float  # -inf if the model cannot write the target
+    tokens: tuple[str, ...]  # the target's pieces, then END
+    token_scores: tuple[float, ...]  # they add up to `score`
+
+    @property
+    def mean(self) -> float:
+        """The log-probability per token, the end included."""
+        return self.score / max(1, len(self.tokens))
+
+
 _BLANK = Translation("", None, 0, ())
-_EXPORT_STATES = 1 << 18  # numbers in one layer's states, which then stay in a core's cache
 
 
 @dataclass(frozen=True)
-class RuntimeEngine:
-    """Translates with an export. `inference.engine.Engine` adds the PyTorch back end to it."""
+class Engine(Generic[Kind]):
+    """A model, with the batch size, the reranker and the forms of text that it runs with."""
 
-    model: RuntimeModel
-    precision: str = "fp32"
+    model: Kind
     batch_tokens: int | None = None
-    reranker: object = None  # only the PyTorch back end has one
+    reranker: Backend | None = None  # an autoregressive model that orders the candidates
     source_form: str = "raw"
     target_form: str = "raw"
-    # Runs a plug-in's search on an export: (name, network, source, decoding) -> Found.
-    plugin_search: Callable[..., Found] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.batch_tokens is not None:
             checked_argument("batch_tokens", self.batch_tokens, int, ge=1, strict=True)
+        for each in (self.model, self.reranker):
+            if each and each.is_raw_only and self.source_form != "raw":
+                raise UserError(
+                    f"{each.card.name} reads raw text, and this text is {self.source_form}."
+                )
+        if self.reranker is not None:
+            _require_reranker(self.model, self.reranker)
 
     @property
     def token_budget(self) -> int:
         """The source tokens in a batch."""
-        config = self.model.network.architecture
-        # Only targets of a predicted length gain from a larger batch, by being regrouped.
-        default = GROUP_POSITIONS if config.upsample else _EXPORT_STATES // config.width
-        return self.batch_tokens or default
+        return self.batch_tokens or self.model.batch_tokens
 
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        """Return each source line's ids, without bos and eos."""
+    def encode(self, lines: Sequence[str]) -> list[Tokens]:
+        """Return each source line's tokens."""
         return self.model.tokenizer.encode(lines, "source", self.source_form)
 
-    def text_of(self, row: list[int], form: str | None = None) -> str:
+    def text_of(self, row: Tokens, form: str | None = None) -> str:
         """Return the text of a row's content tokens."""
-        return self.model.tokenizer.decode(content_ids(row), form or self.target_form)
+        return self.model.text_of(row, form or self.target_form)
 
     def batches(self, lengths: dict[int, int], candidates: int = 1) -> list[list[int]]:
         """Group the keys of `lengths` into batches of similar length that fit the token budget."""
         # A pass holds every position of every candidate, or every frame, at once.
-        upsample = self.model.network.architecture.upsample or 1
-        budget, keys = int(self.token_budget / candidates / upsample), list(lengths)
+        budget, keys = int(self.token_budget / candidates / self.model.upsample), list(lengths)
         groups = batches_by_length(list(lengths.values()), budget)
         return [[keys[member] for member in group] for group in groups]
 
     def translate(
-        self, lines: Sequence[str], decoding: Decoding, first_line: int | None = 1
+        self,
+        lines: Sequence[str],
+        decoding: Decoding,
+        first_line: int | None = 1,
+        before_batch: Callable[[], None] | None = None,
     ) -> list[Translation]:
-        """Translate the lines in batches. `first_line` numbers them in messages.
+        """Translate the lines in batches. An exception from `before_batch` ends the work.
 
-        It is None for the sentences of a text whose size has been checked already.
+        `first_line` numbers the lines in messages. It is None for the sentences of a text whose
+        size has been checked already.
         """
         for number, line in () if first_line is None else enumerate(lines, first_line):
             require_translatable(line, f"Line {number}")
-        tokenizer, given = self.model.tokenizer, lines
-        if self.source_form == "raw" and self.target_form != "segmented":
-            lines = list(map(tokenizer.ordinary_case, lines))
-        texts, sources, ends = self._pieces(lines, first_line)
-        translated = self._in_batches(texts, sources, decoding)
+        ordinary = self._in_ordinary_case(lines)
+        texts, sources, ends = self._pieces(ordinary, first_line)
+        translated = self._in_batches(texts, sources, decoding, before_batch)
         if len(texts) > len(lines):
             translated = [self._joined(translated[start:end]) for start, end in pairwise(ends)]
+        restore = self.model.tokenizer.restore_case
         return [
-            each
-            if line == source
-            else _rewritten(each, partial(tokenizer.restore_case, source=source))
-            for each, line, source in zip(translated, lines, given, strict=True)
+            each if line == given else _rewritten(each, partial(restore, source=given))
+            for each, line, given in zip(translated, ordinary, lines, strict=True)
         ]
+
+    def score(
+        self, sources: Sequence[str], targets: Sequence[str], first_line: int = 1
+    ) -> list[PairScore]:
+        """Score each pair, but for those with a blank source or a side too long for the model."""
+        if len(sources) != len(targets):
+            raise UserError(f"There are {len(sources)} sources but {len(targets)} targets.")
+        tokenizer, limit = self.model.tokenizer, self.model.card.max_length
+        # A line past the hard limit is cut short, and is then still too long for any model.
+        given = self.encode([line[:MAX_CHARACTERS] for line in sources])
+        forced = tokenizer.encode([x[:MAX_CHARACTERS] for x in targets], "target", self.target_form)
+        lengths = {}
+        for index, pair in enumerate(zip(given, forced, strict=True)):
+            length = max(map(len, pair))
+            if length > limit or max(len(sources[index]), len(targets[index])) > MAX_CHARACTERS:
+                warn(
+                    f"Line {first_line + index} is over this model's limit of {limit} tokens, "
+                    "and is not scored."
+                )
+            elif pair[0]:
+                lengths[index] = length
+        scores = [PairScore(math.nan, (), ())] * len(sources)
+        for batch in self.batches(lengths):
+            rows = self.model.forced_scores([given[i] for i in batch], [forced[i] for i in batch])
+            for index, row in zip(batch, rows, strict=True):
+                pieces = (tokenizer.decode([token], "segmented") for token in forced[index])
+                scores[index] = PairScore(math.fsum(row), (*pieces, END), tuple(row))
+        return scores
+
+    def trace(self, line: str, decoding: Decoding) -> Trace:
+        """Show what every layer writes in every pass, as `translate` reads the line."""
+        from nat_lightning.inference.tracing import Trace  # rich is slow to import
+
+        return Trace.of(self.stages(line, decoding))
+
+    def stages(self, line: str, decoding: Decoding) -> list[Stage]:
+        """Return the entries of the line's trace. A blank line has none."""
+        model = self.model
+        if not model.can_trace:
+            raise UserError(only_translates("trace"))
+        (ordinary,) = self._in_ordinary_case([line])
+        (source,) = self.encode([ordinary])
+        if len(source) > model.source_limit:
+            raise UserError(
+                f"A trace is of one sentence of at most {model.source_limit} tokens, "
+                f"and this one has {len(source)}."
+            )
+        if not source:
+            return []
+        stages = model.trace(
+            source, decoding, self.target_form, lambda: self.translate([ordinary], decoding)[0].text
+        )
+        if ordinary == line:
+            return stages
+        return [replace(x, text=model.tokenizer.restore_case(x.text, line)) for x in stages]
+
+    def _in_ordinary_case(self, lines: Sequence[str]) -> Sequence[str]:
+        if self.source_form != "raw" or self.target_form == "segmented":
+            return lines
+        return list(map(self.model.tokenizer.ordinary_case, lines))
 
     def _pieces(
         self, lines: Sequence[str], first_line: int | None
-    ) -> tuple[list[str], list[list[int]], list[int]]:
+    ) -> tuple[list[str], list[Tokens], list[int]]:
         """Cut lines to the model's limit. Return the texts, their ids, and where each line ends."""
-        limit, language = self.model.source_limit, self.model.tokenizer.rules.source_language
+        limit, language = self.model.source_limit, self.model.languages[0]
         texts: list[str] = []
-        sources: list[list[int]] = []
+        sources: list[Tokens] = []
         ends = [0]
         for number, (line, ids) in enumerate(
             zip(lines, self.encode(lines), strict=True), first_line or 1
@@ -132,40 +218,51 @@ class RuntimeEngine:
         return texts, sources, ends
 
     def _in_batches(
-        self, texts: list[str], sources: list[list[int]], decoding: Decoding
+        self,
+        texts: list[str],
+        sources: list[Tokens],
+        decoding: Decoding,
+        before_batch: Callable[[], None] | None,
     ) -> list[Translation]:
         translated = [_BLANK] * len(sources)
-        network = self.model.network
-        lengths = {index: len(ids) for index, ids in enumerate(sources) if ids}
+        lengths = {index: len(tokens) for index, tokens in enumerate(sources) if tokens}
         batches = self.batches(lengths, decoding.length_beam)
+        streams, model = self.model.side_by_side(len(batches))
 
-        def search(network: Any, batch: list[int]) -> None:
-            found = self._search(
-                network, [texts[i] for i in batch], [sources[i] for i in batch], decoding
-            )
+        def search(batch: list[int]) -> None:
+            if before_batch is not None:
+                before_batch()
+            found = model.generate([sources[index] for index in batch], decoding)
+            if self.reranker is not None:
+                found = self._reranked(self.reranker, [texts[index] for index in batch], found)
             for index, each in zip(batch, map(self._translation, *found), strict=True):
                 translated[index] = each
 
-        if self.model.origin is not None and 1 < network.threads <= len(batches) // 2:
+        if streams > 1:
             from concurrent.futures import ThreadPoolExecutor  # slow to import
 
-            # Many batches go faster side by side, each on one thread.
-            with ThreadPoolExecutor(network.threads) as pool:
-                list(pool.map(partial(search, replace(network, threads=1)), batches))
+            with ThreadPoolExecutor(streams) as pool:
+                list(pool.map(search, batches))
         else:
-            for batch in batches:
-                search(network, batch)
+            list(map(search, batches))
         return translated
 
-    def _search(
-        self, network: Any, texts: list[str], sources: list[list[int]], decoding: Decoding
-    ) -> Found:
-        name = self.model.declared_search(decoding).name
-        if name not in ARRAY_SEARCHES and self.plugin_search is not None:
-            return self.plugin_search(name, network, padded_rows(sources), decoding)
-        return ARRAY_SEARCHES[name](network, padded_rows(sources), decoding)
+    def _reranked(self, teacher: Backend, texts: list[str], found: Found) -> Found:
+        if (count := max(map(len, found.tokens))) == 1:
+            return found
+        rows = [row for each in found.tokens for row in [*each, *[each[0]] * (count - len(each))]]
+        candidates = [self.text_of(row, self.source_form) for row in rows]
+        judged = mean_scores(teacher, texts, candidates, self.source_form)
+        reranked = Found([], [], found.passes)
+        for start, tokens, own in zip(range(0, len(rows), count), *found[:2], strict=True):
+            # An empty slot stays empty.
+            scores = [x if x == -math.inf else judged[slot] for slot, x in enumerate(own, start)]
+            order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+            reranked.tokens.append([tokens[index] for index in order])
+            reranked.scores.append([scores[index] for index in order])
+        return reranked
 
-    def _translation(self, rows: list[list[int]], scores: list[float], passes: int) -> Translation:
+    def _translation(self, rows: list[Tokens], scores: list[float], passes: int) -> Translation:
         candidates = tuple(
             Candidate(self.text_of(row), score)
             for rank, (row, score) in enumerate(zip(rows, scores, strict=True))
@@ -178,7 +275,7 @@ class RuntimeEngine:
             return pieces[0]
         texts = [piece.text for piece in pieces if piece.text]
         if self.target_form == "raw":
-            text = join_sentences(texts, language=self.model.tokenizer.rules.target_language)
+            text = join_sentences(texts, language=self.model.languages[1])
         else:
             text = " ".join(texts)  # tokens are spaced in any script
         scores = [piece.score for piece in pieces if piece.score is not None]
@@ -189,3 +286,26 @@ class RuntimeEngine:
 def _rewritten(translation: Translation, rewrite: Callable[[str], str]) -> Translation:
     candidates = tuple(replace(each, text=rewrite(each.text)) for each in translation.candidates)
     return replace(translation, text=rewrite(translation.text), candidates=candidates)
+
+
+def mean_scores(
+    teacher: Backend, sources: Sequence[str], candidates: Sequence[str], form: str = "raw"
+) -> list[float]:
+    """Return each candidate's log-probability per token. Consecutive ones may share a source.
+
+    It works on text, so the candidates' model need not share the teacher's vocabulary.
+    """
+    encode = teacher.tokenizer.encode
+    sides = encode(sources, "source", form), encode(candidates, "target", form)
+    return [math.fsum(row) / len(row) for row in teacher.forced_scores(*sides)]
+
+
+def _require_reranker(model: Backend, teacher: Backend) -> None:
+    if teacher.is_parallel:
+        raise UserError(f"A reranker must be autoregressive (model=at), not {teacher.card.name}.")
+    if not model.is_parallel:
+        raise UserError(f"The {model.card.name} model has no length candidates to rerank.")
+    if model.direction != teacher.direction:
+        raise UserError(
+            f"The reranker translates {teacher.direction}, but the model {model.direction}."
+        )

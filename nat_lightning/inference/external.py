@@ -1,22 +1,23 @@
-"""Tells our models from those of Hugging Face and CTranslate2, and opens the latter two."""
+"""What Hugging Face and CTranslate2 models share, and how they are told from ours."""
 
-from __future__ import annotations
-
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from math import nan
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import setting, settings
-from nat_lightning.search.declarations import BUILT_IN
+from nat_lightning.inference.backend import Backend, Found, Tokens
+from nat_lightning.inference.folder import ModelCard
 from nat_lightning.search.decoding import Decoding
-
-if TYPE_CHECKING:
-    from nat_lightning.inference.external_model import ExternalModel
+from nat_lightning.search.registry import FamilySearches
+from nat_lightning.text.vocabulary import batches_by_length
+from nat_lightning.text.words import Side, WordRules
 
 DEFAULT_BEAM = 5
-_SEARCH_KEYS = "beam", "length_penalty"
+_MAX_TOKENS = 400
 
 
 @settings()
@@ -47,16 +48,13 @@ class ExternalName:
     """A Hugging Face model's name or folder, or a CTranslate2 folder, for one direction."""
 
     name: str
-    languages: tuple[str, str]
+    rules: WordRules  # of the text that it is given, and is scored on
     settings: ExternalSettings
 
-    def open(self, device: str, precision: str, batch_tokens: int | None = None) -> ExternalModel:
-        """Load the model. No code in its repository or folder is run."""
-        from nat_lightning.inference.backends.ctranslate2 import CTranslate2Model
-        from nat_lightning.inference.backends.hub import HubModel
-
-        kind = CTranslate2Model if ctranslate2_folder(self.name) else HubModel
-        return kind(self, device, precision, batch_tokens)
+    @property
+    def languages(self) -> tuple[str, str]:
+        """The source language and the target language."""
+        return self.rules.source_language, self.rules.target_language
 
 
 def ctranslate2_folder(name: str | Path) -> Path | None:
@@ -78,18 +76,100 @@ def is_ours(name: str | Path) -> bool:
     )
 
 
-def external_grid(grid: dict[str, Any], refuses_others: bool = True) -> list[Decoding]:
-    """List each combination of the beams and length penalties in `grid`. The default beam is 5."""
-    given = {k: v if isinstance(v, list) else [v] for k, v in grid.items() if v is not None}
-    if refuses_others and (others := sorted(given.keys() - {*_SEARCH_KEYS})):
-        raise UserError(f"A Hugging Face or CTranslate2 model cannot honour decode.{others[0]}.")
-    axes = {"beam": [DEFAULT_BEAM]} | {key: given[key] for key in _SEARCH_KEYS if key in given}
-    if empty := [key for key, values in axes.items() if not values]:
-        raise UserError(f"decode.{empty[0]} is an empty list.")
-    points = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
-    return list(dict.fromkeys(map(Decoding.of, points)))
+class ExternalTokenizer(ABC):
+    """Turns raw text into another toolkit's tokens and back. It leaves the case to the model."""
+
+    rules: WordRules
+    prefix = ""  # goes before each source
+    target_start: Tokens  # the target language's token, for a multilingual model
+
+    @abstractmethod
+    def source(self, line: str) -> Tokens:
+        """Return the tokens that the encoder is given, special ones included."""
+
+    @abstractmethod
+    def target(self, line: str) -> Tokens:
+        """Return the line's own tokens in the target's vocabulary."""
+
+    @abstractmethod
+    def text(self, tokens: Tokens) -> str:
+        """Return the text of a translation, without its special tokens."""
+
+    def encode(
+        self, lines: Sequence[str], side: Side = "source", form: str = "raw"
+    ) -> list[Tokens]:
+        if side == "target":
+            return list(map(self.target, lines))
+        return [self.source(self.prefix + line) if line.strip() else [] for line in lines]
+
+    def decode(self, ids: Tokens, form: str = "raw") -> str:
+        return " ".join(self.text(ids).split())
+
+    def ordinary_case(self, line: str) -> str:
+        return line
+
+    def restore_case(self, translation: str, source: str) -> str:
+        return translation
 
 
-def recorded(decoding: Decoding) -> dict[str, Any]:
-    """Return an external model's decoding settings, as a row of results holds them."""
-    return BUILT_IN["beam"].recorded(decoding)
+class ExternalModel(Backend):
+    """An autoregressive model from another toolkit. A subclass loads it, and runs one batch."""
+
+    toolkit: ClassVar[str]
+    is_raw_only = True
+    tokenizer: ExternalTokenizer
+
+    def __init__(self, named: ExternalName, name: str, revision: str, device: str) -> None:
+        self.named, self.checksum, self._device = named, revision, device
+        self.card = ModelCard(name, _MAX_TOKENS, Decoding(beam=DEFAULT_BEAM), False, False)
+
+    @property
+    def searches(self) -> FamilySearches:
+        return FamilySearches(self.toolkit, "", ["beam"])
+
+    @property
+    def device_name(self) -> str:
+        return self._device
+
+    @property
+    def batch_tokens(self) -> int:
+        return 1024 if self._device == "cpu" else 4096
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        prefix, codes = self.tokenizer.prefix, self.named.settings.language_codes
+        return {"revision": self.checksum, "prefix": prefix, "language_codes": codes}
+
+    @property
+    def described(self) -> dict[str, Any]:
+        external = {"runtime": self.toolkit, **self.identity}
+        # A report names two systems of one name by their differences in `trained_with`.
+        brief = external | {"revision": self.checksum[:8]}
+        return super().described | {"external": external, "trained_with": brief}
+
+    def text_of(self, row: Tokens, form: str) -> str:
+        return self.tokenizer.decode(row)
+
+    def generate(self, sources: list[Tokens], decoding: Decoding) -> Found:
+        rows = self._search(sources, decoding, min(2 * max(map(len, sources)) + 10, 510))
+        return Found([[row] for row in rows], [[nan]] * len(rows), [0] * len(rows))
+
+    def forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
+        start, shared = self.tokenizer.target_start, len(targets) // len(sources)
+        given = [tokens[:_MAX_TOKENS] for tokens in sources for _ in range(shared)]
+        forced = [start + tokens[:_MAX_TOKENS] for tokens in targets]
+        lengths = [max(map(len, pair)) for pair in zip(given, forced, strict=True)]
+        scores: dict[int, list[float]] = {}
+        # A student's batch of candidates is too large for a model with this many logits.
+        for batch in batches_by_length(lengths, self.batch_tokens):
+            rows = self._forced_scores([given[i] for i in batch], [forced[i] for i in batch])
+            scores.update(zip(batch, rows, strict=True))
+        return [scores[index][len(start) :] for index in range(len(targets))]
+
+    @abstractmethod
+    def _search(self, sources: list[Tokens], decoding: Decoding, longest: int) -> list[Tokens]:
+        """Find the best translation of each source, as at most `longest` tokens."""
+
+    @abstractmethod
+    def _forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
+        """Return the log-probability of each target's tokens, and then of eos."""

@@ -4,41 +4,25 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import langcodes
 import sentencepiece
 
 from nat_lightning.base.errors import UserError, import_extra
-from nat_lightning.inference.external import ExternalName
+from nat_lightning.inference.backend import Tokens
+from nat_lightning.inference.external import ExternalName, ExternalTokenizer
 
 # As M2M100, NLLB and mBART write them: __de__, deu_Latn, de_DE.
 _LANGUAGE_TOKEN = re.compile(r"__[a-z]{2,3}__|[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")
 
-Tokens = list[Any]  # ids for a Hugging Face model, and pieces for CTranslate2
 
-
-class ExternalTokenizer(Protocol):
-    """Turns raw text into a model's tokens, and back."""
-
-    target_start: Tokens  # the target language's token, for a multilingual model
-
-    def source(self, line: str) -> Tokens:
-        """Return the tokens that the encoder is given, special ones included."""
-
-    def target(self, line: str) -> Tokens:
-        """Return the line's own tokens in the target's vocabulary."""
-
-    def text(self, tokens: Tokens) -> str:
-        """Return the text of a translation, without its special tokens."""
-
-
-class HubTokenizer:
+class HubTokenizer(ExternalTokenizer):
     """A Hugging Face tokenizer, set to the model's two languages. It gives ids."""
 
     def __init__(self, loaded: Any, named: ExternalName, adds_special: bool = True) -> None:
-        self.loaded, self._adds_special = loaded, adds_special
-        self.target_start: Tokens = []
+        self.loaded, self.rules, self._adds_special = loaded, named.rules, adds_special
+        self.target_start = []
         codes = named.settings.language_codes or list(named.languages)
         own = [getattr(loaded, side, None) for side in ("source_lang", "target_lang")]
         if all(isinstance(code, str) and len(code) == 2 for code in own) and own != codes:
@@ -60,12 +44,12 @@ class HubTokenizer:
         return str(self.loaded.decode(tokens, skip_special_tokens=True))
 
 
-class HubPieces:
+class HubPieces(ExternalTokenizer):
     """A Hugging Face tokenizer that gives pieces in place of ids, as CTranslate2 takes them."""
 
     def __init__(self, by_ids: HubTokenizer) -> None:
         self._by_ids, self._pieces = by_ids, by_ids.loaded.convert_ids_to_tokens
-        self.target_start: Tokens = self._pieces(by_ids.target_start)
+        self.rules, self.target_start = by_ids.rules, self._pieces(by_ids.target_start)
 
     def source(self, line: str) -> Tokens:
         return list(self._pieces(self._by_ids.source(line)))
@@ -77,7 +61,7 @@ class HubPieces:
         return self._by_ids.text(self._by_ids.loaded.convert_tokens_to_ids(tokens))
 
 
-class PieceTokenizer:
+class PieceTokenizer(ExternalTokenizer):
     """A SentencePiece model for each side, with the tokens that go around a source."""
 
     def __init__(
@@ -93,6 +77,7 @@ class PieceTokenizer:
         has_codes = is_multilingual or named.settings.language_codes
         tokens = language_tokens(named, vocabulary) if has_codes else []
         self._start, self.target_start, self._end = tokens[:1], tokens[1:], end
+        self.rules = named.rules
 
     def source(self, line: str) -> Tokens:
         return [*self._start, *self._source.encode(line, out_type=str), *self._end]

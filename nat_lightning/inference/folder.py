@@ -1,5 +1,6 @@
-"""The folder of a model or an export: finding it, and reading its checked description."""
+"""The folder of a model or an export: finding it and its run, and reading its description."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,12 @@ from typing import Any
 from nat_lightning.base.errors import UserError
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import file_hash, read_versioned
+from nat_lightning.store.identity import weights_hash
 from nat_lightning.store.ownership import finish_replacing
+from nat_lightning.store.results import as_trained, copy_with
+from nat_lightning.store.run_folder import RunFolder, run_of_model
+
+WEIGHTS = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,8 @@ def model_folder(path: Path) -> Path:
 
 
 @contextmanager
-def reading_folder(folder: Path, kind: str) -> Iterator[tuple[dict[str, Any], list[str]]]:
-    """Give the folder's description and the names of its other files, which are intact.
+def reading_folder(folder: Path, kind: str) -> Iterator[tuple[dict[str, Any], dict[str, str]]]:
+    """Give the folder's description and the checksums of its other files, which are intact.
 
     A fault in what the caller builds from them is reported as a wrong description.
     """
@@ -80,7 +86,7 @@ def reading_folder(folder: Path, kind: str) -> Iterator[tuple[dict[str, Any], li
     try:
         for name, expected in (hashes := description.pop("sha256")).items():
             _require_intact(folder / Path(name).name, expected, kind)
-        yield description, list(hashes)
+        yield description, hashes
     except UserError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, OSError) as fault:
@@ -98,3 +104,43 @@ def _require_intact(path: Path, expected_hash: str, kind: str) -> None:
             f"{path} is truncated, damaged or from another model: its checksum differs from "
             f"the one in {kind}.json. Copy the model folder again."
         )
+
+
+def named_models(paths: list[str]) -> dict[str, Path]:
+    """Model folders, by the shortest paths that tell them apart. A sweep gives all its jobs'."""
+    folders = []
+    for path in (Path(each).expanduser() for each in paths):
+        jobs = sorted(path.glob("*/model/model.json")) if (path / ".swept").is_dir() else []
+        folders += [job.parent.resolve() for job in jobs] or [model_folder(path).resolve()]
+    named = {folder.parent if folder.name == "model" else folder: folder for folder in folders}
+    root = os.path.commonpath([path.parent for path in named]) if named else ""
+    return {os.path.relpath(path, root): folder for path, folder in named.items()}
+
+
+def model_hash(path: Path) -> str:
+    """Compute a checksum that changes with the weights of our model at `path`."""
+    return weights_hash(model_folder(path))
+
+
+def source_of(path: Path) -> Path | None:
+    """Find the model folder or checkpoint at `path`. For an export, find the one it came from."""
+    folder = model_folder(path)
+    if not is_export(folder):
+        return folder
+    origin = Origin(**read_versioned(folder / "export.json", "export")["origin"])
+    source = (folder.resolve() / origin.path).resolve()
+    is_there = source.is_file() or (source / WEIGHTS).is_file()
+    if is_there and model_hash(source) == origin.sha256:
+        return source
+    copy = copy_with(RunFolder(source.parent), origin.sha256)  # the run has been extended
+    return copy.model if copy else None
+
+
+def run_behind(path: Path) -> RunFolder | None:
+    """Find the run that trained the model at `path`, if it is still where it was."""
+    if (folder := source_of(path)) is None:
+        return None
+    if folder.is_file() and (holder := folder.resolve().parent).name == "checkpoints":
+        return run_of_model(holder.with_name("model"))
+    run = run_of_model(folder)
+    return as_trained(run) if run else None

@@ -1,24 +1,35 @@
 """A network as two graphs to export or compile, and as a search sees those graphs.
 
 A graph has tensors in and out, and no shape that depends on their values. It calls the one
-definition of the network.
+definition of the network. Compiled graphs get shapes that are padded to buckets, since each shape
+needs a CUDA graph of its own.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import cast
+from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
+from nat_lightning.inference.backend import Found
+from nat_lightning.inference.sessions import DECODER_FILE, ENCODER_FILE, Array, OnnxNetwork
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import KeysValues
+from nat_lightning.layers.blocks import History
 from nat_lightning.layers.network import Memory, Network
 from nat_lightning.layers.readout import log_probabilities
 from nat_lightning.models.nonautoregressive import GraphReadout, NonAutoregressiveNetwork
-from nat_lightning.text.vocabulary import BLANK, BOS, EOS, FIRST_CONTENT_ID
+from nat_lightning.models.transformer import AutoregressiveNetwork
+from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.registry import SEARCHES
+from nat_lightning.text.vocabulary import BLANK, BOS, EOS, FIRST_CONTENT_ID, PAD
+
+_LENGTH_STEP = 8  # divides max_positions
 
 
 def as_tensors(memory: Memory) -> list[Tensor]:
@@ -108,18 +119,9 @@ class GraphNetwork:
     """Answers a search from an encoder graph and a decoder graph, however they are run."""
 
     architecture: Architecture
-    device: torch.device
-    parameters_by_layer: list[int]
+    repeatable_ids: Tensor
     encoder: Callable[[Tensor, int | None], list[Tensor]]
     decoder: Callable[..., list[Tensor]]
-    repeatable_ids: Tensor = field(default_factory=lambda: torch.empty(0).long(), init=False)
-
-    @property
-    def depth(self) -> int:
-        return self.architecture.decoder_layers
-
-    def parameter_count(self, depth: int) -> int:
-        return self.parameters_by_layer[depth - 1]
 
     def encode(self, source: Tensor, depth: int | None = None) -> Memory:
         tensors = self.encoder(source, depth)
@@ -154,3 +156,125 @@ class GraphNetwork:
     ) -> tuple[Tensor, Tensor, Tensor]:
         best, scores, links = self.decoder(masks[:, None], as_tensors(memory))
         return best[:, 0], scores[:, 0], links
+
+
+def search_export(name: str, exported: OnnxNetwork, source: Array, decoding: Decoding) -> Found:
+    """Run the search of that name, which a plug-in has written in PyTorch, on an export."""
+
+    def run(graph: str, *inputs: Tensor) -> list[Tensor]:
+        return list(map(torch.from_numpy, exported.run(graph, *(x.numpy() for x in inputs))))
+
+    network = GraphNetwork(
+        exported.architecture,
+        torch.from_numpy(exported.is_repeatable.nonzero()[0]),
+        lambda source, _: run(ENCODER_FILE, source),
+        lambda tokens, memory, *inputs: run(DECODER_FILE, tokens, *memory, *inputs),
+    )
+    with torch.inference_mode():
+        found = SEARCHES.get(name)(network, torch.from_numpy(source), decoding)
+    return Found(found.tokens.tolist(), found.scores.tolist(), found.passes.tolist())
+
+
+def bucket_padding(length: int) -> int:
+    """Count the padding positions that take `length` to the next multiple of 8."""
+    return -length % _LENGTH_STEP
+
+
+def padded(tokens: Tensor) -> Tensor:
+    """Pad the last axis to its length bucket."""
+    return F.pad(tokens, (0, bucket_padding(tokens.size(-1))), value=PAD)
+
+
+def row_bucket(rows: int) -> int:
+    """Round a number of rows up to one of 1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
+    step = 1 << max(0, rows.bit_length() - 2)
+    return rows + -rows % step
+
+
+def in_row_buckets(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function`. Its inputs are padded to a row bucket, and its outputs are cut back."""
+    graph = torch.compile(function, dynamic=True, mode="reduce-overhead")
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        rows = len(arguments[0])
+        if rows < row_bucket(rows):
+            index = torch.arange(row_bucket(rows), device=arguments[0].device).clamp(max=rows - 1)
+            arguments, named = tree_map_only(
+                Tensor, lambda x: x[index] if x.shape[:1] == (rows,) else x, (arguments, named)
+            )
+        else:  # a graph is compiled for its inputs' strides too
+            arguments, named = tree_map_only(Tensor, Tensor.contiguous, (arguments, named))
+        # A CUDA graph overwrites its outputs when it is next replayed.
+        return tree_map_only(Tensor, lambda x: x[:rows].clone(), graph(*arguments, **named))
+
+    return call
+
+
+def compiled(network: Network) -> GraphNetwork:
+    """Compile the network into graphs, which a search uses as it would the network."""
+    encoder = in_row_buckets(EncoderGraph(network))
+    shared = (
+        network.architecture,
+        network.repeatable_ids,
+        lambda source, depth: encoder(padded(source), depth),
+    )
+    if not network.is_parallel:
+        teacher = cast(AutoregressiveNetwork, network)
+        return _CompiledTeacher(*shared, in_row_buckets(_step_graph(teacher)), teacher)
+    decoder = in_row_buckets(DecoderGraph(network, Readout(network)))
+
+    def decode(tokens: Tensor, memory: list[Tensor], *inputs: Tensor) -> list[Tensor]:
+        length = tokens.size(-1)
+        pairwise = [F.pad(each, (0, bucket_padding(length)) * 2) for each in inputs]
+        # Axis 1 is a graph's vertices in its links, and otherwise the length candidates.
+        found = decoder(padded(tokens), memory, *pairwise)
+        return [x[:, : length if x.size(1) > tokens.size(1) else None, :length] for x in found]
+
+    return GraphNetwork(*shared, decode)
+
+
+def _step_graph(network: AutoregressiveNetwork) -> Callable[..., list[Tensor]]:
+    def step(
+        latest: Tensor, memory: list[Tensor], past: list[Tensor], start: Tensor
+    ) -> list[Tensor]:
+        """Decode one token for [sentences, beams]. `past` is padding, then `start` positions."""
+        room = past[0].size(3)
+        visible = torch.arange(room + 1, device=start.device) >= room - start
+        rows = [each.flatten(0, 1) for each in past]
+        histories = [History(pair, start) for pair in map(KeysValues, rows[::2], rows[1::2])]
+        states = network.step(as_memory(memory), latest.flatten(), histories, visible[None])
+        extended = (each for history in histories for each in history.past or ())
+        return [each.unflatten(0, latest.shape) for each in (states, *extended)]
+
+    return step
+
+
+@dataclass
+class _CompiledTeacher(GraphNetwork):
+    """An incremental decoder whose step is one graph."""
+
+    eager: AutoregressiveNetwork
+
+    @property
+    def output_weight(self) -> Tensor:
+        return self.eager.output_weight
+
+    def length_caps(self, source_present: Tensor) -> Tensor:
+        return self.eager.length_caps(source_present)
+
+    def step(self, memory: Memory, latest: Tensor, histories: list[History]) -> Tensor:
+        start, config = int(histories[0].start), self.architecture
+        by_sentence, front = (len(memory.present), -1), _LENGTH_STEP - start % _LENGTH_STEP
+        past = []
+        for history, heads in zip(histories, config.decoder_heads, strict=True):
+            nothing = memory.projected[0].keys.new_zeros(len(latest), heads, 0, config.head_width)
+            for each in history.past or (nothing, nothing):
+                past.append(F.pad(each, (0, 0, front, 0)).unflatten(0, by_sentence))
+        position = torch.full((), start, device=latest.device)
+        states, *extended = self.decoder(
+            latest.unflatten(0, by_sentence), as_tensors(memory), past, position
+        )
+        kept = [each.flatten(0, 1)[:, :, front:] for each in extended]
+        for history, pair in zip(histories, map(KeysValues, kept[::2], kept[1::2]), strict=True):
+            history.past = pair
+        return states.flatten(0, 1)

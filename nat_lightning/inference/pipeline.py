@@ -13,7 +13,7 @@ from nat_lightning.documents.lines import is_paragraph, protected_lines
 from nat_lightning.documents.protection import Attempt, translate_protected
 from nat_lightning.documents.spans import SpanFinder
 from nat_lightning.documents.translation import Document, translate_documents
-from nat_lightning.inference.engine import RuntimeEngine, Translation
+from nat_lightning.inference.engine import Engine, Translation
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.sentences import require_translatable
 
@@ -21,7 +21,7 @@ from nat_lightning.text.sentences import require_translatable
 class Pipeline:
     """Joins an engine to the handling of spans and documents."""
 
-    def __init__(self, engine: RuntimeEngine) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine, self._languages = engine, engine.model.languages
         self._has_warned = False
 
@@ -75,7 +75,7 @@ class Pipeline:
 class CachedTranslator:
     """Translates sentences to plain text, and remembers their scores and candidates."""
 
-    engine: RuntimeEngine
+    engine: Engine
     decoding: Decoding
     known: dict[str, Translation] = field(default_factory=dict)
 

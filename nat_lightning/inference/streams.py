@@ -12,9 +12,7 @@ from typing import Any, BinaryIO
 from nat_lightning.base.errors import UserError
 from nat_lightning.documents.spans import SpanFinder
 from nat_lightning.documents.translation import MAX_DOCUMENT_CHARACTERS, require_document
-from nat_lightning.inference.engine import RuntimeEngine
-from nat_lightning.inference.forced import PairScore, score_pairs
-from nat_lightning.inference.loading import trace_with
+from nat_lightning.inference.engine import Engine, PairScore
 from nat_lightning.inference.pipeline import Pipeline
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.lines import Encoding, decode_blocks, read_lines, undecodable
@@ -36,7 +34,7 @@ def read_document(stream: BufferedIOBase, encoding: Encoding) -> str:
 
 
 def write_document(
-    engine: RuntimeEngine,
+    engine: Engine,
     document: str,
     decoding: Decoding,
     finder: SpanFinder,
@@ -53,7 +51,7 @@ def write_document(
 
 
 def write_scores(
-    engine: RuntimeEngine,
+    engine: Engine,
     blocks: Iterator[list[str]],
     path: Path,
     encoding: Encoding,
@@ -64,7 +62,7 @@ def write_scores(
     remaining, count = read_lines(path, encoding=encoding), 0
     for sources in blocks:
         targets = list(islice(remaining, len(sources)))
-        scores = score_pairs(engine, sources[: len(targets)], targets, count + 1)
+        scores = engine.score(sources[: len(targets)], targets, count + 1)
         for source, target, pair in zip(sources, targets, scores, strict=False):
             line = (
                 _as_json(source, target, pair) if as_json else f"{pair.score:.4f}\t{pair.mean:.4f}"
@@ -95,7 +93,7 @@ def _as_json(source: str, target: str, pair: PairScore) -> str:
 
 
 def write_lines(
-    engine: RuntimeEngine,
+    engine: Engine,
     blocks: Iterable[list[str]],
     decoding: Decoding,
     finder: SpanFinder,
@@ -106,7 +104,7 @@ def write_lines(
     """Translate each block of lines as it arrives, and write it to `out` in UTF-8."""
     pipeline, number = Pipeline(engine), 1
     if is_traced:
-        trace_with(engine, "", decoding)  # refuses an export before anyone has typed a line
+        engine.trace("", decoding)  # refuses an export before anyone has typed a line
     for arrived in blocks:
         # The lines before one that is refused are still translated.
         fit = next(
@@ -118,7 +116,7 @@ def write_lines(
                 text = result.text
                 record: dict[str, Any] = {"source": line, **asdict(result)} if as_json else {}
                 if is_traced:
-                    record["trace"] = trace = trace_with(engine, line, decoding)
+                    record["trace"] = trace = engine.trace(line, decoding)
                     text = f"{trace.as_text(colour=out.isatty())}\n{text}\n"
                 out.write(f"{json.dumps(record) if as_json else text}\n".encode())
             out.flush()

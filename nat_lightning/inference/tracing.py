@@ -1,39 +1,16 @@
-"""A sentence's translation as it forms: what every layer writes in every pass."""
+"""A sentence's translation as it forms, drawn for a terminal or as a table for a notebook."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from difflib import get_close_matches
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import Any, NamedTuple
 
-import torch
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
-from torch import Tensor
+from rich.text import Text
 
-from nat_lightning.base.errors import UserError
-from nat_lightning.data.batch import pad_sentences
-from nat_lightning.inference.backends.pytorch import Engine
-from nat_lightning.inference.devices import autocast
-from nat_lightning.inference.trace_views import NOTHING, html_table, text_key, text_lines
-from nat_lightning.layers.network import LayerOutput, Network
-from nat_lightning.models.nonautoregressive import LayerStates, NonAutoregressiveNetwork
-from nat_lightning.search.declarations import BUILT_IN
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
-from nat_lightning.search.registry import Search
-from nat_lightning.search.repeats import meant_repeats, without_repeats
-from nat_lightning.text.vocabulary import BLANK, PAD
+from nat_lightning.inference.backend import NOTHING, Stage
 
-
-@dataclass(frozen=True)
-class Stage:
-    """One layer's output in one pass. Its lists have an entry for each decoder position."""
-
-    iteration: int  # from 1
-    layer: int  # from 1
-    text: str
-    tokens: list[str]
-    probabilities: list[float]
-    masked: list[bool]  # whether the pass's input was a mask there
+Stages = Sequence[Mapping[str, Any]]
 
 
 class Trace(list[dict[str, Any]]):
@@ -65,97 +42,101 @@ class Trace(list[dict[str, Any]]):
         return drawn.get().removesuffix("\n")
 
 
-def trace_line(engine: Engine, line: str, decoding: Decoding) -> list[Stage]:
-    """Trace one line as `engine.translate` reads it. A blank line has no stages."""
-    if engine.source_form != "raw" or engine.target_form == "segmented":
-        return _stages(engine, line, decoding)
-    tokenizer = engine.model.tokenizer
-    return [
-        replace(stage, text=tokenizer.restore_case(stage.text, line))
-        for stage in _stages(engine, tokenizer.ordinary_case(line), decoding)
+class _Style(NamedTuple):
+    terminal: str  # a style of rich
+    notebook: str  # CSS
+
+
+class _Cell(NamedTuple):
+    text: str
+    style: _Style
+
+
+_SURE = _Style("green", "color:#000;background:#c8ecc8")
+_UNSURE = _Style("yellow", "color:#000;background:#f8e8b0")
+_DOUBTFUL = _Style("red", "color:#000;background:#f6c4c4")
+_QUIET = _Style("dim", "opacity:0.6")
+
+
+def text_lines(stages: Stages, width: int | None = None) -> Iterator[Text]:
+    """Yield a line for each stage. Columns that do not fit in `width` go on in a further block."""
+    labels = [f"pass {stage['pass']:<2} layer {stage['layer']:<2}" for stage in stages]
+    rows = [_cells(stage) for stage in stages]
+    sizes = [
+        max(cell_len(row[column].text) for row in rows if column < len(row))
+        for column in range(max(map(len, rows), default=0))
     ]
+    room = None if width is None else width - max(map(len, labels), default=0)
+    for block in _blocks(sizes, room):
+        if block.start:
+            yield Text()
+        for label, row in zip(labels, rows, strict=True):
+            line = Text.assemble((label, _QUIET.terminal))
+            for cell, size in zip(row[block], sizes[block], strict=False):
+                line.append(" ").append(cell.text, cell.style.terminal)
+                line.append(" " * (size - cell_len(cell.text)))
+            line.rstrip()
+            yield line
 
 
-def trace(engine: Engine, lines: Sequence[str], iterations: int) -> list[list[Stage]]:
-    """Trace each line at its likeliest length, over `iterations` passes if they can help."""
-    card = engine.model.card
-    passes = iterations if card.iterative else 1
-    decoding = replace(card.decoding, iterations=passes, length_beam=1, layers=None)
-    return [_stages(engine, line, decoding) for line in lines]
+def text_key(stages: Stages) -> Text:
+    """Make the line that explains the colours and marks."""
+    return Text("  ").join(Text(cell.text, cell.style.terminal) for cell in _key(stages))
 
 
-def _stages(engine: Engine, line: str, decoding: Decoding) -> list[Stage]:
-    model, network = engine.model, engine.model.network
-    if not isinstance(network, Network):
-        raise UserError("A compiled model can only translate. To trace, do not compile it.")
-    (ids,) = engine.encode([line])
-    if len(ids) > model.source_limit:
-        raise UserError(
-            f"A trace is of one sentence of at most {model.source_limit} tokens, "
-            f"and this one has {len(ids)}."
+def html_table(stages: Stages) -> str:
+    """Draw a row for each stage, each token over its probability, then the text and the key."""
+    rows = []
+    for stage in stages:
+        cells = "".join(
+            f'<td style="text-align:center;{cell.style.notebook}">{escape(cell.text)}<br>'
+            f"<small>{'' if cell.style is _QUIET else f'{probability:.2f}'}</small></td>"
+            for cell, probability in zip(_cells(stage), stage["probabilities"], strict=True)
         )
-    if not ids:
-        return []
-    search, source = model.search(decoding), pad_sentences([ids]).to(engine.device)
-    # Only our own searches are known to keep each length in one row through all passes.
-    is_ours = model.declared_search(decoding).name in BUILT_IN
-    if decoding.length_beam > 1 and is_ours and isinstance(network, NonAutoregressiveNetwork):
-        search = _recording_one_length(engine, search, engine.translate([line], decoding)[0].text)
-    else:
-        decoding = replace(decoding, length_beam=1)
-    with torch.inference_mode(), autocast(engine.device, engine.precision):
-        try:
-            outputs = network.trace(search, source, decoding)
-        except NotImplementedError:
-            outputs = []
-        if not outputs:
-            raise UserError(f"The {model.card.name} model's family does not give a trace.")
-        if decoding.remove_repeats:
-            outputs = [
-                replace(each, ids=_merged(network, each.tokens, each.scores, source, decoding))
-                for each in outputs
-            ]
-    return [_stage(engine, each) for each in outputs]
+        rows.append(f"<tr><th>pass {stage['pass']}, layer {stage['layer']}</th>{cells}</tr>")
+    text = escape(stages[-1].get("text", "")) if stages else ""
+    key = " &nbsp; ".join(
+        f'<span style="{cell.style.notebook}">{escape(cell.text)}</span>' for cell in _key(stages)
+    )
+    # Jupyter would take the text between two dollar signs for mathematics.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">'
+        f'<table style="white-space:nowrap">{"".join(rows)}</table><p>{text}</p><p>{key}</p></div>'
+    )
 
 
-def _recording_one_length(engine: Engine, search: Search, translation: str) -> Search:
-    """Wrap `search`, so that it records only the length candidate that gives `translation`."""
-
-    def narrowed(network: Any, source: Tensor, decoding: Decoding) -> Hypotheses:
-        with network.recording() as seen:
-            found = search(network, source, decoding)
-            last, memory = seen[-1], network.encode(source, depth=0)
-            rows = zip(*network.read_layer(last.states, last.tokens, memory, decoding), strict=True)
-            texts = [
-                engine.text_of(_merged(network, tokens, scores, source, decoding))
-                for tokens, scores in rows
-            ]
-            row = texts.index(get_close_matches(translation, texts, n=1, cutoff=0)[0])
-            chosen = slice(row, row + 1), slice(int((last.tokens[row] != PAD).sum()))
-            seen[:] = [LayerStates(n, tokens[chosen], states[chosen]) for n, tokens, states in seen]
-        return found
-
-    return replace(search, function=narrowed)
-
-
-def _merged(
-    network: Network, tokens: Tensor, scores: Tensor, source: Tensor, decoding: Decoding
-) -> list[int]:
-    """Return one row's ids, less the repeats that the search would remove."""
-    if decoding.remove_repeats:
-        on_path = tokens != BLANK
-        tokens, scores = tokens[on_path], scores[on_path]
-        meant = meant_repeats(tokens[None], scores[None], source, network.repeatable_ids)
-        tokens, _ = without_repeats(tokens, scores, meant[0])
-    return tokens.tolist()
-
-
-def _stage(engine: Engine, output: LayerOutput) -> Stage:
-    inner = slice(1, -1)  # without bos and eos
-    pieces = [
-        NOTHING if token == BLANK else engine.text_of([token], "segmented")
-        for token in output.tokens[inner].tolist()
+def _cells(stage: Mapping[str, Any]) -> list[_Cell]:
+    return [
+        _Cell(token if is_masked else f"[{token}]", _style(token, probability))
+        for token, probability, is_masked in zip(
+            stage["tokens"], stage["probabilities"], stage["masked"], strict=True
+        )
     ]
-    probabilities = [round(p, 4) for p in output.scores[inner].exp().tolist()]
-    text, masked = engine.text_of(output.ids), output.masked[inner].tolist()
-    return Stage(output.iteration, output.layer, text, pieces, probabilities, masked)
+
+
+def _style(token: str, probability: float) -> _Style:
+    if token == NOTHING:
+        return _QUIET
+    return _SURE if probability >= 0.7 else _UNSURE if probability >= 0.4 else _DOUBTFUL
+
+
+def _key(stages: Stages) -> list[_Cell]:
+    if not stages:
+        return []
+    key = [_Cell("p ≥ 0.7", _SURE), _Cell("p ≥ 0.4", _UNSURE), _Cell("p < 0.4", _DOUBTFUL)]
+    if not all(all(stage["masked"]) for stage in stages):
+        key.append(_Cell("[given by the pass before]", _QUIET))
+    if any(NOTHING in stage["tokens"] for stage in stages):
+        key.append(_Cell(f"{NOTHING} writes nothing", _QUIET))
+    return key
+
+
+def _blocks(sizes: Sequence[int], room: int | None) -> Iterator[slice]:
+    """Yield the runs of columns that fit in `room`, with a space before each column."""
+    start = used = 0
+    for column, size in enumerate(sizes):
+        if room is not None and column > start and used + 1 + size > room:
+            yield slice(start, column)
+            start, used = column, 0
+        used += 1 + size
+    yield slice(start, None)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from nat_lightning.base.errors import UserError
 from nat_lightning.documents.spans import Patterns, SpanFinder
 from nat_lightning.inference.decoding import checked_decoding
-from nat_lightning.inference.engine import RuntimeEngine, Translation
-from nat_lightning.inference.forced import PairScore, score_pairs
-from nat_lightning.inference.loading import open_engine, trace_with
+from nat_lightning.inference.engine import Engine, PairScore, Translation
+from nat_lightning.inference.loading import open_engine
 from nat_lightning.inference.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 class Translator:
     """Text in, text out. Make one with `Translator.load`."""
 
-    def __init__(self, engine: RuntimeEngine) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._pipeline = Pipeline(engine)
 
@@ -106,7 +105,7 @@ class Translator:
 
         Each result has the `score`, its `mean` per token, the `tokens` and their `token_scores`.
         """
-        return score_pairs(self._engine, _as_lines(sources), _as_lines(targets))
+        return self._engine.score(_as_lines(sources), _as_lines(targets))
 
     def trace(self, line: str, **decoding: Any) -> Trace:
         """Show what every decoder layer writes in every pass, as one sentence is translated.
@@ -115,7 +114,7 @@ class Translator:
         `probabilities` and whether it was `masked`. It takes the settings of `translate`.
         """
         settings = checked_decoding(self._engine.model, None, decoding)
-        return trace_with(self._engine, _as_lines([line])[0].replace("\n", " "), settings)
+        return self._engine.trace(_as_lines([line])[0].replace("\n", " "), settings)
 
 
 def _as_lines(lines: Iterable[str]) -> list[str]:

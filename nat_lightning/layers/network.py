@@ -122,11 +122,6 @@ class Network(nn.Module):
         return self.output_table.weight[: self.architecture.output_size]
 
     @property
-    def table(self) -> Tensor:
-        """`output_weight`, under the name that release 0.1.0 documented."""
-        return self.output_weight
-
-    @property
     def depth(self) -> int:
         """The number of decoder layers."""
         return len(self.layers)

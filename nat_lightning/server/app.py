@@ -222,7 +222,7 @@ class _Api:
 
     def _described(self, direction: Direction, is_trusted: bool) -> dict[str, Any]:
         model, index = direction.engine.model, self.router.directions.index(direction)
-        ceilings = self.limits.ceilings(direction.default) | {"layers": model.network.depth}
+        ceilings = self.limits.ceilings(direction.default) | {"layers": model.depth}
         # The model's own example is from its corpus, which a stranger may have no right to see.
         own_example = direction.example if is_trusted else None
         return self._pair(direction) | {

@@ -13,8 +13,7 @@ from nat_lightning.documents.html import Passage, passages
 from nat_lightning.documents.protection import Attempt
 from nat_lightning.documents.translation import Document, translate_documents
 from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
-from nat_lightning.inference.engine import RuntimeEngine, Translation
-from nat_lightning.inference.loading import trace_with
+from nat_lightning.inference.engine import Engine, Translation
 from nat_lightning.inference.pipeline import CachedTranslator
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import declaration
@@ -40,7 +39,7 @@ class Job:
 class Direction:
     """A model that serves one pair of languages. `defaults` replace its own decoding settings."""
 
-    def __init__(self, engine: RuntimeEngine, defaults: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, engine: Engine, defaults: Mapping[str, Any] | None = None) -> None:
         if engine.source_form != "raw":
             raise UserError(
                 f"The {engine.model.card.name} model was trained without its subword codes, so it "
@@ -57,15 +56,14 @@ class Direction:
     @property
     def threads(self) -> int | None:
         """The threads of an export, or None for a model that uses PyTorch's pool."""
-        model = self.engine.model
-        return None if model.origin is None else int(model.network.threads)
+        return self.engine.model.threads
 
     @property
     def controls(self) -> dict[str, int]:
         """The settings that are worth changing for this model, with their default values."""
         model = self.engine.model
         keys = model.declared_search(self.default).keys
-        can_exit = model.card.early_exit and model.origin is None and model.network.depth > 1
+        can_exit = model.card.early_exit and len(model.exits) > 1
         is_useful = {"iterations": model.card.iterative, "layers": can_exit}
         return {
             name: getattr(self.default, name)
@@ -76,7 +74,7 @@ class Direction:
     @property
     def why_no_trace(self) -> str | None:
         """The reason why this model gives no trace, or None if it gives one."""
-        if self.engine.model.origin is None:
+        if self.engine.model.can_trace:
             return None
         return (
             "This model is an export, which gives the output of its last layer only. "
@@ -137,19 +135,18 @@ class Direction:
         sentences = Document.parse(job.texts[0], self._languages).sentences
         begun = [x for x in sentences if x.lines[0][0] <= (job.cursor or 0)] or sentences[:1]
         sentence = begun[-1].text if begun else ""
-        return {"sentence": sentence, "trace": trace_with(self.engine, sentence, job.decoding)}
+        return {"sentence": sentence, "trace": self.engine.trace(sentence, job.decoding)}
 
     def _parsed(self, text: str, is_html: bool) -> list[tuple[Passage | None, Document]]:
         if not is_html:
             return [(None, Document.parse(text, self._languages))]
         return [(each, Document.parse(each.text, self._languages)) for each in passages(text)]
 
-    def _engine_for(self, share: int) -> RuntimeEngine:
+    def _engine_for(self, share: int) -> Engine:
         if share == 1 or self.threads is None:
             return self.engine
-        model = self.engine.model
-        network = replace(model.network, threads=max(1, self.threads // share))
-        return replace(self.engine, model=replace(model, network=network))
+        threads = max(1, self.threads // share)
+        return replace(self.engine, model=self.engine.model.with_threads(threads))
 
 
 def _other_candidates(best: Attempt, found: Mapping[str, Translation]) -> list[Attempt]:

@@ -17,14 +17,15 @@ from nat_lightning.data.batch import Batch, batches_by_length, is_content
 from nat_lightning.evaluation.samples import (
     COLUMNS,
     EncodedPair,
+    first_pass_by_layer,
     fitting_pairs,
     sample_indices,
     sample_rows,
+    trace,
 )
-from nat_lightning.inference.backends.pytorch import Engine
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.devices import autocast
-from nat_lightning.inference.inspection import first_pass_by_layer
-from nat_lightning.inference.tracing import trace
+from nat_lightning.inference.engine import Engine
 from nat_lightning.models.mask_filling import MaskFillingNetwork
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.vocabulary import MASK
@@ -153,7 +154,7 @@ class GlanceProbe(Diagnostic):
             )
 
     def _probe(
-        self, engine: Engine, examples: Sequence[EncodedPair]
+        self, engine: Engine[Model], examples: Sequence[EncodedPair]
     ) -> list[dict[tuple[int, float], _Outcome]]:
         network, decoding = cast(MaskFillingNetwork, engine.model.network), Decoding()
         outcomes: list[dict[tuple[int, float], _Outcome]] = [{} for _ in examples]
@@ -162,9 +163,9 @@ class GlanceProbe(Diagnostic):
         ):
             members = [examples[index] for index in group]
             batch = Batch.of([m.source for m in members], [m.target for m in members]).to(
-                engine.device
+                engine.model.device
             )
-            with torch.inference_mode(), autocast(engine.device, engine.precision):
+            with torch.inference_mode(), autocast(engine.model.device, engine.model.precision):
                 memory = network.encode(batch.source)
                 masks, glances = network.glance_alignments(memory, batch)
                 # A sentence keeps its draws, so curves move with the model and not with chance.

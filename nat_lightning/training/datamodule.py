@@ -23,7 +23,8 @@ from nat_lightning.data.prepared import PreparedData
 from nat_lightning.data.settings import SPLITS, DataSettings
 from nat_lightning.evaluation.metrics import Metric
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.backends.pytorch import Engine
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.engine import Engine
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.tokenizer import Tokenizer
 
@@ -190,7 +191,7 @@ class HeldOutPass:
     Every device must use each member but `add`, since they exchange results.
     """
 
-    def __init__(self, engine: Engine, scorer: BleuScorer, strategy: Strategy) -> None:
+    def __init__(self, engine: Engine[Model], scorer: BleuScorer, strategy: Strategy) -> None:
         self.engine = scorer.reading(engine)
         self._whole_set, self._strategy = scorer, strategy
         self._ranks: int = getattr(strategy, "world_size", 1)

@@ -12,7 +12,8 @@ from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.settings import settings_of
 from nat_lightning.base.terminal import say
 from nat_lightning.data.prepared import PreparedData
-from nat_lightning.inference.model import Model, ModelCard
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.folder import ModelCard
 from nat_lightning.layers.architecture import Architecture, NetworkSettings, SizeSettings
 from nat_lightning.layers.length import upsampled_lengths
 from nat_lightning.layers.network import Network
@@ -61,14 +62,14 @@ def initial_model(
     """
     output_size = data.output_size if trim_output else None
     if output_size and parent and parent.tokenizer.order == data.tokenizer.order:
-        output_size = max(output_size, len(parent.module.output_weight))
+        output_size = max(output_size, len(parent.network.output_weight))
     torch.manual_seed(seed)
     network = build_network(
         replace(architecture, vocab_size=len(data.tokenizer), output_size=output_size)
     )
     network.initialise()
     if parent is not None:
-        warm_start = copy_weights(parent.module, network)
+        warm_start = copy_weights(parent.network, network)
         renumber_embeddings(network, warm_start, parent.tokenizer, data.tokenizer)
         rank_zero_only(say)(str(warm_start))
     source_counts = data.sources.counts(len(data.tokenizer)).tolist()
@@ -112,7 +113,7 @@ def require_fitting_corpus(model: Model, data: PreparedData) -> None:
             "The corpus was prepared with another vocabulary than the model's. Use "
             "TranslationDataModule(..., vocabulary=module.tokenizer)."
         )
-    if data.output_size > len(model.module.output_weight):
+    if data.output_size > len(model.network.output_weight):
         raise UserError(
             "The corpus has target pieces that the model cannot write. To add them, save the "
             "model and start from it with init_from."

@@ -10,8 +10,9 @@ import pytorch_lightning as pl
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.evaluation.metrics import Metric, named_metrics
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.devices import choose_precision
-from nat_lightning.inference.model import Model, ModelCard
+from nat_lightning.inference.folder import ModelCard
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.objectives.losses import Objective
 from nat_lightning.text.tokenizer import Tokenizer
@@ -69,7 +70,7 @@ class Job:
         A teacher's misspelt word can be cut into a piece that only sources had. In the teacher's
         order, one such piece would double the output layer.
         """
-        is_teacher = self.parent is not None and not self.parent.module.is_parallel
+        is_teacher = self.parent is not None and not self.parent.network.is_parallel
         return bool(is_teacher and self.data.distilled and self.trim_output)
 
     def module(self, data: TranslationDataModule) -> TranslationModule:

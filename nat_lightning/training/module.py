@@ -19,8 +19,8 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import parse
 from nat_lightning.data.batching import Update
 from nat_lightning.inference import checkpoint as stored
-from nat_lightning.inference.backends.pytorch import Engine
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.translator import Translator
 from nat_lightning.objectives.losses import Objective, Step, update_loss
 from nat_lightning.search.decoding import Decoding
@@ -58,7 +58,7 @@ class TranslationModule(pl.LightningModule):
         super().__init__()
         # An update is several micro-batches, whose number differs between updates and devices.
         self.automatic_optimization = False
-        self.network, self.tokenizer = model.module.train(), model.tokenizer
+        self.network, self.tokenizer = model.network.train(), model.tokenizer
         self.objective, self.optim = objective, parse(OptimiserSettings, optim or {})
         self.engine = Engine(model)
         self.runs_diagnostics = True  # nat-train turns them off for some validations
@@ -157,7 +157,8 @@ class TranslationModule(pl.LightningModule):
                 "This checkpoint's objective is not built in, and a stored file never imports "
                 "code. To train on, pass it: load_from_checkpoint(path, objective=...)."
             )
-        self.engine = replace(self.engine, precision=updates.precision_of(self.trainer))
+        model = replace(self.engine.model, precision=updates.precision_of(self.trainer))
+        self.engine = replace(self.engine, model=model)
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, TranslationDataModule):
             self.engine = replace(self.engine, batch_tokens=data.settings.micro_batch_tokens)
@@ -165,7 +166,7 @@ class TranslationModule(pl.LightningModule):
                 require_fitting_corpus(self.engine.model, data.prepared)
 
     def configure_optimizers(self) -> MuonAdamW:
-        return MuonAdamW(self, self.optim, half=self.engine.precision == "bf16")
+        return MuonAdamW(self, self.optim, half=self.engine.model.precision == "bf16")
 
     def on_train_start(self) -> None:
         self._total_updates = updates.planned_updates(self.trainer)

@@ -13,9 +13,9 @@ from nat_lightning.data.prepared import describe
 from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
 from nat_lightning.evaluation.results import write_results
 from nat_lightning.evaluation.samples import write_samples
-from nat_lightning.inference.backends.pytorch import Engine
-from nat_lightning.inference.model import Model
-from nat_lightning.inference.model_paths import model_hash
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.engine import Engine
+from nat_lightning.inference.folder import model_hash
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.identity import MadeFrom, describe_run
 from nat_lightning.store.results import (
@@ -79,7 +79,7 @@ def _train_and_evaluate(job: Job, run: RunFolder, start: StartingPoint) -> None:
             finalise_model(run, model, start)  # rebuilds it, while its checkpoints are still there
         keep_earlier(run)
     _record_start(job, run, start)
-    unalignable = count_unalignable(model.module, start.data.prepared)
+    unalignable = count_unalignable(model.network, start.data.prepared)
     wandb, succeeded = WandbRun(job.logger, run, job.config), False
     try:
         if not start.is_trained:
@@ -135,7 +135,7 @@ def finalise_model(run: RunFolder, model: Model, start: StartingPoint) -> list[i
     """
     state, stored = start.state, whole_weights(run)
     if (results := results_for(run, stored)) and updates_of(results) == state.step:
-        model.module.load_state_dict(Model.load(run.model).module.state_dict())
+        model.network.load_state_dict(Model.load(run.model).network.state_dict())
         return list(results["training"]["averaged_steps"])
     steps = sorted(step for _, step in files.readable_best(run.checkpoints, state.best))
     paths = [run.checkpoints / best_name(step) for _, step in state.best if step in steps]
@@ -145,7 +145,7 @@ def finalise_model(run: RunFolder, model: Model, start: StartingPoint) -> list[i
         steps, paths = [state.step], [newest[0]]
         say(f"warning: no best checkpoint is whole, so the model is that of {paths[0]}.")
     weights = files.average_weights(paths)
-    model.module.load_state_dict(weights)
+    model.network.load_state_dict(weights)
     if (checksum := hashlib.sha256(safetensors.torch.save(weights)).hexdigest()) != stored:
         keep_earlier(run)
         if not results_for(run, checksum):
@@ -162,7 +162,7 @@ def evaluate(
 ) -> list[dict[str, Any]]:
     """Write the run's samples and results, and return the rows. `training` is recorded too."""
     run, scorers, state = RunFolder(job.folder), start.data.scorers, start.state
-    model.module.to(job.trainer.device).eval()
+    model.network.to(job.trainer.device).eval()
     engine = Engine(model, batch_tokens=job.data.micro_batch_tokens)
     chosen = {str(split): scorers[split] for split in job.evaluate.splits}
     context = describe_run(job.config, state.data_fingerprint, state.made_from)

@@ -140,7 +140,7 @@ def test_a_larger_penalty_closes_more_gates_and_only_the_encoder_moves(
     assert free["random_bleu"] == [whole["bleu"]]  # both are fine-tuned, without gates
     assert free["bleu"] == pytest.approx(whole["bleu"], abs=5)
     before, after = (
-        Translator.load(m)._engine.model.module for m in (trained("nat"), "out/pruned")
+        Translator.load(m)._engine.model.network for m in (trained("nat"), "out/pruned")
     )
     assert before.table.equal(after.table)
     assert not before.encoder.norm.weight.equal(after.encoder.norm.weight)

@@ -7,11 +7,13 @@ import torch
 from helpers import ROOT, config, default_search, nat, results, train, write
 from support.toy_grammar import GERMAN
 
-from nat_lightning.benchmark.systems import NamedModel, systems_of, untrained_model
-from nat_lightning.convert.to_ctranslate2 import ConvertedTeacher, convert, is_expressible
+from nat_lightning.benchmark.run import NamedModel, systems_of, untrained_model
+from nat_lightning.benchmark.timing import Hardware
+from nat_lightning.convert.to_ctranslate2 import convert, is_expressible
 from nat_lightning.data.batch import is_content, pad_sentences
-from nat_lightning.inference.backends.pytorch import Engine
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.engine import Engine
 from nat_lightning.report.figures import frontier_chart
 from nat_lightning.report.tables import speed_table
 from nat_lightning.search.decoding import Decoding
@@ -28,10 +30,11 @@ def test_the_converted_teacher_gives_our_teachers_output(pre_norm, tmp_path):
     engine = Engine(Model.load(tmp_path / "run"))
     assert is_expressible(engine.model.network)
     convert(engine.model.network, tmp_path, int8=False)
-    converted = ConvertedTeacher(tmp_path, 1, 1, torch.device("cpu"))
+    parts = engine.model.network.architecture, engine.model.tokenizer, engine.model.card
+    converted = Engine(ConvertedTeacher(tmp_path, *parts))
     for beam, least in ((1, 0.98), (5, 0.9)):
         ours = [each.text for each in engine.translate(GERMAN, Decoding(beam=beam))]
-        theirs = converted.translate(engine, GERMAN, Decoding(beam=beam), forced=False)
+        theirs = [each.text for each in converted.translate(GERMAN, Decoding(beam=beam))]
         assert len(set(ours)) > 20
         assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= least * len(GERMAN)
 
@@ -68,8 +71,12 @@ def test_untrained_models_write_as_much_as_they_read(name, beam, recipe, trained
 def test_a_model_is_timed_with_the_beams_only_if_its_search_has_one(folder, grid, expected):
     path = ROOT / "tests/released/0.1.0" / folder
     named = NamedModel(folder, path, Model.load(path), is_trained=True)
-    (system,) = systems_of(named, ["pytorch"], grid | {"beam": [2, 3]}, path)
-    assert [(system.described(each)["search"], each.beam) for each in system.decodings] == expected
+    (system,) = systems_of(
+        named, ["pytorch"], grid | {"beam": [2, 3]}, Hardware("cpu", "fp32", False), path
+    )
+    assert [
+        (system.model.declared_search(each).name, each.beam) for each in system.decodings
+    ] == expected
 
 
 def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained, tmp_path):

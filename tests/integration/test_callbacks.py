@@ -8,9 +8,9 @@ import pytest
 from helpers import BIN, nat, results, text_data, train, weights
 
 from nat_lightning import Translator
-from nat_lightning.inference.backends.pytorch import Engine
-from nat_lightning.inference.inspection import first_pass_by_layer
-from nat_lightning.inference.model import Model
+from nat_lightning.evaluation.samples import first_pass_by_layer
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.engine import Engine
 from nat_lightning.report.dashboard import build_workspace
 from nat_lightning.store.run_folder import RunFolder, read_metrics
 

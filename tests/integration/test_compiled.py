@@ -7,7 +7,7 @@ from helpers import default_search, network, sentences, text_data, train, weight
 from torch.testing import assert_close
 
 from nat_lightning.data.batch import pad_sentences
-from nat_lightning.inference.compiled import compiled, row_bucket
+from nat_lightning.inference.graphs import compiled, row_bucket
 from nat_lightning.search.decoding import Decoding
 
 

@@ -8,7 +8,9 @@ from helpers import data_settings, nat, results, small_splits, text_data, train,
 
 from nat_lightning import Translator
 from nat_lightning.data.preparation import prepare
-from nat_lightning.distillation.teachers import OwnTeacher
+from nat_lightning.distillation.distill import Teacher
+from nat_lightning.distillation.settings import DistillationSettings
+from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.text.lines import read_lines
 
 
@@ -24,9 +26,9 @@ def distill(trained, corpus):
 @pytest.fixture
 def calls(monkeypatch):
     """The first line number of each chunk translated."""
-    seen, translate = [], OwnTeacher.translate
+    seen, translate = [], Teacher.translate
     monkeypatch.setattr(
-        OwnTeacher, "translate", lambda t, lines, n: seen.append(n) or translate(t, lines, n)
+        Teacher, "translate", lambda t, lines, n: seen.append(n) or translate(t, lines, n)
     )
     return seen
 
@@ -66,7 +68,7 @@ def test_a_moses_teachers_tokens_reach_the_student_unchanged(corpus, tmp_path, m
     moses = (*text_data(corpus), "data.tokenizer=bpe", "data.lowercase=true", "data.robust=false")
     train("teacher", *moses, "model=at").ok()
     tokens = "the dog . the cat ."
-    monkeypatch.setattr(OwnTeacher, "translate", lambda _, lines, n: [tokens] * len(lines))
+    monkeypatch.setattr(Teacher, "translate", lambda _, lines, n: [tokens] * len(lines))
     nat("distill", "teacher=teacher", "run_dir=out").ok()
     for student, expected in ((moses, tokens), (text_data(corpus), "the dog. the cat.")):
         data = prepare(data_settings(*student, "data.distilled=out"))
@@ -75,14 +77,16 @@ def test_a_moses_teachers_tokens_reach_the_student_unchanged(corpus, tmp_path, m
 
 def test_a_robust_moses_teacher_writes_raw_text(corpus):
     train("teacher", *text_data(corpus), "data.tokenizer=bpe", "model=at").ok()
-    teacher = OwnTeacher("teacher", ("de", "en"), "raw", {}, "cpu", "fp32", None)
+    teacher = Teacher(
+        DistillationSettings("teacher", "out"), ExternalSettings(), ("de", "en"), "raw", {}
+    )
     assert teacher.record["text"] == "raw"
 
 
 def test_resuming_and_shards_redo_nothing(distill, calls, corpus, tmp_path, monkeypatch):
     distill("run_dir=whole").ok()
     calls.clear()
-    translate = OwnTeacher.translate
+    translate = Teacher.translate
 
     def interrupted(teacher, lines, first_line):
         if first_line == 81:
@@ -90,7 +94,7 @@ def test_resuming_and_shards_redo_nothing(distill, calls, corpus, tmp_path, monk
         return translate(teacher, lines, first_line)
 
     with monkeypatch.context() as patch:
-        patch.setattr(OwnTeacher, "translate", interrupted)
+        patch.setattr(Teacher, "translate", interrupted)
         assert distill("shards=2").status == 130
     assert "2 chunks to go" in distill("shards=2").ok().out
     train("student", *text_data(corpus), "data.distilled=out").refused("unfinished")

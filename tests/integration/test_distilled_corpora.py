@@ -12,7 +12,7 @@ from helpers import ROOT, data_settings, nat, small_splits, text_data, training_
 from nat_lightning import Translator, UserError
 from nat_lightning.data.preparation import prepare, prepare_again
 from nat_lightning.data.toy import toy_pairs
-from nat_lightning.distillation.teachers import OwnTeacher
+from nat_lightning.distillation.distill import Teacher
 from nat_lightning.store.files import lines_hash
 from nat_lightning.text.lines import read_lines
 
@@ -31,7 +31,7 @@ def distill(corpus):
 def copying(monkeypatch):
     """The teacher copies its input, and records the first line number of each chunk."""
     seen = []
-    monkeypatch.setattr(OwnTeacher, "translate", lambda _, lines, n: seen.append(n) or lines)
+    monkeypatch.setattr(Teacher, "translate", lambda _, lines, n: seen.append(n) or lines)
     return seen
 
 

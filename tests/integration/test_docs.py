@@ -18,7 +18,7 @@ from support.fairseq_models import FOLDER as FAIRSEQ_MODELS
 
 from nat_lightning import Translator
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.text.listed_pieces import read_dictionary
 
 
@@ -135,4 +135,4 @@ def test_the_way_from_a_fairseq_checkpoint_to_a_student(jobs_in_this_process):
     lines = dropwhile(lambda line: "nat-import" not in line, commands("docs/importing.md"))
     for line in takewhile(lambda line: "nat-export" not in line, lines):
         run_at_toy_size(line, without="size=tiny")
-    assert Model.load(Path("runs/student")).module.architecture.untied_output
+    assert Model.load(Path("runs/student")).network.architecture.untied_output

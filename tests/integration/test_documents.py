@@ -10,7 +10,7 @@ from helpers import ROOT, nat
 
 from nat_lightning import TranslationWarning, Translator, UserError
 from nat_lightning.inference.decoding import resolve_decoding
-from nat_lightning.inference.loading import load_engine
+from nat_lightning.inference.loading import open_engine
 
 STORED = ROOT / "tests/released/0.1.0"
 MODEL = STORED / "run"
@@ -40,7 +40,7 @@ def test_every_stored_model_keeps_layout_and_spans(path):
 
 
 def test_the_engine_is_the_model_alone_and_line_mode_leaves_ordinary_sentences_to_it():
-    engine = load_engine(MODEL, "cpu", "fp32")
+    engine = open_engine(MODEL, "cpu", "fp32")
     lines = ["Der Bus 5772 hält.", "Der Hund 🐕 rennt.", "https://example.com", " ".join(SENTENCES)]
     with warnings.catch_warnings(action="error"):
         alone = [each.text for each in engine.translate(lines, resolve_decoding(engine.model))]
@@ -61,7 +61,7 @@ def test_line_mode_warns_once_about_paragraphs(paragraph):
 
 @pytest.mark.filterwarnings("ignore::nat_lightning.TranslationWarning")
 def test_a_long_line_into_chinese_is_rejoined_without_spaces(monkeypatch):
-    engine = load_engine(MODEL, "cpu", "fp32")
+    engine = open_engine(MODEL, "cpu", "fp32")
     tokenizer = engine.model.tokenizer
     tokenizer = replace(tokenizer, rules=replace(tokenizer.rules, target_language="zh_CN"))
     monkeypatch.setattr(type(tokenizer), "decode", lambda *_: "好。")

@@ -18,7 +18,7 @@ from support.toy_grammar import GERMAN
 from nat_lightning import Translator, UserError
 from nat_lightning.convert.shortlist import Shortlist
 from nat_lightning.convert.to_onnx import cut_at, traced_graphs
-from nat_lightning.inference.backends.onnx import ONE_PASS_FILE, Sessions
+from nat_lightning.inference.sessions import ONE_PASS_FILE, Sessions
 from nat_lightning.search.decoding import Decoding
 
 MANUAL = ROOT / "docs/deploying.md"

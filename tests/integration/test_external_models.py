@@ -9,11 +9,14 @@ import torch
 from helpers import ROOT, nat, results
 
 from nat_lightning import Translator, UserError
-from nat_lightning.benchmark.stopwatch import _call, _create, _process_stopwatch
+from nat_lightning.benchmark.timing import _call, _held, _hold
+from nat_lightning.inference.engine import Engine, mean_scores
 from nat_lightning.inference.external import ExternalName, ExternalSettings
 from nat_lightning.inference.external_tokenizers import language_tokens
+from nat_lightning.inference.loading import open_backend
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.lines import read_lines
+from nat_lightning.text.words import WordRules
 
 RELEASED = ROOT / "tests/released/0.1.0"
 RUN, CORPUS = RELEASED / "run", RELEASED / "corpus"
@@ -54,7 +57,12 @@ def models(tmp_path_factory):
 
 
 def opened(folder, **settings):
-    return ExternalName(str(folder), ("de", "en"), ExternalSettings(**settings)).open("cpu", "fp32")
+    rules = WordRules("de", "en")
+    return open_backend(str(folder), "cpu", "fp32", rules, ExternalSettings(**settings))
+
+
+def greedy(model, lines):
+    return [each.text for each in Engine(model).translate(lines, Decoding())]
 
 
 def test_the_scores_are_those_of_the_models_own_loss(models):
@@ -66,7 +74,9 @@ def test_the_scores_are_those_of_the_models_own_loss(models):
         -model(**tokenizer(source, text_target=target, return_tensors="pt")).loss.item()
         for source, target in zip(SOURCES, TARGETS, strict=True)
     ]
-    assert opened(models / "hub").mean_scores(SOURCES, TARGETS) == pytest.approx(expected, abs=1e-3)
+    assert mean_scores(opened(models / "hub"), SOURCES, TARGETS) == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("folder", ["pieces", "whole", "bare"])
@@ -74,11 +84,11 @@ def test_a_ctranslate2_folder_does_what_its_original_does(models, folder):
     named = {"tokenizer": str(models / "hub")} if folder == "bare" else {}
     original, converted = opened(models / "hub"), opened(models / folder, **named)
     lines = [*SOURCES[:4], " "]
-    expected = original.translate(lines, Decoding())
+    expected = greedy(original, lines)
     assert len(set(expected)) > 2
-    assert converted.translate(lines, Decoding()) == expected
-    scores = original.mean_scores(SOURCES, TARGETS)
-    assert converted.mean_scores(SOURCES, TARGETS) == pytest.approx(scores, abs=1e-2)
+    assert greedy(converted, lines) == expected
+    scores = mean_scores(original, SOURCES, TARGETS)
+    assert mean_scores(converted, SOURCES, TARGETS) == pytest.approx(scores, abs=1e-2)
 
 
 def test_they_stand_in_a_runs_column_of_the_report(models, tmp_path, blank_figures):
@@ -88,7 +98,7 @@ def test_they_stand_in_a_runs_column_of_the_report(models, tmp_path, blank_figur
     nat("evaluate", f"run={models / 'pieces'}", *files, "run_dir=b", *options).ok()
     (row,) = results(tmp_path / "a")["results"]
     written = list(read_lines(tmp_path / "a" / row["hypotheses"]))
-    assert written == opened(models / "hub").translate(SOURCES, Decoding())
+    assert written == greedy(opened(models / "hub"), SOURCES)
     nat("report", RUN, "a", "b", "--out", "report").ok()
     with next(tmp_path.glob("report/tables/scores_*.csv")).open(encoding="utf-8-sig") as stream:
         rows = {row["System"]: row for row in csv.DictReader(stream)}
@@ -100,7 +110,7 @@ def test_a_ctranslate2_teacher(models, tmp_path):
     data = "data=text", f"data.dir={CORPUS}", "data.src=de", "data.tgt=en", "decode.beam=1"
     nat("distill", f"teacher={models / 'pieces'}", *data, "run_dir=out").ok()
     sources = list(read_lines(CORPUS / "train.de"))
-    expected = opened(models / "pieces").translate(sources, Decoding())
+    expected = greedy(opened(models / "pieces"), sources)
     assert list(read_lines(tmp_path / "out/train.en")) == expected
     nat("distill", f"teacher={models / 'bare'}", *data, "run_dir=x").refused("Add tokenizer=")
 
@@ -112,15 +122,14 @@ def test_an_external_reranker_orders_the_candidates(models):
         SOURCES, translator.translate_scored(SOURCES, length_beam=3), strict=True
     ):
         texts, scores = zip(*((each.text, each.score) for each in found.candidates), strict=True)
-        assert scores == pytest.approx(teacher.mean_scores([f"Der {source}"] * 3, texts), abs=1e-3)
+        assert scores == pytest.approx(mean_scores(teacher, [f"Der {source}"] * 3, texts), abs=1e-3)
         assert [*scores] == sorted(scores, reverse=True)
 
 
 def test_a_benchmark_has_its_row(models, tmp_path, monkeypatch):
     class InThisProcess:
         def __init__(self, *arguments):
-            _process_stopwatch.clear()
-            _create(*arguments)
+            _hold(*arguments)
 
         call = staticmethod(_call)
 
@@ -128,9 +137,9 @@ def test_a_benchmark_has_its_row(models, tmp_path, monkeypatch):
             return self
 
         def __exit__(self, *_):
-            _process_stopwatch.clear()
+            _held.clear()
 
-    monkeypatch.setattr("nat_lightning.benchmark.protocol.StopwatchProcess", InThisProcess)
+    monkeypatch.setattr("nat_lightning.benchmark.timing.StopwatchProcess", InThisProcess)
     files = f"source={CORPUS / 'test.de'}", f"reference={CORPUS / 'test.en'}"
     brief = [f"protocol.{key}=1" for key in ("sentences", "repeats", "batch_tokens")]
     threads = f"protocol.threads={torch.get_num_threads()}"
@@ -144,7 +153,7 @@ def test_a_benchmark_has_its_row(models, tmp_path, monkeypatch):
 def test_what_an_external_model_is_refused(models):
     command = "evaluate", f"run={models / 'hub'}", "run_dir=out"
     nat(*command).refused("held_out=RUN")
-    nat(*command, f"held_out={RUN}", "decode.iterations=2").refused("decode.iterations")
+    nat(*command, f"held_out={RUN}", "decode.iterations=2").refused("iterations=2")
     files = (f"{key}={RUN / 'references/test.txt'}" for key in ("source", "reference"))
     nat(*command, *files).refused("languages=")
     nat("evaluate", f"run={RUN}", "prefix=x", "run_dir=out").refused("prefix is for a Hugging Face")
@@ -159,6 +168,9 @@ def test_what_an_external_model_is_refused(models):
     ],
 )
 def test_a_multilingual_models_languages_are_found(tokens, expected):
-    assert language_tokens(ExternalName("m", ("de", "zh"), ExternalSettings()), tokens) == expected
+    assert (
+        language_tokens(ExternalName("m", WordRules("de", "zh"), ExternalSettings()), tokens)
+        == expected
+    )
     with pytest.raises(UserError, match="language_codes="):
-        language_tokens(ExternalName("m", ("de", "fr"), ExternalSettings()), tokens)
+        language_tokens(ExternalName("m", WordRules("de", "fr"), ExternalSettings()), tokens)

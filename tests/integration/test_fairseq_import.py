@@ -12,8 +12,9 @@ from support.fairseq_models import MODELS, SOURCE, imported, on_subwords
 
 from nat_lightning import Translator
 from nat_lightning.convert.from_fairseq import import_checkpoint
-from nat_lightning.convert.to_ctranslate2 import ConvertedTeacher, convert
+from nat_lightning.convert.to_ctranslate2 import convert
 from nat_lightning.convert.to_onnx import export
+from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
 from nat_lightning.layers.readout import log_probabilities
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD, UNK
@@ -49,7 +50,7 @@ def test_trained_checkpoints_give_their_own_codes_lines(real_data, name):
 @torch.no_grad()
 def test_layerglat_gives_its_authors_log_probabilities(real_data):
     folder = real_data / "fairseq-checkpoints/layerglat"
-    network = given(folder).module
+    network = given(folder).network
     stored = {k: torch.from_numpy(v) for k, v in np.load(folder / "layer-log-probs.npz").items()}
     ours = torch.tensor([BOS, PAD, EOS, UNK, *range(UNK + 1, len(network.output_weight))])
     memory, tokens = network.encode(ours[stored["source_ids"]]), ours[stored["decoder_input_ids"]]
@@ -76,7 +77,8 @@ def test_an_export_gives_fairseqs_lines_and_scores():
 
 @pytest.mark.parametrize("name", ["pre-norm", "unequal-stacks", "old-names"])
 def test_ctranslate2_runs_an_imported_teacher(name, tmp_path):
-    convert(imported(name).module, tmp_path, int8=False)
-    teacher = ConvertedTeacher(tmp_path, 1, 1, torch.device("cpu"))
-    found = teacher.translate(on_subwords(imported(name)), SOURCE, Decoding(), forced=False)
+    convert(imported(name).network, tmp_path, int8=False)
+    model = imported(name)
+    teacher = ConvertedTeacher(tmp_path, model.network.architecture, model.tokenizer, model.card)
+    found = [each.text for each in on_subwords(teacher).translate(SOURCE, Decoding())]
     assert found == MODELS[name]["outputs"][0]["lines"]

@@ -28,7 +28,7 @@ from nat_lightning import (
 )
 from nat_lightning.config.training import build_job
 from nat_lightning.evaluation.scores import Bleu
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.training.hyperparameters import describe_objective, rebuild_objective
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
@@ -175,7 +175,7 @@ def test_other_trainer_options(options):
     trainer = trainer_with(**options, profiler="simple", val_check_interval=1)
     trainer.fit(module, data)
     assert {"train/loss", "val/bleu"} <= trainer.callback_metrics.keys()
-    assert module.engine.precision == ("bf16" if "precision" in options else "fp32")
+    assert module.engine.model.precision == ("bf16" if "precision" in options else "fp32")
 
 
 def test_a_run_limited_only_by_time_keeps_its_rate():

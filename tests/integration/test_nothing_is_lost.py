@@ -21,7 +21,7 @@ from nat_lightning import UserError
 from nat_lightning.base.errors import Interrupted
 from nat_lightning.config.composition import compose_config
 from nat_lightning.config.training import build_job, complete_config
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.report.runs import find_runs
 from nat_lightning.store.results import whole_weights
 from nat_lightning.store.run_folder import RunFolder

@@ -16,7 +16,7 @@ from support.gpus import pretend_gpus
 
 from nat_lightning.config.training import build_job
 from nat_lightning.evaluation.grid import expand_grid
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.launch import train_job
 from nat_lightning.models.families import build_network
 from nat_lightning.store.run_folder import RunFolder, read_metrics

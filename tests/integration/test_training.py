@@ -18,8 +18,8 @@ from torch.testing import assert_close
 
 from nat_lightning import UserError
 from nat_lightning.data import tokenizing
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.checkpoint import read_checkpoint
-from nat_lightning.inference.model import Model
 from nat_lightning.objectives import masked
 from nat_lightning.store.run_folder import RunFolder, read_metrics
 from nat_lightning.text.tokenizer import Tokenizer
@@ -304,10 +304,10 @@ def test_a_stray_piece_in_distilled_targets_does_not_widen_a_students_output(run
     train(run, *student, "optim.lr=0", "optim.muon_lr=0", LONGER).ok()
     ours, theirs = Model.load(run), Model.load(trained("at"))
     stray = ours.tokenizer.encode(["Schulbusse"], "target")[0]
-    assert max(stray) < len(ours.module.output_weight) <= len(theirs.module.output_weight) + 1
+    assert max(stray) < len(ours.network.output_weight) <= len(theirs.network.output_weight) + 1
     rows = [theirs.tokenizer.pieces.index(piece) for piece in ours.tokenizer.pieces]
     assert rows != sorted(rows)
-    assert_close(ours.module.embedding.weight, theirs.module.embedding.weight[rows])
+    assert_close(ours.network.embedding.weight, theirs.network.embedding.weight[rows])
 
 
 def wait_for(path, process):

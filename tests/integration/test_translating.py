@@ -11,7 +11,7 @@ import torch
 from helpers import BIN, nat
 
 from nat_lightning import TranslationWarning, Translator, UserError
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.text.vocabulary import UNK
 
 LINES = ["Die Ärztin sieht den großen Hund.", "Zu Hause malt ein Mädchen die Äpfel nicht."]

@@ -6,7 +6,7 @@ from functools import cache
 from helpers import ROOT
 
 from nat_lightning.convert.from_fairseq import import_checkpoint
-from nat_lightning.inference.backends.pytorch import Engine
+from nat_lightning.inference.engine import Engine
 
 FOLDER = ROOT / "tests/fairseq_models"
 _EXPECTED = json.loads((FOLDER / "expected.json").read_text())

@@ -7,16 +7,16 @@ import pytest
 import torch
 
 from nat_lightning.data.batch import content_ids, pad_sentences
-from nat_lightning.inference.backends.onnx import OnnxNetwork
-from nat_lightning.inference.searches import ARRAY_SEARCHES
-from nat_lightning.models.families import search_for, searches_of
+from nat_lightning.inference.array_searches import ARRAY_SEARCHES
+from nat_lightning.inference.sessions import OnnxNetwork
+from nat_lightning.models.families import search_for
 
 REPEATABLE = [7, 9]
 
 
 def onnx_network(architecture, sessions):
     is_repeatable = np.isin(np.arange(architecture.vocab_size), REPEATABLE)
-    return OnnxNetwork(architecture, searches_of(architecture), [], is_repeatable, sessions, 1)
+    return OnnxNetwork(architecture, is_repeatable, sessions, 1)
 
 
 def both_searches(exported, eager, sources, decoding):
@@ -24,7 +24,9 @@ def both_searches(exported, eager, sources, decoding):
     search, source = search_for(eager.architecture, decoding), pad_sentences(sources)
     eager.repeatable_ids = torch.tensor(REPEATABLE)
     with torch.inference_mode():
-        found = search(eager, source, replace(decoding, layers=exported.depth))
+        found = search(
+            eager, source, replace(decoding, layers=exported.architecture.decoder_layers)
+        )
         ours = ARRAY_SEARCHES[search.name](exported, source.numpy(), decoding)
     theirs = found.tokens.tolist(), found.scores.tolist(), found.passes.tolist()
     for tokens, scores, passes in (ours, theirs):

@@ -9,10 +9,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
-from nat_lightning.inference.engine import Candidate, RuntimeEngine, Translation
-from nat_lightning.inference.runtime_model import load_export
+from nat_lightning.inference.backends.onnx import Export
+from nat_lightning.inference.engine import Candidate, Engine, Translation
 from nat_lightning.server.app import make_app
 from nat_lightning.server.batching import Batcher
 from nat_lightning.server.direction import Direction
@@ -29,7 +28,7 @@ def shout(line):
 
 
 @dataclass(frozen=True)
-class FakeEngine(RuntimeEngine):
+class FakeEngine(Engine):
     """Writes what `write` gives. Each further length candidate has one more "ALSO" before it."""
 
     write: Callable = shout
@@ -43,16 +42,28 @@ class FakeEngine(RuntimeEngine):
         ]
         return [Translation(each[0].text, 0.0, 1, each) for each in found]
 
+    def trace(self, line, decoding):
+        """The words in one layer of each pass. Only the first pass has masks."""
+        text = self.write(line)
+        words = text.split()
+        stage = {"layer": 1, "text": text, "tokens": words, "probabilities": [0.5] * len(words)}
+        return [
+            {"pass": done + 1, "masked": [not done] * len(words), **stage}
+            for done in range(decoding.iterations if words else 0)
+        ]
 
-class FakeDirection(Direction):
-    def trace(self, *arguments):
-        with patch("nat_lightning.server.direction.trace_with", fake_trace):
-            return super().trace(*arguments)
+
+class LikePyTorch(Export):
+    can_trace, threads = True, None
+
+    @property
+    def exits(self):
+        return range(1, self.depth + 1)
 
 
 @cache
 def _export():
-    return load_export(RELEASED / "int8", threads=1)
+    return Export.load(RELEASED / "int8", threads=1)
 
 
 def fake(source="de", target="en", write=shout, layers=None):
@@ -63,19 +74,8 @@ def fake(source="de", target="en", write=shout, layers=None):
     if layers:
         heads = dict.fromkeys(("decoder_heads", "cross_heads"), (2,) * layers)
         network = replace(model.network, architecture=replace(model.network.architecture, **heads))
-        model = replace(model, network=network, origin=None)
-    return FakeDirection(FakeEngine(model, write=write))
-
-
-def fake_trace(engine, line, decoding):
-    """A fake model's words in one layer of each pass. Only the first pass has masks."""
-    text = engine.write(line)
-    words = text.split()
-    stage = {"layer": 1, "text": text, "tokens": words, "probabilities": [0.5] * len(words)}
-    return [
-        {"pass": done + 1, "masked": [not done] * len(words), **stage}
-        for done in range(decoding.iterations if words else 0)
-    ]
+        model = LikePyTorch(**vars(model) | {"network": network})
+    return Direction(FakeEngine(model, write=write))
 
 
 @dataclass

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from nat_lightning import TranslationWarning, UserError
 from nat_lightning.extend import MASK, Decoding, Filled, Hypotheses, Term, search_lengths
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.objectives.losses import update_loss
 from nat_lightning.search.registry import Search
 from nat_lightning.training.updates import report_unused_weights
@@ -20,7 +20,7 @@ SOURCE = torch.tensor([[1, 20, 21, 2], [1, 22, 23, 2]])
 
 @pytest.fixture
 def network():
-    return Model.load(ROOT / "tests/released/0.1.0/run/model").module.eval()
+    return Model.load(ROOT / "tests/released/0.1.0/run/model").network.eval()
 
 
 def test_the_decoder_attends_to_a_changed_encoder_output(network, monkeypatch):

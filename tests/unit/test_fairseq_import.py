@@ -18,8 +18,8 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
 from nat_lightning.convert.from_fairseq import import_checkpoint
 from nat_lightning.data.batch import pad_sentences
-from nat_lightning.inference.model import Model
-from nat_lightning.inference.reranking import teacher_scores
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.engine import mean_scores
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.models.families import build_network
 from nat_lightning.training.initialisation import copy_weights, fitted_to
@@ -34,8 +34,8 @@ def changed(name="pre-norm", weights=(), without=(), **options):
 
 
 def assert_same_weights(model, name):
-    torch.testing.assert_close(model.module.state_dict(), imported(name).module.state_dict())
-    assert model.module.architecture == imported(name).module.architecture
+    torch.testing.assert_close(model.network.state_dict(), imported(name).network.state_dict())
+    assert model.network.architecture == imported(name).network.architecture
 
 
 @pytest.mark.filterwarnings("error::nat_lightning.base.errors.TranslationWarning")
@@ -53,8 +53,8 @@ def test_a_saved_import_gives_fairseqs_lines_and_scores(name):
 @pytest.mark.parametrize("name", ["pre-norm", "unequal-stacks", "old-names"])
 def test_an_imported_reranker_gives_fairseqs_scores(name):
     expected = MODELS[name]["outputs"][-1]
-    scores = teacher_scores(imported(name), SOURCE, expected["lines"], "segmented")
-    assert scores[:, 0].tolist() == pytest.approx(expected["scores"], abs=1e-4)
+    scores = mean_scores(imported(name), SOURCE, expected["lines"], "segmented")
+    assert scores == pytest.approx(expected["scores"], abs=1e-4)
 
 
 def test_a_nested_config_with_references_is_read_like_flags():
@@ -183,7 +183,7 @@ def test_a_sentencepiece_model_segments_raw_text():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_child_of_any_family_takes_all_of_the_blocks(name):
-    parent = imported(name).module
+    parent = imported(name).network
     theirs = parent.architecture
     size = {"width": 8, "ffn_width": 12, "heads": 2, "encoder_layers": 2, "decoder_layers": 2}
     switches = {"pre_norm": theirs.pre_norm, "rotary": False, "soft_copy": False}
@@ -201,7 +201,7 @@ def test_a_child_of_any_family_takes_all_of_the_blocks(name):
 
 
 def test_heads_of_unequal_stacks_can_be_pruned():
-    network, source = imported("unequal-stacks").module, pad_sentences([[5, 6, 7]])
+    network, source = imported("unequal-stacks").network, pad_sentences([[5, 6, 7]])
     gates = {
         block: row * (torch.arange(len(row)) > 0) for block, row in open_gates(network).items()
     }

@@ -10,10 +10,12 @@ from helpers import ROOT, nat, write
 
 from nat_lightning import Translator, UserError
 from nat_lightning.base.plugins import use_config_dir
-from nat_lightning.distillation.teachers import OwnTeacher
+from nat_lightning.distillation.distill import Teacher
+from nat_lightning.distillation.settings import DistillationSettings
 from nat_lightning.evaluation.grid import expand_grid
 from nat_lightning.extend import Decoding, IncrementalDecoder, ParallelDecoder, register_search
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.models.families import build_network, describe_network
 
 pytestmark = pytest.mark.usefixtures("isolated_plugins")
@@ -106,7 +108,9 @@ def test_a_teacher_whose_own_search_has_no_beam_is_given_none():
     replace(model, card=replace(model.card, decoding=Decoding(search="beamless"))).save(Path("at"))
 
     def beam(**decode):
-        return OwnTeacher("at", ("de", "en"), "raw", decode, "cpu", "fp32", None).record["beam"]
+        return Teacher(
+            DistillationSettings("at", "out"), ExternalSettings(), ("de", "en"), "raw", decode
+        ).record["beam"]
 
     assert (beam(), beam(search="beam"), beam(search="beam", beam=2)) == (1, 5, 2)
 

@@ -5,7 +5,7 @@ import torch
 from helpers import ROOT, default_search, network
 
 from nat_lightning.data.batch import content_ids, pad_sentences
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.search.dag_beam import prefix_beam_search
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.repeats import meant_repeats, without_repeats

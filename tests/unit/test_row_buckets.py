@@ -1,6 +1,6 @@
 """The batch sizes for which graphs are compiled."""
 
-from nat_lightning.inference.compiled import row_bucket
+from nat_lightning.inference.graphs import row_bucket
 
 
 def test_row_buckets_are_few_and_waste_little():

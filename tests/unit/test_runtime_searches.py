@@ -7,9 +7,10 @@ import torch
 from helpers import network, sentences
 from support.searches import assert_searches_agree, onnx_network
 
-from nat_lightning.inference.backends.onnx import ENCODER_FILE
+from nat_lightning.inference import array_searches
+from nat_lightning.inference.array_searches import ARRAY_SEARCHES
 from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph, Readout
-from nat_lightning.inference.searches import ARRAY_SEARCHES, length_beam
+from nat_lightning.inference.sessions import ENCODER_FILE
 from nat_lightning.models.families import FAMILIES, searches_of
 from nat_lightning.search.declarations import BUILT_IN
 from nat_lightning.search.decoding import Decoding
@@ -72,7 +73,7 @@ class EagerSessions:
     ("name", "given"), [(k, each) for k in CASES for each in CASES[k]], ids=str
 )
 def test_a_search_gives_what_it_gives_in_pytorch(name, given, seed, monkeypatch):
-    monkeypatch.setattr(length_beam, "GROUP_POSITIONS", [512, 25][seed])
+    monkeypatch.setattr(array_searches, "GROUP_POSITIONS", [512, 25][seed])
     eager = network(FAMILY.get(name, "parallel"), vocab=VOCAB, seed=seed, encoder_layers=1)
     exported = onnx_network(eager.architecture, EagerSessions(eager))
     assert_searches_agree(exported, eager, SOURCES, Decoding(**given, search=name))

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from nat_lightning import Translator, UserError
-from nat_lightning.inference.loading import load_engine
+from nat_lightning.inference.loading import open_engine
 from nat_lightning.inference.tracing import Trace
 from nat_lightning.layers.network import Network
 
@@ -139,10 +139,11 @@ def test_the_picture_has_the_trace_as_text_and_loads_nothing(tmp_path, monkeypat
 
 def test_what_cannot_be_traced_is_refused(monkeypatch):
     nat("translate", STORED / "export", "--trace").refused("export")
-    engine = load_engine(STORED / "run", "cpu", "fp32")
+    engine = open_engine(STORED / "run", "cpu", "fp32")
     monkeypatch.setattr("torch.compile", lambda function, **_: function)  # slow to import
-    with pytest.raises(UserError, match="do not compile"):
-        Translator(engine.compiled()).trace(LINE)
+    assert Translator.load(STORED / "run", compile=True).trace(LINE) == Translator(engine).trace(
+        LINE
+    )
     with pytest.raises(UserError, match="export"):
         Translator.load(STORED / "export").trace(LINE)
     with pytest.raises(UserError, match="one sentence"):

@@ -1,61 +1,97 @@
-"""A CTranslate2 folder, with SentencePiece models or a Hugging Face tokenizer."""
+"""Models in CTranslate2: a folder from elsewhere, or one of our teachers after conversion."""
 
 import json
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
+from math import nan
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, Self
 
 import torch
 
 from nat_lightning.base.errors import UserError, import_extra
-from nat_lightning.inference.devices import choose_precision
-from nat_lightning.inference.external import ExternalName, ctranslate2_folder
-from nat_lightning.inference.external_model import ExternalModel
+from nat_lightning.inference.backend import Backend, Found, Tokens
+from nat_lightning.inference.devices import choose_device, choose_precision
+from nat_lightning.inference.external import ExternalModel, ExternalName, ctranslate2_folder
 from nat_lightning.inference.external_tokenizers import (
     HubPieces,
     HubTokenizer,
     PieceTokenizer,
-    Tokens,
     from_pretrained,
     loading,
     task_prefix,
 )
+from nat_lightning.inference.folder import ModelCard
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.models.families import searches_of
+from nat_lightning.models.transformer import AutoregressiveNetwork
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.registry import FamilySearches
 from nat_lightning.store.files import file_hash
 from nat_lightning.text.lines import read_lines
+from nat_lightning.text.tokenizer import Tokenizer
 
 _FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
-class CTranslate2Model(ExternalModel):
-    """Runs a converted model. Weights that were saved in int8 stay in it."""
+class _Loaded(Backend):
+    """Holds CTranslate2's translator, whose threads are fixed when it loads."""
 
-    runtime = "CTranslate2"
+    library = "ctranslate2"
+    is_converted = True
 
-    def __init__(
-        self, named: ExternalName, device: str, precision: str, batch_tokens: int | None
+    def _load(
+        self, folder: Path, device: torch.device, threads: int, streams: int, kind: str = "default"
     ) -> None:
-        super().__init__(named, device, batch_tokens)
-        choose_precision(precision, self.device)
-        given = Path(named.name).expanduser()
-        folder = ctranslate2_folder(given) or given
-        load = partial(
-            import_extra("ctranslate2", "benchmark").Translator,
+        self._place, self._shares = (folder, device), (threads, streams)
+        self._translator = import_extra("ctranslate2", "benchmark").Translator(
             str(folder),
-            self.device.type,
-            device_index=self.device.index or 0,
-            intra_threads=torch.get_num_threads(),
+            device.type,
+            device_index=device.index or 0,
+            intra_threads=threads // streams,
+            inter_threads=streams,
+            compute_type=kind,
         )
-        with loading(f"{named.name} is not a CTranslate2 translation model that loads"):
-            self._translator = load()
-            saved = self._translator.compute_type
-            if precision != "auto" and not saved.endswith(f"_{_FLOAT_TYPES[precision]}"):
-                wanted = "int8_" * saved.startswith("int8") + _FLOAT_TYPES[precision]
-                if wanted != saved:
-                    self._translator = load(compute_type=wanted)
         self.precision = self._translator.compute_type
-        self.name, self.revision = given.resolve().name, file_hash(folder / "model.bin")
+
+    @property
+    def runtime(self) -> str:
+        return f"CTranslate2 {self.precision.partition('_')[0]}"  # int8_float32 is int8
+
+    def parameter_count(self, depth: int | None) -> int | None:
+        return None
+
+    def with_threads(self, threads: int, streams: int = 1) -> Self:
+        if (threads, streams) == self._shares:
+            return self
+        other = copy(self)
+        other._load(*self._place, threads, streams, self.precision)
+        return other
+
+    def side_by_side(self, batches: int) -> tuple[int, Self]:
+        # One more than it has workers, so that none waits while text is decoded.
+        return min(batches, self._shares[1] + 1), self
+
+
+class CTranslate2Model(ExternalModel, _Loaded):
+    """A folder with SentencePiece models or a Hugging Face tokenizer. int8 weights stay int8."""
+
+    toolkit = "CTranslate2"
+
+    def __init__(self, named: ExternalName, device: str, precision: str) -> None:
+        target, given = choose_device(device), Path(named.name).expanduser()
+        choose_precision(precision, target)
+        import_extra("ctranslate2", "benchmark")
+        folder = ctranslate2_folder(given) or given
+        with loading(f"{named.name} is not a CTranslate2 translation model that loads"):
+            self._load(folder, target, torch.get_num_threads(), 1)
+            if precision != "auto":
+                wanted = "int8_" * self.precision.startswith("int8") + _FLOAT_TYPES[precision]
+                if wanted != self.precision:
+                    self._load(folder, target, *self._shares, wanted)
+        super().__init__(named, given.resolve().name, file_hash(folder / "model.bin"), str(target))
         self._open_tokenizer(folder, named.settings.tokenizer or str(given))
 
     @property
@@ -88,8 +124,8 @@ class CTranslate2Model(ExternalModel):
             self.tokenizer = HubPieces(HubTokenizer(loaded, self.named, adds_special=not adds_eos))
             with suppress(UserError):  # a CTranslate2 folder's config.json is not of that kind
                 hub_config = from_pretrained("AutoConfig", name, "")
-        self.prefix = task_prefix(self.named, hub_config)
-        if "<extra_id_0>" in vocabulary and not self.prefix and self.named.settings.prefix is None:
+        self.tokenizer.prefix = prefix = task_prefix(self.named, hub_config)
+        if "<extra_id_0>" in vocabulary and not prefix and self.named.settings.prefix is None:
             raise UserError(
                 f"{self.named.name} is a T5, and its folder does not keep its task's prefix. Add "
                 "\"prefix='translate English to German: '\", or \"prefix=''\" if it has none."
@@ -97,17 +133,80 @@ class CTranslate2Model(ExternalModel):
 
     def _search(self, sources: list[Tokens], decoding: Decoding, longest: int) -> list[Tokens]:
         start = self.tokenizer.target_start
-        results = self._translator.translate_batch(
-            sources,
-            target_prefix=[start] * len(sources) if start else None,
-            beam_size=decoding.beam,
-            length_penalty=decoding.length_penalty,
-            max_decoding_length=longest,
-        )
+        with _explaining_cublas():
+            results = self._translator.translate_batch(
+                sources,
+                target_prefix=[start] * len(sources) if start else None,
+                beam_size=decoding.beam,
+                length_penalty=decoding.length_penalty,
+                max_decoding_length=longest,
+            )
         return [result.hypotheses[0] for result in results]
 
     def _forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
-        return [result.log_probs for result in self._translator.score_batch(sources, targets)]
+        with _explaining_cublas():
+            return [result.log_probs for result in self._translator.score_batch(sources, targets)]
+
+
+class ConvertedTeacher(_Loaded):
+    """One of our teachers, as `convert.to_ctranslate2` wrote it into `folder`.
+
+    If it `forces_lengths`, each output is as long as its batch's mean source.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        architecture: Architecture,
+        tokenizer: Tokenizer,
+        card: ModelCard,
+        device: str = "cpu",
+        forces_lengths: bool = False,
+    ) -> None:
+        self._config, self._forces_lengths = architecture, forces_lengths
+        self.tokenizer, self.card, self.checksum = tokenizer, card, file_hash(folder / "model.bin")
+        self._load(folder, choose_device(device), torch.get_num_threads(), 1)
+
+    @property
+    def searches(self) -> FamilySearches:
+        return searches_of(self._config)
+
+    @property
+    def batch_tokens(self) -> int:
+        return 4096
+
+    def generate(self, sources: list[Tokens], decoding: Decoding) -> Found:
+        network, lengths = AutoregressiveNetwork, [*map(len, sources)]
+        least = round(fmean(lengths)) if self._forces_lengths else 1
+        cap = network.tokens_per_source_token * (max(lengths) + 2) + network.length_margin
+        cap = max(cap, self._config.least_length_cap)
+        # Our last step can only write eos, and is run all the same.
+        most = least + 1 if self._forces_lengths else cap
+        with _explaining_cublas():
+            results = self._translator.translate_batch(
+                [list(map(str, ids)) for ids in sources],
+                beam_size=decoding.beam,
+                length_penalty=decoding.length_penalty,
+                min_decoding_length=least,
+                max_decoding_length=min(most, self._config.max_positions - 1),
+            )
+        rows = [[list(map(int, result.hypotheses[0]))] for result in results]
+        return Found(rows, [[nan]] * len(rows), [0] * len(rows))
+
+
+@contextmanager
+def _explaining_cublas() -> Iterator[None]:
+    """Explain a missing cuBLAS, which CTranslate2 looks for only when it first computes."""
+    try:
+        yield
+    except RuntimeError as fault:
+        if "cublas" not in str(fault):
+            raise
+        raise UserError(
+            f"CTranslate2 cannot use the GPU: {fault}. It needs CUDA 12's cuBLAS, which torch's "
+            "cu126 build brings and its CUDA 13 builds do not. Install that build, or use "
+            "device=cpu."
+        ) from None
 
 
 def _source_vocabulary(folder: Path) -> list[str]:

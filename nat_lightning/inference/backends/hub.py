@@ -7,15 +7,15 @@ from typing import Any
 import torch
 
 from nat_lightning.base.errors import UserError, import_extra
-from nat_lightning.inference.devices import choose_precision, explaining_memory, inference_context
-from nat_lightning.inference.external import ExternalName
-from nat_lightning.inference.external_model import ExternalModel
-from nat_lightning.inference.external_tokenizers import (
-    HubTokenizer,
-    Tokens,
-    from_pretrained,
-    task_prefix,
+from nat_lightning.inference.backend import Tokens
+from nat_lightning.inference.devices import (
+    choose_device,
+    choose_precision,
+    explaining_memory,
+    inference_context,
 )
+from nat_lightning.inference.external import ExternalModel, ExternalName
+from nat_lightning.inference.external_tokenizers import HubTokenizer, from_pretrained, task_prefix
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import file_hash, lines_hash
 
@@ -23,16 +23,14 @@ from nat_lightning.store.files import file_hash, lines_hash
 class HubModel(ExternalModel):
     """Runs a sequence-to-sequence model. Code in the model's repository is never run."""
 
-    runtime = "Transformers"
+    library, toolkit = "transformers.modeling_utils", "Transformers"
     tokenizer: HubTokenizer
 
-    def __init__(
-        self, named: ExternalName, device: str, precision: str, batch_tokens: int | None
-    ) -> None:
-        super().__init__(named, device, batch_tokens)
+    def __init__(self, named: ExternalName, device: str, precision: str) -> None:
         name, folder = named.name, Path(named.name).expanduser()
         if named.settings.tokenizer is not None:
             raise UserError(f"tokenizer is for a CTranslate2 folder, and {name} is not one.")
+        self.device = choose_device(device)
         self.precision = choose_precision(precision, self.device)
         lacking = "is no run folder" if folder.exists() else "does not exist here"
         failure = f"{name} {lacking}, and is not a Hugging Face translation model that loads"
@@ -41,12 +39,19 @@ class HubModel(ExternalModel):
         with explaining_memory(f"{name} does not fit. Use another GPU, or device=cpu."):
             self._model.to(self.device).eval()
         self._keep_from_overflowing(name, precision)
-        self.prefix = task_prefix(named, self._model.config)
         self.tokenizer = HubTokenizer(loaded, named)
+        self.tokenizer.prefix = task_prefix(named, self._model.config)
         weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
-        self.name = (folder.name or folder.resolve().name) if weights else name
-        self.revision = lines_hash(map(file_hash, weights)) if weights else _commit(name)
-        self.parameters = self._model.num_parameters()
+        revision = lines_hash(map(file_hash, weights)) if weights else _commit(name)
+        shown = (folder.name or folder.resolve().name) if weights else name
+        super().__init__(named, shown, revision, str(self.device))
+
+    @property
+    def runtime(self) -> str:
+        return self.toolkit
+
+    def parameter_count(self, depth: int | None) -> int:
+        return int(self._model.num_parameters())
 
     def _keep_from_overflowing(self, name: str, requested: str) -> None:
         """Keep T5, whose activations outgrow fp16, out of it, and watch other models in it."""
@@ -66,8 +71,7 @@ class HubModel(ExternalModel):
             self._model.float()
 
     def _running(self) -> AbstractContextManager[None]:
-        advice = f"Rerun with a lower batch_tokens (now {self.batch_tokens})."
-        return inference_context(self.device, self.precision, advice)
+        return inference_context(self.device, self.precision, "Rerun with a lower batch_tokens.")
 
     def _padded(self, rows: list[Tokens]) -> Any:
         pad = self.tokenizer.loaded.pad

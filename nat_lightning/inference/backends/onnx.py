@@ -1,154 +1,123 @@
-"""An export's graphs in ONNX Runtime, with NumPy arrays in and out."""
+"""An export, which ONNX Runtime runs on the CPU. It needs no torch, and no code of its family."""
 
 from __future__ import annotations
 
-import mmap
-import os
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import Lock
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nat_lightning.base.errors import UserError, import_extra
+from nat_lightning.base.cores import usable_cores
+from nat_lightning.inference.array_searches import ARRAY_SEARCHES, GROUP_POSITIONS
+from nat_lightning.inference.backend import Backend, Found, Tokens
+from nat_lightning.inference.folder import ModelCard, Origin, model_hash, reading_folder
+from nat_lightning.inference.sessions import OnnxNetwork, Sessions
 from nat_lightning.layers.architecture import Architecture
+from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import FamilySearches
+from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import padded_rows
 
-ONE_PASS_FILE, ENCODER_FILE, DECODER_FILE = "one_pass.onnx", "encoder.onnx", "decoder.onnx"
-WEIGHTS_FILE = "weights.bin"  # the external data of all three. Format version 1 has none.
-
-_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # five times slower than the two nodes that it replaces
-_WITHOUT_COPY = "session.use_external_initializer_file_buffers_directly"
-
-
-def default_threads() -> int:
-    """Read OMP_NUM_THREADS as PyTorch would, or else count the cores that this process may use."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked) > 0:
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class Sessions:
-    """The sessions of one export. Threads may share it.
-
-    The files are mapped at once, so the folder may be moved, replaced or deleted while in use.
-    """
-
-    def __init__(self, folder: Path, names: Collection[str]) -> None:
-        self._runtime, self._folder = import_extra("onnxruntime", "export"), folder
-        ours = ONE_PASS_FILE, ENCODER_FILE, DECODER_FILE, WEIGHTS_FILE
-        self.files = {name: _mapped(folder / name) for name in ours if name in names}
-        self.opened: dict[tuple[str, int], tuple[Any, list[str]]] = {}
-        self._lock = Lock()
-
-    def get(self, name: str, threads: int) -> tuple[Any, list[str]]:
-        """Return the session that runs this graph on so many threads, and its inputs' names."""
-        if (name, threads) not in self.opened:
-            with self._lock:
-                if (name, threads) not in self.opened:
-                    session = self._open(name, threads)
-                    self.opened[name, threads] = session, [x.name for x in session.get_inputs()]
-        return self.opened[name, threads]
-
-    def _open(self, name: str, threads: int) -> Any:
-        options = self._runtime.SessionOptions()
-        options.log_severity_level = 3  # errors
-        options.intra_op_num_threads = threads
-        # Otherwise an idle graph's threads keep spinning on the cores that another needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        # A memory plan is kept for every shape, and few batches have the same one.
-        options.enable_mem_pattern = False
-        if WEIGHTS_FILE in self.files:
-            weights = self.files[WEIGHTS_FILE]
-            options.add_session_config_entry(_WITHOUT_COPY, "1")
-            options.add_external_initializers_from_files_in_memory(
-                [WEIGHTS_FILE], [weights], [len(weights)]
-            )
-        try:
-            return self._runtime.InferenceSession(
-                self.files[name][:],
-                options,
-                ["CPUExecutionProvider"],
-                disabled_optimizers=_SLOWER_FUSIONS,
-            )
-        except Exception as fault:  # its errors share no narrower class
-            raise UserError(f"ONNX Runtime cannot load {self._folder / name}: {fault}") from None
-        finally:
-            # The session has repacked most weights, so their pages need not stay in memory.
-            for content in self.files.values() if hasattr(mmap, "MADV_DONTNEED") else ():
-                content.madvise(mmap.MADV_DONTNEED)
-
-
-def _mapped(path: Path) -> mmap.mmap:
-    with path.open("rb") as stream:
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-Array = NDArray[Any]
-
-
-class Encoded(list[Array]):
-    """The encoder's outputs that the decoder reads: states, present, then keys and values."""
-
-    @property
-    def present(self) -> Array:
-        """[sentences, source length], false at padding."""
-        return self[1]
-
-    def select(self, rows: Array) -> Encoded:
-        """Return the memory of these sentences alone."""
-        return Encoded(each[rows] for each in self)
+_CACHED_STATES = 1 << 18  # numbers in one layer's states, which then stay in a core's cache
 
 
 @dataclass(frozen=True)
-class OnnxNetwork:
-    """Runs an export's graphs, each call on `threads` threads."""
+class Export(Backend):
+    """An export's graphs, with what nat-export stored beside them."""
 
-    architecture: Architecture
+    library = "onnxruntime"
+    is_converted = True
+
+    network: OnnxNetwork
+    tokenizer: Tokenizer
+    card: ModelCard
     family: FamilySearches
     parameters_by_layer: list[int]
-    is_repeatable: Array  # for each id, whether it is a digit or a byte, whose repeats are meant
-    sessions: Sessions
-    threads: int
+    precision: str
+    has_shortlist: bool
+    checksum: str
+
+    @classmethod
+    def load(cls, folder: Path, threads: int | None = None) -> Export:
+        """Load an export's folder. Nothing in it is executed."""
+        with reading_folder(folder, "export") as (description, hashes):
+            tokenizer = Tokenizer.load(folder)
+            config = Architecture(**description.pop("architecture"))
+            family = FamilySearches(**description.pop("family"))
+            parameters, origin = description.pop("parameters"), Origin(**description.pop("origin"))
+            is_repeatable = np.zeros(config.vocab_size, bool)
+            is_repeatable[tokenizer.repeatable_ids] = True
+            sessions = Sessions(folder, hashes)
+            return cls(
+                OnnxNetwork(config, is_repeatable, sessions, threads or usable_cores()),
+                tokenizer,
+                ModelCard.of(description),
+                family,
+                parameters,
+                origin.precision,
+                origin.has_shortlist,
+                model_hash(folder),
+            )
+
+    @property
+    def runtime(self) -> str:
+        return f"ONNX {self.precision}{', shortlist' * self.has_shortlist}"
+
+    @property
+    def searches(self) -> FamilySearches:
+        return self.family
+
+    @property
+    def batch_tokens(self) -> int:
+        config = self.network.architecture
+        # Only targets of a predicted length gain from a larger batch, by being regrouped.
+        return GROUP_POSITIONS if config.upsample else _CACHED_STATES // config.width
+
+    @property
+    def threads(self) -> int:
+        return self.network.threads
+
+    def with_threads(self, threads: int, streams: int = 1) -> Self:
+        return replace(self, network=replace(self.network, threads=threads))
+
+    def side_by_side(self, batches: int) -> tuple[int, Self]:
+        # Many batches go faster side by side, each on one thread.
+        return (
+            (self.threads, self.with_threads(1)) if 1 < self.threads <= batches // 2 else (1, self)
+        )
 
     @property
     def depth(self) -> int:
-        """The number of decoder layers."""
-        return self.architecture.decoder_layers
+        return self.network.architecture.decoder_layers
 
     @property
-    def has_one_pass(self) -> bool:
-        """Whether `one_pass` is there. Exports of format version 1 lack it."""
-        return ONE_PASS_FILE in self.sessions.files
+    def is_parallel(self) -> bool:
+        return True
 
-    def parameter_count(self, depth: int) -> int:
-        """Count the parameters used when the decoder exits at layer `depth`."""
-        return self.parameters_by_layer[depth - 1]
+    @property
+    def can_segment(self) -> bool:
+        return self.tokenizer.subwords.can_segment
 
-    def one_pass(self, source: Array, **options: float) -> tuple[Array, Array]:
-        """Translate in one call. The tokens and their scores are [sentences, 1, length]."""
-        session, _ = self.sessions.get(ONE_PASS_FILE, self.threads)
-        feed = {name: np.array([value], np.float32) for name, value in options.items()}
-        tokens, scores = session.run(None, {"source": source, **feed})
-        return tokens[:, None], scores[:, None]
+    @property
+    def upsample(self) -> float:
+        return self.network.architecture.upsample or 1
 
-    def encode(self, source: Array) -> tuple[Encoded, Array | None]:
-        """Return the memory of a padded batch, and its length logits if the family has them."""
-        outputs = self.run(ENCODER_FILE, source)
-        if len(outputs) % 2:  # a memory's arrays come in pairs
-            return Encoded(outputs[:-1]), outputs[-1]
-        return Encoded(outputs), None
+    @property
+    def source_limit(self) -> int:
+        return min(self.card.max_length, self.network.architecture.longest_source)
 
-    def decode(self, memory: Encoded, tokens: Array, *inputs: Array) -> list[Array]:
-        """Run one pass over `tokens`, [sentences, m, length], with the family's further inputs."""
-        return self.run(DECODER_FILE, tokens, *memory, *inputs)
+    @property
+    def described(self) -> dict[str, Any]:
+        return super().described | {"exported": True}
 
-    def run(self, graph: str, *inputs: Array) -> list[Array]:
-        """Run one graph, whose inputs are given in its own order."""
-        session, names = self.sessions.get(graph, self.threads)
-        outputs: list[Array] = session.run(None, dict(zip(names, inputs, strict=True)))
-        return outputs
+    def parameter_count(self, depth: int | None) -> int:
+        return self.parameters_by_layer[(depth or self.depth) - 1]
+
+    def generate(self, sources: list[Tokens], decoding: Decoding) -> Found:
+        name, source = self.declared_search(decoding).name, padded_rows(sources)
+        if name in ARRAY_SEARCHES:
+            return ARRAY_SEARCHES[name](self.network, source, decoding)
+        from nat_lightning.inference.graphs import search_export  # a plug-in's search needs torch
+
+        return search_export(name, self.network, source, decoding)

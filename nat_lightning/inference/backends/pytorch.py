@@ -1,96 +1,277 @@
-"""The PyTorch back end of the engine that every command translates through."""
+"""A trained model in PyTorch, and its folder. Loading one executes nothing from it."""
 
 from __future__ import annotations
 
-import math
+import hashlib
+import json
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Self
 
+import safetensors.torch
 import torch
+from torch import Tensor
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.batch import pad_sentences
-from nat_lightning.inference.backends.onnx import OnnxNetwork
-from nat_lightning.inference.compiled import compiled
-from nat_lightning.inference.devices import inference_context
-from nat_lightning.inference.engine import Candidate, RuntimeEngine, Translation
-from nat_lightning.inference.external_model import ExternalModel
-from nat_lightning.inference.model import Model
-from nat_lightning.inference.plugin_search import torch_search
-from nat_lightning.inference.reranking import require_reranker, teacher_scores
-from nat_lightning.inference.searches.length_beam import Found
-from nat_lightning.layers.network import Network
+from nat_lightning.inference.backend import NOTHING, Backend, Found, Stage, Tokens
+from nat_lightning.inference.checkpoint import as_model_folder
+from nat_lightning.inference.devices import (
+    choose_device,
+    choose_precision,
+    explaining_memory,
+    inference_context,
+)
+from nat_lightning.inference.folder import (
+    WEIGHTS,
+    ModelCard,
+    is_export,
+    model_folder,
+    reading_folder,
+)
+from nat_lightning.inference.graphs import GraphNetwork, compiled
+from nat_lightning.layers.architecture import Architecture
+from nat_lightning.layers.network import LayerOutput, Network
+from nat_lightning.models.families import build_network, searches_of
+from nat_lightning.models.nonautoregressive import LayerStates, NonAutoregressiveNetwork
+from nat_lightning.search.declarations import BUILT_IN
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.hypotheses import Hypotheses
+from nat_lightning.search.registry import SEARCHES, FamilySearches, Search
+from nat_lightning.search.repeats import meant_repeats, without_repeats
+from nat_lightning.store.files import file_hash, write_bytes, write_versioned
+from nat_lightning.store.ownership import described_files
+from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import BLANK, PAD
 
-__all__ = ["Candidate", "Engine", "Translation"]
+_COUNTS = "source_counts.json"
 
 
 @dataclass(frozen=True)
-class Engine(RuntimeEngine):
-    """A model, with the precision, the batch size and the forms of text that it runs with."""
+class Model(Backend):
+    """A network with its tokenizer and its card. It is the back end that training changes."""
 
-    model: Model
-    reranker: Model | ExternalModel | None = None
-    plugin_search: Callable[..., Found] | None = field(default=torch_search, kw_only=True)
+    library = "torch"
+    can_trace = True
+
+    network: Network
+    tokenizer: Tokenizer
+    card: ModelCard
+    source_counts: list[int] | None = None  # how often each id occurs in the training source
+    precision: str = "fp32"
+    checksum: str = ""  # only a stored model has one
+    graphs: GraphNetwork | None = None  # the compiled network, which searches then use
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.reranker is not None:
-            require_reranker(self.model, self.reranker)
+        self.network.repeatable_ids = torch.tensor(self.tokenizer.repeatable_ids, dtype=torch.long)
+
+    @classmethod
+    def load(cls, path: Path) -> Model:
+        """Load a model folder, a run folder or one checkpoint file, onto the CPU."""
+        folder = model_folder(path)
+        if folder.is_file():
+            with as_model_folder(folder) as unpacked:
+                return replace(cls.load(unpacked), checksum=file_hash(folder))
+        if is_export(folder):
+            raise UserError(
+                "An export can only translate. Give the run or model folder it was made from."
+            )
+        with reading_folder(folder, "model") as (description, hashes):
+            network = build_network(Architecture(**description.pop("architecture"))).eval()
+            network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+            counts = json.loads((folder / _COUNTS).read_bytes()) if _COUNTS in hashes else None
+            card = ModelCard.of(description)
+            return cls(network, Tokenizer.load(folder), card, counts, checksum=hashes[WEIGHTS])
+
+    @classmethod
+    def open(cls, path: Path, device: str, precision: str) -> Model:
+        """Load a model to translate on that device, in that precision."""
+        target = choose_device(device)
+        model = replace(cls.load(path), precision=choose_precision(precision, target))
+        with explaining_memory("The model does not fit. Use another GPU, or the CPU."):
+            model.network.to(target)
+        return model
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The plain values from which the model is rebuilt, other than weights and tokenizer."""
+        return {**asdict(self.card), "architecture": asdict(self.network.architecture)}
+
+    def save(self, folder: Path, set_aside: bool = False) -> None:
+        """Write a model folder. `set_aside` is as for `OwnFiles.replacing`."""
+        weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
+        files = {WEIGHTS: safetensors.torch.save(weights)}
+        if self.source_counts is not None:
+            files[_COUNTS] = json.dumps(self.source_counts).encode()
+        self.write(folder, "model", files, set_aside)
+
+    def write(
+        self,
+        folder: Path,
+        kind: str,
+        files: dict[str, bytes],
+        set_aside: bool = False,
+        **details: Any,
+    ) -> None:
+        """Write a folder of that kind, with the tokenizer and a description beside `files`."""
+        files = {**files, **self.tokenizer.files()}
+        with described_files(folder, kind).replacing(set_aside) as partial:
+            for name, content in files.items():
+                write_bytes(partial / name, content)
+            description = {
+                **self.description,
+                **details,
+                "sha256": {name: file_hash(partial / name) for name in files},
+            }
+            write_versioned(partial / f"{kind}.json", kind, description)
+
+    @property
+    def runtime(self) -> str:
+        return "PyTorch"
+
+    @property
+    def conversion(self) -> str:
+        return "ctranslate2" if self.network.runtime == "ctranslate2" else "onnxruntime"
 
     @property
     def device(self) -> torch.device:
-        network = self.model.network
-        return torch.device("cpu") if isinstance(network, OnnxNetwork) else network.device
+        return self.network.device
 
     @property
-    def token_budget(self) -> int:
-        if self.model.origin is not None:
-            return super().token_budget
-        return self.batch_tokens or (4096 if self.device.type == "cpu" else 32768)
+    def device_name(self) -> str:
+        return str(self.device)
 
-    def compiled(self) -> Engine:
-        """Return the same engine, with its network under torch.compile."""
-        return replace(self, model=replace(self.model, network=compiled(self.model.module)))
+    @property
+    def batch_tokens(self) -> int:
+        return 4096 if self.device.type == "cpu" else 32768
 
-    def forced_scores(
-        self, sources: list[list[int]], targets: list[list[int]]
-    ) -> list[list[float]]:
-        """Score one batch of ids with the network's `forced_scores`."""
-        network = self.model.network
-        if not isinstance(network, Network):
-            raise UserError("A compiled model can only translate. To score, do not compile it.")
-        with inference_context(self.device, self.precision, "Lower batch_tokens."):
-            padded = (pad_sentences(side).to(self.device) for side in (sources, targets))
-            return network.forced_scores(*padded).tolist()
+    @property
+    def depth(self) -> int:
+        return self.network.depth
 
-    def _search(
-        self, network: Any, texts: list[str], sources: list[list[int]], decoding: Decoding
-    ) -> Found:
-        if self.model.origin is not None and self.reranker is None:
-            return super()._search(network, texts, sources, decoding)
+    @property
+    def exits(self) -> range:
+        return range(1, self.depth + 1)
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.network.is_parallel
+
+    @property
+    def can_segment(self) -> bool:
+        return self.tokenizer.subwords.can_segment
+
+    @property
+    def upsample(self) -> float:
+        return self.network.architecture.upsample or 1
+
+    @property
+    def source_limit(self) -> int:
+        return min(self.card.max_length, self.network.architecture.longest_source)
+
+    @property
+    def label(self) -> str:
+        embeddings = self.network.output_weight.detach().cpu().numpy()
+        return f"{self.card.name}-{hashlib.sha256(embeddings.tobytes()).hexdigest()[:6]}"
+
+    @property
+    def searches(self) -> FamilySearches:
+        return searches_of(self.network.architecture)
+
+    def search(self, decoding: Decoding) -> Search:
+        """Return the PyTorch function of `declared_search`."""
+        return SEARCHES.get(self.declared_search(decoding).name)
+
+    def parameter_count(self, depth: int | None) -> int:
+        return self.network.parameter_count(depth or self.depth)
+
+    def compiled(self) -> Self:
+        return replace(self, graphs=compiled(self.network))
+
+    def running(self) -> AbstractContextManager[None]:
+        """Return the context in which the network translates."""
         advice = "Lower batch_tokens or, in training, data.micro_batch_tokens."
-        with inference_context(self.device, self.precision, advice):
-            if self.model.origin is not None:
-                found = super()._search(network, texts, sources, decoding)
-            else:
-                source = pad_sentences(sources).to(self.device)
-                best = self.model.search(decoding)(network, source, decoding)
-                found = Found(best.tokens.tolist(), best.scores.tolist(), best.passes.tolist())
-            return found if self.reranker is None else self._reranked(self.reranker, texts, found)
+        return inference_context(self.device, self.precision, advice)
 
-    def _reranked(self, teacher: Model | ExternalModel, texts: list[str], found: Found) -> Found:
-        if (count := max(map(len, found.tokens))) == 1:
+    def padded(self, sentences: list[Tokens]) -> Tensor:
+        """Make a batch on the network's device."""
+        return pad_sentences(sentences).to(self.device)
+
+    def generate(self, sources: list[Tokens], decoding: Decoding) -> Found:
+        with self.running():
+            best = self.search(decoding)(
+                self.graphs or self.network, self.padded(sources), decoding
+            )
+            return Found(best.tokens.tolist(), best.scores.tolist(), best.passes.tolist())
+
+    def forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
+        room = self.network.architecture.max_positions - 2  # a longer text is judged on its start
+        sources, targets = ([ids[:room] for ids in side] for side in (sources, targets))
+        with self.running():
+            rows = self.network.forced_scores(self.padded(sources), self.padded(targets)).tolist()
+        return [row[: len(ids) + 1] for row, ids in zip(rows, targets, strict=True)]
+
+    def trace(
+        self, source: Tokens, decoding: Decoding, form: str, translation: Callable[[], str]
+    ) -> list[Stage]:
+        network, search, batch = self.network, self.search(decoding), self.padded([source])
+        # Only our own searches are known to keep each length in one row through all passes.
+        is_ours = search.name in BUILT_IN and isinstance(network, NonAutoregressiveNetwork)
+        if decoding.length_beam > 1 and is_ours:
+            search = self._recording_one_length(search, translation(), form)
+        else:
+            decoding = replace(decoding, length_beam=1)
+        with self.running():
+            try:
+                outputs = network.trace(search, batch, decoding)
+            except NotImplementedError:
+                outputs = []
+            if not outputs:
+                raise UserError(f"The {self.card.name} model's family does not give a trace.")
+            if decoding.remove_repeats:
+                outputs = [
+                    replace(each, ids=self._merged(each.tokens, each.scores, batch, decoding))
+                    for each in outputs
+                ]
+        return [self._stage(each, form) for each in outputs]
+
+    def _recording_one_length(self, search: Search, translation: str, form: str) -> Search:
+        """Wrap `search`, so that it records only the length candidate that gives `translation`."""
+
+        def narrowed(network: Any, source: Tensor, decoding: Decoding) -> Hypotheses:
+            with network.recording() as seen:
+                found = search(network, source, decoding)
+                last, memory = seen[-1], network.encode(source, depth=0)
+                read = network.read_layer(last.states, last.tokens, memory, decoding)
+                texts = [
+                    self.text_of(self._merged(tokens, scores, source, decoding), form)
+                    for tokens, scores in zip(*read, strict=True)
+                ]
+                row = texts.index(get_close_matches(translation, texts, n=1, cutoff=0)[0])
+                own = slice(row, row + 1), slice(int((last.tokens[row] != PAD).sum()))
+                seen[:] = [LayerStates(n, tokens[own], states[own]) for n, tokens, states in seen]
             return found
-        rows = [row for each in found.tokens for row in [*each, *[each[0]] * (count - len(each))]]
-        candidates = [self.text_of(row, self.source_form) for row in rows]
-        judged = teacher_scores(teacher, texts, candidates, self.source_form).tolist()
-        reranked = Found([], [], found.passes)
-        for tokens, own, theirs in zip(found.tokens, found.scores, judged, strict=True):
-            # An empty slot stays empty.
-            scores = [a if a == -math.inf else b for a, b in zip(own, theirs, strict=False)]
-            order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
-            reranked.tokens.append([tokens[index] for index in order])
-            reranked.scores.append([scores[index] for index in order])
-        return reranked
+
+        return replace(search, function=narrowed)
+
+    def _merged(self, tokens: Tensor, scores: Tensor, source: Tensor, decoding: Decoding) -> Tokens:
+        """Return one row's ids, less the repeats that the search would remove."""
+        if decoding.remove_repeats:
+            on_path = tokens != BLANK
+            tokens, scores = tokens[on_path], scores[on_path]
+            meant = meant_repeats(tokens[None], scores[None], source, self.network.repeatable_ids)
+            tokens, _ = without_repeats(tokens, scores, meant[0])
+        return tokens.tolist()
+
+    def _stage(self, output: LayerOutput, form: str) -> Stage:
+        inner = slice(1, -1)  # without bos and eos
+        pieces = [
+            NOTHING if token == BLANK else self.text_of([token], "segmented")
+            for token in output.tokens[inner].tolist()
+        ]
+        probabilities = [round(p, 4) for p in output.scores[inner].exp().tolist()]
+        text, masked = self.text_of(output.ids, form), output.masked[inner].tolist()
+        return Stage(output.iteration, output.layer, text, pieces, probabilities, masked)

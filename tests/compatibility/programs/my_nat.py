@@ -16,5 +16,5 @@ class RevealPrefix:
 class SpreadObjective(MaskedObjective):
     def __call__(self, network, batch, step):
         losses = super().__call__(network, batch, step)
-        spread = network.table.mean(0).square().sum() * batch.content_tokens
+        spread = network.output_weight.mean(0).square().sum() * batch.content_tokens
         return {**losses, "spread": Term(spread, batch.content_tokens, weight=0.01)}

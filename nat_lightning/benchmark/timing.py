@@ -1,27 +1,67 @@
-"""Tunes each system's threads and batch size, and then times the systems in turn, repeatedly."""
+"""Tunes each system's threads and batch size, and then times the systems in turn, repeatedly.
+
+Each system has a process of its own, so that none shares memory or thread pools.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
+from importlib import import_module
 from itertools import islice
+from multiprocessing import get_context
 from statistics import median
+from time import perf_counter
 from typing import Any
 
 import numpy as np
+import psutil
+import torch
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.benchmark.settings import Protocol
-from nat_lightning.benchmark.stopwatch import Execution, Hardware, Stopwatch, StopwatchProcess
-from nat_lightning.benchmark.systems import ExternalSystem, System
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.evaluation.scores import Bleu
-from nat_lightning.inference.folder import is_export
-from nat_lightning.inference.model import Model
+from nat_lightning.inference.backend import Backend
+from nat_lightning.inference.engine import Engine
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.words import WordRules
+
+_WARM_UP, _TRIAL = 5, 20  # sentences for a warm-up, and for trying a number of threads
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The device of every system, and how the PyTorch systems compute on it."""
+
+    device: str
+    precision: str
+    compile: bool
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The threads and batch size that a system is run with."""
+
+    threads: int
+    streams: int = 1  # concurrent batches, which share the threads; CTranslate2 only
+    batch_tokens: int | None = None  # None is one sentence at a time
+
+
+@dataclass(frozen=True)
+class System:
+    """A model in one runtime, with the decoding settings to time it under."""
+
+    name: str
+    model: Backend  # before any conversion
+    runtime: str
+    library: str
+    decodings: list[Decoding]
+    # trained, untrained, or stand-in: a trained model's shape in a runtime that cannot run it.
+    weights: str
+    load: Callable[[], Backend]  # it is sent to the timing process
 
 
 @dataclass(frozen=True)
@@ -33,17 +73,13 @@ class Sample:
     is_scored: bool  # false if there are no references
 
     @classmethod
-    def of(cls, held_out: HeldOutSet, models: list[Model], count: int, is_scored: bool) -> Sample:
+    def of(cls, held_out: HeldOutSet, models: list[Backend], count: int, is_scored: bool) -> Sample:
         """Take the first `count` lines that are neither blank nor too long for any model."""
-
-        def fits(line: str, model: Model) -> bool:
-            (ids,) = model.tokenizer.encode([line], "source", held_out.form)
-            return 0 < len(ids) <= model.source_limit
-
+        engines = [Engine(model, source_form=held_out.form) for model in models]
         usable = (
             index
             for index, line in enumerate(held_out.sources)
-            if line.strip() and all(fits(line, model) for model in models)
+            if all(0 < len(x.encode([line])[0]) <= x.model.source_limit for x in engines)
         )
         if not (indices := list(islice(usable, count))):
             raise UserError("No source line can be timed: each is blank or too long for a model.")
@@ -54,24 +90,79 @@ class Sample:
         """The chosen source lines."""
         return [self.held_out.sources[index] for index in self.indices]
 
-    @property
-    def form(self) -> str:
-        """How the lines are written: raw, tokenized or segmented."""
-        return self.held_out.form
 
-    def bleu(self, outputs: list[str], rules: WordRules) -> Bleu:
-        """Score a system's translations of the chosen lines."""
-        return BleuScorer(self.held_out, rules).bleu(outputs, only=self.indices)
+class Stopwatch:
+    """Loads one system, and measures its time and memory from text in to text out."""
+
+    def __init__(self, load: Callable[[], Backend], library: str, device: str, form: str) -> None:
+        self._load, self._library, self._device, self._form = load, library, device, form
+        self._models: dict[tuple[int, int], Backend] = {}
+
+    def seconds(self, lines: list[str], decoding: Decoding, execution: Execution) -> list[float]:
+        """Return the seconds for each line or, if batched, one figure for all the lines.
+
+        No GPU synchronisation is needed, because producing text waits for the GPU.
+        """
+        engine, times = self._engine(execution, "raw"), []
+        for group in [lines] if execution.batch_tokens else [[line] for line in lines]:
+            started = perf_counter()
+            engine.translate(group, decoding)
+            times.append(perf_counter() - started)
+        return times
+
+    def outputs(self, lines: list[str], decoding: Decoding, execution: Execution) -> list[str]:
+        """Translate the lines into the tokenized form that a scorer takes."""
+        return [x.text for x in self._engine(execution, "tokenized").translate(lines, decoding)]
+
+    def megabytes(self, lines: list[str], decoding: Decoding, execution: Execution) -> float:
+        """Return the memory that loading and translating add: RAM, or on a GPU the card's."""
+        import_module(self._library)
+        before = self._bytes_in_use()
+        self.seconds(lines, decoding, execution)
+        return (self._bytes_in_use() - before) / 1e6
+
+    def _bytes_in_use(self) -> int:
+        if self._device == "cpu":
+            return int(psutil.Process().memory_info().rss)
+        # The driver is asked, since torch's own count leaves out CTranslate2's memory.
+        free, total = torch.cuda.mem_get_info(self._device)
+        return total - free
+
+    def _engine(self, execution: Execution, target_form: str) -> Engine:
+        torch.set_num_threads(execution.threads)
+        if (key := (execution.threads, execution.streams)) not in self._models:
+            loaded = next(iter(self._models.values()), None) or self._load()
+            self._models[key] = loaded.with_threads(*key)
+        return Engine(self._models[key], execution.batch_tokens, None, self._form, target_form)
 
 
-_WARM_UP, _TRIAL = 5, 20  # sentences for a warm-up, and for trying a number of threads
+class StopwatchProcess(ProcessPoolExecutor):
+    """A child process that holds one `Stopwatch`."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        super().__init__(1, get_context("spawn"), _hold, (stopwatch,))
+
+    def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a method of `Stopwatch` in the child, and return its result."""
+        return self.submit(_call, method, *arguments).result()
+
+
+_held: list[Stopwatch] = []
+
+
+def _hold(stopwatch: Stopwatch) -> None:
+    _held[:] = [stopwatch]
+
+
+def _call(method: Callable[..., Any], *arguments: Any) -> Any:
+    return method(_held[0], *arguments)
 
 
 @dataclass
 class _Measurement:
     """The timings of one system under one decoding setting."""
 
-    system: System | ExternalSystem
+    system: System
     decoding: Decoding
     process: StopwatchProcess
     megabytes: float
@@ -102,11 +193,11 @@ class _Measurement:
             [Execution(threads) for threads in protocol.thread_counts], lines[:_TRIAL]
         )
         most, sizes = max(protocol.thread_counts), sorted(protocol.batch_tokens)
-        if is_export(self.system.files.model):  # it opens its streams on first use
+        if self.system.library == "onnxruntime":  # it opens its streams on first use
             self.seconds(lines, Execution(most, 1, sizes[0]))
         # CTranslate2 tries each way to share the threads among workers. An export chooses.
         shares = [most // count for count in protocol.thread_counts]
-        streams = sorted({most, *shares}) if self.system.files.converted else [1]
+        streams = sorted({most, *shares}) if self.system.library == "ctranslate2" else [1]
         shared = fastest(
             [Execution(most, count, sizes[(len(sizes) - 1) // 2]) for count in streams], lines
         )
@@ -114,7 +205,7 @@ class _Measurement:
 
 
 def measure(
-    systems: list[System | ExternalSystem], sample: Sample, protocol: Protocol, hardware: Hardware
+    systems: list[System], sample: Sample, protocol: Protocol, hardware: Hardware
 ) -> list[dict[str, Any]]:
     """Time every system, and return one row of results for each of its decoding settings."""
     lines, few = sample.lines, sample.lines[: protocol.latency_sentences]
@@ -122,7 +213,10 @@ def measure(
     measurements: list[_Measurement] = []
     with ExitStack() as stack, ProgressBar("Timing", count * (1 + protocol.repeats)) as bar:
         for system in systems:
-            process = stack.enter_context(StopwatchProcess(system.files, hardware, sample.form))
+            stopwatch = Stopwatch(
+                system.load, system.library, hardware.device, sample.held_out.form
+            )
+            process = stack.enter_context(StopwatchProcess(stopwatch))
             execution = Execution(max(protocol.thread_counts))
             megabytes = process.call(
                 Stopwatch.megabytes, lines[:_TRIAL], system.decodings[0], execution
@@ -148,13 +242,16 @@ def _row(measurement: _Measurement, sample: Sample, device: str) -> dict[str, An
         outputs = measurement.process.call(
             Stopwatch.outputs, sample.lines, decoding, measurement.batched
         )
-        bleu = sample.bleu(outputs, system.rules)
+        scorer = BleuScorer(sample.held_out, system.model.tokenizer.rules)
+        bleu = scorer.bleu(outputs, only=sample.indices)
     return {
         "system": system.name,
         "runtime": system.runtime,
         "device": device,
         "weights": system.weights,
-        **system.described(decoding),
+        **system.model.declared_search(decoding).recorded(decoding),
+        "reranker": None,
+        "parameters": system.model.parameter_count(decoding.layers),
         "memory_mb": round(measurement.megabytes),
         "bleu": bleu and bleu.score,
         "bleu_interval": bleu and bleu.interval,
