@@ -37,14 +37,12 @@ _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", 
 _BOUNDS = {"ge": "of at least", "gt": "above", "le": "of at most", "lt": "below"}
 
 
-def setting(default: Any, help: str, *, before: Any = ..., **limits: Any) -> Any:
+def setting(default: Any, help: str, **limits: Any) -> Any:
     """Declare a field of a `settings` class. A default of `...` makes it required.
 
     `limits` are pydantic's, such as `ge` and `le`. A list also takes one value alone.
-    A run that was stored before the setting existed resumes with the value `before`, or else with
-    the default.
     """
-    metadata = {"help": help, "limits": limits, "before": before}
+    metadata = {"help": help, "limits": limits}
     if isinstance(default, list | dict):
         return field(default_factory=default.copy, metadata=metadata)
     return field(default=MISSING if default is ... else default, metadata=metadata)
@@ -81,7 +79,6 @@ class Setting:
     default: Any  # ... if it is required
     help: str
     limits: Mapping[str, Any]
-    before: Any = ...  # what a stored config that lacks the key means; ... if that is the default
 
     @cached_property
     def kinds(self) -> set[Any]:
@@ -183,12 +180,6 @@ def parse(kind: type[Section], values: Mapping[str, Any]) -> Section:
         if each.default is ... and name not in values:
             raise UserError(f"{each.key} is required.")
     return kind(**values)
-
-
-def declared_only(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop the keys of a stored section that `kind` does not declare, which had no effect."""
-    declared = settings_of(kind)
-    return {name: value for name, value in stored.items() if name in declared}
 
 
 def checked_argument(name: str, value: Any, kind: Any, **limits: Any) -> Any:

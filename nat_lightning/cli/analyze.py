@@ -82,7 +82,7 @@ def _fine_tuning(
     """Loads the run's training corpus, from where `moved` says that it is now."""
     assert run is not None
     assert objective is not None
-    trained, settings = with_defaults(run.read_config(), is_stored=True), analysis.pruning
+    trained, settings = with_defaults(run.read_config()), analysis.pruning
     trained["data"] |= {key: absolute(path) for key, path in moved.items() if path is not None}
     corpus = section(DataSettings, trained, "data")
     data = TranslationDataModule(corpus, vocabulary=model.tokenizer, seed=analysis.seed)

@@ -1,5 +1,7 @@
 """Turns the config of `nat-train` into a checked training job."""
 
+import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +10,40 @@ from hydra.errors import InstantiationException
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.plugins import import_local_plugins
+from nat_lightning.base.terminal import say
 from nat_lightning.config.composition import compose_config
 from nat_lightning.config.overrides import typed_values
 from nat_lightning.config.schema import absolute, make_data_paths_absolute, section
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.inference.backends.pytorch import Model
-from nat_lightning.layers.architecture import Architecture
-from nat_lightning.store.run_folder import flatten
+from nat_lightning.layers.architecture import Architecture, NetworkSettings
+from nat_lightning.store.run_folder import RunFolder, flatten
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.hyperparameters import built_in_classes
 from nat_lightning.training.initialisation import describe_model, fitted_to
 from nat_lightning.training.job import Job
 from nat_lightning.training.module import TranslationModule
+from nat_lightning.training.plan import Snapshot
+from nat_lightning.training.resuming import (
+    MAY_CHANGE,
+    Config,
+    differences,
+    forbidden_changes,
+    is_under,
+    overlaid,
+    stored_plus_typed,
+)
 from nat_lightning.training.settings import (
     EvaluateSettings,
     LoggerSettings,
     OptimiserSettings,
     TrainerSettings,
 )
+from nat_lightning.version import __version__
+
+_DEPTHS = ("encoder_layers", "decoder_layers")
+_OF_THE_RECIPE = ("pre_norm", "rotary", "soft_copy")
+_OF_THE_TOKENIZER = ("data.vocab_size", "data.tokenizer", "data.codes", "data.lowercase")
 
 
 def is_built_in(description: dict[str, Any]) -> bool:
@@ -50,11 +68,67 @@ def instantiate(description: dict[str, Any], key: str) -> Any:
         raise UserError(f"Cannot build {key}: {' '.join(str(cause).split())}") from None
 
 
-_DEPTHS = ("encoder_layers", "decoder_layers")
+def complete_config(config: Config, typed: Collection[str], is_replay: bool = False) -> None:
+    """Make paths absolute, and settle the keys that depend on which ones the user `typed`.
+
+    Every value of a replayed config.yaml counts as the user's choice.
+    """
+    for key in ("run_dir", "init_from"):
+        config[key] = absolute(config[key])
+    if config["run_dir"] is None:
+        raise UserError("run_dir must name a folder.")
+    make_data_paths_absolute(config["data"])
+    # Every preset has a max_steps, which must not cut short a run that asked for epochs.
+    asks_for_epochs = config["trainer"].get("max_epochs") is not None and (
+        not is_replay or "trainer.max_epochs" in typed
+    )
+    if asks_for_epochs and "trainer.max_steps" not in typed:
+        config["trainer"]["max_steps"] = None
+    if config["init_from"] is not None:
+        _adopt_parent(config, typed, chosen={*typed, *(flatten(config) if is_replay else ())})
+    _keep_stored_settings(config, typed)
 
 
-def adopt_parent(config: dict[str, Any], typed: dict[str, str]) -> None:
-    """Change `config` to suit the parent, and refuse what the user typed against it."""
+def _keep_stored_settings(config: Config, typed: Collection[str]) -> None:
+    """If an earlier release started the run in `run_dir`, use its settings for all not `typed`."""
+    run = RunFolder(Path(config["run_dir"]))
+    if run.read_status().get("release") == __version__:
+        return
+    found = Snapshot.of(run)
+    if found.trained_config is None or (found.state and found.state.release == __version__):
+        return
+    # A checkpoint knows nothing of a later scoring, or of an extension that has not yet saved.
+    stored = overlaid(found.trained_config, found.config or found.trained_config, MAY_CHANGE)
+    merged = stored_plus_typed(stored, config, typed)
+    if not is_built_in(stored["model"]["objective"]):  # a stored file never imports code
+        merged["model"]["objective"] = config["model"]["objective"]
+    kept = [
+        f"{key}={json.dumps(value, ensure_ascii=False)}"
+        for key, (value, _) in differences(merged, config).items()
+    ]
+    if kept and not forbidden_changes(stored, merged):
+        say(f"{run.path} is from an earlier release, and keeps its settings: {', '.join(kept)}.")
+    config |= merged
+
+
+def parent_fits(config: Config, typed: Collection[str], path: Path) -> bool:
+    """Tell whether the run can start from that model and keep its own widths and recipe.
+
+    A switch that was `typed` does not count, or an ablation would lose its warm start too.
+    """
+    parent, size, network = Model.load(path), config["size"], config["model"]["network"]
+    theirs, data = parent.network.architecture, config["data"]
+    widths = size["width"], size["ffn_width"], size["width"] // size["heads"]
+    recipe = (name for name in _OF_THE_RECIPE if f"model.network.{name}" not in typed)
+    return (
+        f"{data['src']}-{data['tgt']}" == parent.direction
+        and widths == (theirs.width, theirs.ffn_width, theirs.head_width)
+        and all(network.get(name, True) == getattr(theirs, name) for name in recipe)
+    )
+
+
+def _adopt_parent(config: Config, typed: Collection[str], chosen: set[str]) -> None:
+    """Give `config` the parent's size and switches, except those that the user has `chosen`."""
     parent = Model.load(Path(config["init_from"]))
     theirs, network, data = parent.network.architecture, config["model"]["network"], config["data"]
     if data["src"] and data["tgt"] and f"{data['src']}-{data['tgt']}" != parent.direction:
@@ -62,20 +136,35 @@ def adopt_parent(config: dict[str, Any], typed: dict[str, str]) -> None:
             f"init_from translates {parent.direction}, and its vocabulary comes with it, "
             f"but the corpus is {data['src']}-{data['tgt']}."
         )
-    for key in ("data.vocab_size", "data.tokenizer", "data.codes", "data.lowercase"):
-        if key in typed:
-            warn(f"{key} has no effect: the tokenizer comes with init_from.")
-    config["size"] |= _size(config["size"], theirs, network["family"], typed)
-    # Copied weights mean the same only under the same switches.
-    network |= {"pre_norm": theirs.pre_norm, "rotary": theirs.rotary, "soft_copy": theirs.soft_copy}
-    if theirs.feedback != "none" or theirs.fused_positions:
-        network["residual_fusion"] = theirs.residual_fusion
-    if network["family"] == theirs.family:
-        network |= {k: v for k, v in theirs.options.items() if f"model.network.{k}" not in typed}
+    for key in (key for key in _OF_THE_TOKENIZER if key in typed):
+        warn(f"{key} has no effect: the tokenizer comes with init_from.")
+    config["size"] |= _size(config["size"], theirs, network["family"], chosen)
+    for name, value in _switches(theirs, network).items():
+        key = f"model.network.{name}"
+        if not is_under(key, chosen - {"model"}):  # `model` is a group, and not that section
+            network[name] = value
+        elif key in typed and network[name] != value and name != "max_positions":
+            warn(
+                f"{key} is {network[name]}, but the weights of init_from were trained with {value}."
+            )
+
+
+def _switches(parent: Architecture, own: Config) -> Config:
+    """Return the keys of `model.network` under which the parent's weights keep their meaning."""
+    switches = {name: getattr(parent, name) for name in _OF_THE_RECIPE}
+    if parent.feedback != "none" or parent.fused_positions:
+        switches["residual_fusion"] = parent.residual_fusion
+    if own["family"] != parent.family:
+        return switches
+    blocks = own["feedback"], bool(own.get("causal_attention"))
+    if blocks == (parent.feedback, bool(parent.causal_heads)):
+        switches["fused_positions"] = parent.fused_positions
+        switches["max_positions"] = max(parent.max_positions, NetworkSettings.max_positions)
+    return switches | parent.options
 
 
 def _size(
-    own: dict[str, int], parent: Architecture, family: str, typed: dict[str, str]
+    own: dict[str, int], parent: Architecture, family: str, typed: set[str]
 ) -> dict[str, int]:
     """Return the parent's size, with the depths that this run asks for."""
     size = {
@@ -89,8 +178,8 @@ def _size(
     if differing == ["decoder_layers"] and family != parent.family:
         return own  # a preset gives this family its own decoder
     for key in differing:
-        is_typed = bool({"size", f"size.{key}"} & typed.keys())
-        if key in _DEPTHS and (is_typed or {"depth", "system"} & typed.keys()):
+        is_typed = bool({"size", f"size.{key}"} & typed)
+        if key in _DEPTHS and (is_typed or {"depth", "system"} & typed):
             size[key] = own[key]
         elif is_typed:
             raise UserError(
@@ -98,22 +187,6 @@ def _size(
                 "Leave it out: only the number of layers can change."
             )
     return size
-
-
-def complete_config(config: dict[str, Any], typed: dict[str, str]) -> None:
-    """Make paths absolute, and settle the keys that depend on which ones the user `typed`."""
-    for key in ("run_dir", "init_from"):
-        config[key] = absolute(config[key])
-    if config["run_dir"] is None:
-        raise UserError("run_dir must name a folder.")
-    make_data_paths_absolute(config["data"])
-    # Every preset has a max_steps, which must not cut short a run that asked for epochs.
-    if config["trainer"].get("max_epochs") is not None and "trainer.max_steps" not in typed:
-        config["trainer"]["max_steps"] = None
-    if config["init_from"] is not None:
-        from nat_lightning.config.training import adopt_parent  # which imports torch
-
-        adopt_parent(config, typed)
 
 
 def build(*overrides: str) -> tuple[TranslationModule, TranslationDataModule]:

@@ -98,7 +98,6 @@ class DataSettings:
     robust: bool = setting(
         True,
         "For raw text: byte fallback, single digits, no invisible marks, and `augment`.",
-        before=False,
     )
     augment: AugmentSettings = setting(AugmentSettings(), "Random changes to the training pairs.")
     max_length: int = setting(
@@ -113,7 +112,7 @@ class DataSettings:
     )
     tokens_per_update: int = setting(2048, "Target tokens in an update, over all devices.", ge=1)
     length_buckets: int = setting(
-        2, "The fewest groups of sentences, each of one length, in an update.", ge=1, before=1
+        2, "The fewest groups of sentences, each of one length, in an update.", ge=1
     )
     micro_batch_tokens: int = setting(
         4096, "Padded tokens, frames or vertices in one pass. Lower it to save memory.", ge=1

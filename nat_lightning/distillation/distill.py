@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.base.settings import declared_only, listed
+from nat_lightning.base.settings import listed
 from nat_lightning.base.terminal import ProgressBar, say
 from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.distilled import RECORD, Distillation, MonolingualRecord
@@ -62,7 +62,7 @@ def teachers_corpus(teacher: str) -> dict[str, Any]:
             f"teacher={teacher} is not a run folder, so name the corpus to distil, as in "
             "data=text data.dir=DIR data.src=en data.tgt=de."
         )
-    return declared_only(DataSettings, run.read_config().get("data", {}))
+    return dict(run.read_config().get("data", {}))
 
 
 class Teacher:

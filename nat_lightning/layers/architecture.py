@@ -42,9 +42,7 @@ class NetworkSettings:
     soft_copy: bool = setting(True, "Start each masked position from nearby source states.")
     fused_positions: bool = setting(False, "Fuse token and position by a linear map, as CMLMC.")
     residual_fusion: bool = setting(
-        True,
-        "Make each fusion a sum plus a linear map, so that weight decay keeps the sum.",
-        before=False,
+        True, "Make each fusion a sum plus a linear map, so that weight decay keeps the sum."
     )
     causal_attention: bool = setting(False, "Add a left-to-right self-attention, as CMLMC.")
     upsample: int | float | None = setting(

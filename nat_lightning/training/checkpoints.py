@@ -44,25 +44,19 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         return read_checkpoint(Path(path))
 
 
-def newest_checkpoint(folder: Path) -> tuple[Path, dict[str, Any]] | None:
-    """Return the path and our own state of the newest checkpoint that opens, if there is any."""
-    faults = []
-    for path in (folder / LAST, folder / PREVIOUS):
-        if path.exists():
-            try:
-                state = read_checkpoint(path)[OURS]
-            except DamagedCheckpointError as fault:
-                faults.append(str(fault))
-                continue
-            if "config" not in state:
-                raise UserError(f"{path} was not written by nat-train. Choose another run_dir.")
-            if faults:
-                say(f"warning: {faults[0]} Going on from {path}, at update {state['step']}.")
-            return path, state
-    if faults:
-        advice = "Restore it, or start again in another run_dir."
-        raise DamagedCheckpointError(" ".join([*faults, advice]))
-    return None
+def newest_checkpoint(folder: Path) -> tuple[Path | None, RunState | None, str | None]:
+    """Return the newest checkpoint that opens, its state, and what is wrong with any newer one."""
+    damage = None
+    for path in filter(Path.exists, (folder / LAST, folder / PREVIOUS)):
+        try:
+            ours = read_checkpoint(path)[OURS]
+        except DamagedCheckpointError as fault:
+            damage = f"{damage} {fault}" if damage else str(fault)
+            continue
+        if "config" not in ours:
+            raise UserError(f"{path} was not written by nat-train. Choose another run_dir.")
+        return path, RunState.stored_in(ours), damage
+    return None, None, damage
 
 
 def _opens(path: Path) -> bool:

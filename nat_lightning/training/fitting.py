@@ -25,7 +25,7 @@ from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.job import Job
 from nat_lightning.training.module import TranslationModule
 from nat_lightning.training.monitor import Monitor, Pacer, Progress, summary
-from nat_lightning.training.restart import StartingPoint
+from nat_lightning.training.schedule import RunState
 from nat_lightning.training.updates import LIGHTNING_PRECISION
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -79,9 +79,16 @@ def quiet_trainer(precision: str, **options: Any) -> Iterator[pl.Trainer]:
         )
 
 
-def fit(job: Job, start: StartingPoint, module: TranslationModule, loggers: list[Logger]) -> None:
+def fit(
+    job: Job,
+    module: TranslationModule,
+    data: TranslationDataModule,
+    state: RunState,
+    checkpoint: Path | None,
+    loggers: list[Logger],
+) -> None:
     """Make the updates that remain, and raise `Interrupted` if a signal comes first."""
-    run, schedule, state = RunFolder(job.folder), start.schedule, start.state
+    run, schedule = job.run, job.schedule(data)
     pacer = Pacer(schedule, state)
     checkpointer = Checkpointer(run.checkpoints, schedule, state, pacer)
     with _job_trainer(
@@ -92,9 +99,9 @@ def fit(job: Job, start: StartingPoint, module: TranslationModule, loggers: list
         val_check_interval=1,
         limit_val_batches=0,  # until the pacer finds a validation due
     ) as trainer:
-        verb = f"Resuming from update {state.step}:" if start.checkpoint else "Training"
+        verb = f"Resuming from update {state.step}:" if checkpoint else "Training"
         _announce(trainer, run, f"{verb} {_describe(job, module)}, in {job.folder}")
-        trainer.fit(module, start.data, ckpt_path=start.checkpoint, weights_only=True)
+        trainer.fit(module, data, ckpt_path=checkpoint, weights_only=True)
         _show_profile(trainer)
         if pacer.stopped_by is not None:
             name = signal.Signals(pacer.stopped_by).name
@@ -104,7 +111,7 @@ def fit(job: Job, start: StartingPoint, module: TranslationModule, loggers: list
             raise Interrupted(f"{message} Rerun the command to resume.", pacer.stopped_by)
         if not state.is_validated:  # a callback stopped the run between two epochs
             trainer.limit_val_batches = 1.0
-            trainer.validate(module, start.data, verbose=False)
+            trainer.validate(module, data, verbose=False)
         if reason := schedule.early_end(state):
             _announce(trainer, run, f"Stopping early at update {state.step}: {reason}.")
 

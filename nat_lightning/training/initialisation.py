@@ -14,7 +14,7 @@ from nat_lightning.base.terminal import say
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.folder import ModelCard
-from nat_lightning.layers.architecture import Architecture, NetworkSettings, SizeSettings
+from nat_lightning.layers.architecture import Architecture, SizeSettings
 from nat_lightning.layers.length import upsampled_lengths
 from nat_lightning.layers.network import Network
 from nat_lightning.models.families import build_network, describe_network, search_for
@@ -129,12 +129,6 @@ _INHERITED = (
 _OF_FAMILY = ("source_bos", "starts_from_eos")
 
 
-def is_same_kind(first: Architecture, second: Architecture) -> bool:
-    """Tell whether two networks have the same blocks, whatever their sizes."""
-    kinds = {(each.family, each.feedback, bool(each.causal_heads)) for each in (first, second)}
-    return len(kinds) == 1
-
-
 def fitted_to(parent: Architecture, own: Architecture) -> Architecture:
     """Give `own` the parent's block options, and its heads, which pruning may have cut."""
     names = _INHERITED + _OF_FAMILY * (own.family == parent.family)
@@ -142,10 +136,7 @@ def fitted_to(parent: Architecture, own: Architecture) -> Architecture:
     for stack in _STACKS:
         inherited, heads = getattr(parent, stack), getattr(own, stack)
         own = replace(own, **{stack: (inherited + heads[len(inherited) :])[: len(heads)]})
-    if not is_same_kind(parent, own):
-        return own
-    positions = max(parent.max_positions, NetworkSettings.max_positions)
-    return replace(own, max_positions=positions, fused_positions=parent.fused_positions)
+    return own
 
 
 @dataclass(frozen=True)

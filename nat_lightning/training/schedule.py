@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from nat_lightning.training.settings import TrainerSettings
-from nat_lightning.version import __version__
 
 
 def best_name(step: int) -> str:
@@ -21,8 +20,8 @@ class RunState:
     config: dict[str, Any]
     data_fingerprint: str
     tokenizer: dict[str, bytes]  # its files
-    made_from: dict[str, Any] | None = None  # as `MadeFrom` stores it
-    release: str | None = __version__  # the one that started the run
+    made_from: dict[str, Any]  # a stored `MadeFrom`
+    release: str | None  # the one that started the run
     step: int = 0
     seconds: float = 0.0  # spent training and validating, over all of the run's starts
     best: list[tuple[float, int]] = field(default_factory=list)  # (merit, step), best first
@@ -33,7 +32,7 @@ class RunState:
     @classmethod
     def stored_in(cls, ours: dict[str, Any]) -> RunState:
         """Read the state from our own part of a checkpoint."""
-        return cls(**{each.name: ours[each.name] for each in fields(cls) if each.name in ours})
+        return cls(**{each.name: ours[each.name] for each in fields(cls)})
 
     @property
     def is_validated(self) -> bool:

@@ -1,8 +1,4 @@
-"""What updates need besides a loss: the options of the Trainer, means, loss scaling, compiling.
-
-They use no CUDA graphs. torch would record one for each layer, shape and path of calls, and a
-corpus has a hundred shapes even in buckets, so there would be thousands.
-"""
+"""What updates need besides a loss: the options of the Trainer, means, loss scaling, compiling."""
 
 import math
 import sys
@@ -133,7 +129,11 @@ _OPTIONS = {
 
 
 def compile_layers(network: Network) -> None:
-    """Compile each layer in place, once for all shapes. Validation still runs it eagerly."""
+    """Compile each layer in place, once for all shapes. Validation still runs it eagerly.
+
+    A whole step's shapes depend on what is revealed. There are no CUDA graphs either: torch would
+    record one for each layer, shape and path of calls, which makes thousands.
+    """
     for layer in (*network.encoder.layers, *network.layers):
         layer.forward = _compiled_outside_decoding(layer.forward)
 

@@ -9,7 +9,7 @@ from helpers import ROOT, config
 from pytorch_lightning.plugins import MixedPrecision
 
 from nat_lightning import TranslationDataModule, TranslationModule, UserError
-from nat_lightning.training.resuming import require_same_run
+from nat_lightning.training.resuming import forbidden_changes
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 
@@ -48,7 +48,7 @@ def test_skipped_updates_are_survived_and_counted_over_resumes():
     assert fit(6, {5}, resumed="four.ckpt").callback_metrics["train/skipped_updates"] == 3
 
 
-def test_a_run_that_always_overflows_stops_and_may_go_on_in_another_precision(tmp_path):
+def test_a_run_that_always_overflows_stops_and_may_go_on_in_another_precision():
     with pytest.raises(UserError, match=r"4 of 4 updates.*trainer.precision=bf16"):
         fit(9, overflowing=range(9), scale=0.001)
-    require_same_run(tmp_path, config("trainer.precision=fp16"), config("trainer.precision=bf16"))
+    assert not forbidden_changes(config("trainer.precision=fp16"), config("trainer.precision=bf16"))

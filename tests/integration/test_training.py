@@ -16,7 +16,6 @@ from filelock import FileLock
 from helpers import BIN, QUICK, config, nat, results, snapshot, text_data, train, weights, write
 from torch.testing import assert_close
 
-from nat_lightning import UserError
 from nat_lightning.data import tokenizing
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.checkpoint import read_checkpoint
@@ -24,7 +23,7 @@ from nat_lightning.objectives import masked
 from nat_lightning.store.run_folder import RunFolder, read_metrics
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.training.module import TranslationModule
-from nat_lightning.training.resuming import require_same_run
+from nat_lightning.training.resuming import forbidden_changes
 
 LONGER = "trainer.max_steps=8"
 
@@ -136,9 +135,15 @@ def test_a_later_releases_keys_and_links_do_not_make_it_another_run():
         config("experiment=multi30k", "+trainer.new=null"),
     )
     later["data"]["layouts"][0]["downloads"][0]["url"] += "?moved"
-    require_same_run(Path("run"), stored, later)
-    with pytest.raises(UserError, match="new was None and is now 1"):
-        require_same_run(Path("run"), stored, config("experiment=multi30k", "+trainer.new=1"))
+    assert forbidden_changes(stored, later) == []
+    assert forbidden_changes(stored, config("experiment=multi30k", "+trainer.new=1")) == [
+        "trainer.new was None and is now 1"
+    ]
+
+
+def test_dropping_a_typed_key_asks_for_another_model(run):
+    train(run, "model.network.residual_fusion=false").ok()
+    train(run).refused("model.network.residual_fusion was False and is now True")
 
 
 def test_a_launcher_must_start_as_many_processes_as_there_are_devices(run, monkeypatch):
@@ -294,6 +299,30 @@ def test_fine_tuning_starts_from_the_parent_and_keeps_its_vocabulary(run, traine
         "size.decoder_layers=2",
     ).ok()
     assert "New: links. Not used: layers.2, length_head, fusions.2." in student.err
+
+
+def test_a_switch_that_is_typed_overrules_the_parents(run, trained):
+    typed = {"rotary": False, "pre_norm": False, "residual_fusion": False, "max_positions": 600}
+    overrides = [f"model.network.{name}={value}" for name, value in typed.items()]
+    shown = train(run, f"init_from={trained()}", *overrides).ok().err
+    assert "rotary is False, but the weights of init_from were trained with True" in shown
+    train(run.with_name("child"), f"init_from={run}").ok()
+    for folder in (run, run.with_name("child")):
+        architecture = Model.load(folder).network.architecture
+        stored = RunFolder(folder).read_config()["model"]["network"]
+        assert {name: getattr(architecture, name) for name in typed} == typed
+        assert {name: stored[name] for name in typed} == typed
+
+
+def test_a_parent_may_move_but_not_change(run):
+    train("parent").ok()
+    train(run, "init_from=parent").ok()
+    Path("parent").rename("moved")
+    assert "already finished" in train(run, "init_from=moved").ok().err
+    assert "Resuming from update 4" in train(run, "init_from=moved", LONGER).ok().err
+    train("moved", LONGER).ok()
+    train(run, "init_from=moved", LONGER).refused("holds other weights")
+    train(run, "init_from=moved/earlier/update-4", LONGER).ok()
 
 
 def test_a_stray_piece_in_distilled_targets_does_not_widen_a_students_output(run, trained, corpus):
