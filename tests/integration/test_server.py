@@ -6,8 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.error import HTTPError
@@ -15,7 +13,7 @@ from urllib.error import HTTPError
 import pytest
 from helpers import nat, write
 from libretranslatepy import LibreTranslateAPI
-from support.serving import RELEASED, Client, fake, running, shout
+from support.serving import RELEASED, Client, Held, fake, running, wait_until
 
 from nat_lightning import Translator
 from nat_lightning.inference.loading import open_engine
@@ -31,13 +29,6 @@ def client():
     models = fake(), fake("fra", "en", str.lower), fake("en", "pt_br", layers=3)
     with running(*models, max_characters=500, max_texts=4, upload_seconds=0.5) as client:
         yield client
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def test_libretranslates_own_client(client):
@@ -64,6 +55,7 @@ def test_every_kind_of_body_gives_the_same_reply(client):
         ("/translate", multipart.encode(), {"Content-Type": "multipart/form-data; boundary=B"}),
         ("/translate", "q=Mädchen&source=DE&target=en-GB&format=&alternatives=0".encode(), FORM),
         ("/translate", as_json, FORM),
+        ("//translate", as_json, FORM),
         ("/translate", as_json, {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c"}),
         ("/translate", b"\xef\xbb\xbf" + as_json, {"Content-Type": "application/json"}),
         ("/translate", iter([as_json[:9], as_json[9:]]), {}),
@@ -114,6 +106,69 @@ def test_auto_chooses_a_model_for_each_text_and_does_not_pretend(client):
         detected = unknown.ask(GERMAN, source="auto")[1]["detectedLanguage"]
         assert detected == {"confidence": 0, "language": "src"}
         assert "src cannot be" in unknown.ask(GERMAN, source="auto", target="fr")[1]["error"]
+
+
+def test_a_list_with_a_text_that_no_model_reads_goes_by_the_others():
+    with running(fake()) as client:
+        for german in (GERMAN, "Ein Hund rennt."):
+            _, reply = client.ask([german, FRENCH, ENGLISH], source="auto")
+            assert reply["translatedText"] == [german.upper(), FRENCH.upper(), ENGLISH]
+            assert reply["detectedLanguage"][1] == {"confidence": 0, "language": "de"}
+        assert client.ask([FRENCH, "", "12", SPANISH], source="auto")[0] == 400
+
+
+@pytest.mark.parametrize(
+    ("served", "found"),
+    [
+        ("zh-Hans zh-Hant", {"zh": "zh-Hans", "zt": "zh-Hant", "zh-tw": "zh-Hant"}),
+        ("zh-CN zh-TW", {"zh": "zh-CN", "zh-hans": "zh-CN", "zt": "zh-TW", "zh-hant": "zh-TW"}),
+        ("zh", {"zh-hans": "zh", "zh_cn": "zh", "zho": "zh", "zh-hant": None, "zt": None}),
+        ("zt", {"zh-hant": "zt", "zh-hk": "zt", "zh": None}),
+        ("pt pt-BR", {"pb": "pt-BR", "por": "pt", "pt-pt": "pt"}),
+        ("pt-PT pt-BR", {"pb": "pt-BR", "pt": None, "pt-ao": None}),
+        ("sr-Latn", {"sr": "sr-Latn", "sr-latn-rs": "sr-Latn", "sr-cyrl": None}),
+    ],
+)
+def test_a_code_finds_the_model_of_its_script_and_region(served, found):
+    models = [fake("en", code, lambda _, code=code: code) for code in served.split()]
+    with running(*models) as client:
+        replies = {code: client.ask("dog", source="en", target=code)[1] for code in found}
+    assert {code: reply.get("translatedText") for code, reply in replies.items()} == found
+
+
+def test_a_request_may_state_the_servers_own_default_whatever_the_limits():
+    with running(Direction(fake().engine, {"iterations": 20})) as client:
+        (model,) = client.send("/frontend/settings")[1]["models"]
+        assert model["settings"]["iterations"] == {"default": 20, "max": 20}
+        assert [client.ask("Hund", iterations=passes)[0] for passes in (20, 21)] == [200, 400]
+
+
+def examples(client, headers=(), **fields):
+    reply = client.send("/frontend/settings", fields or None, headers)[1]
+    return [model["example"] for model in reply["models"]]
+
+
+def test_only_trusted_clients_see_a_sentence_of_the_corpus():
+    model = fake()
+    model.example = GERMAN
+    with running(model) as client:
+        assert examples(client) == examples(client, {"Origin": client.url}) == [GERMAN]
+        for stranger in (
+            {"Origin": "https://example.org"},
+            {"Host": "translate.example.org"},
+            {"X-Forwarded-For": "192.0.2.1"},
+            {"Forwarded": "for=192.0.2.1"},
+        ):
+            assert examples(client, stranger) == [None]
+        with socket.create_connection(("127.0.0.1", client.port), timeout=30) as proxy:
+            proxy.sendall(b"GET /frontend/settings HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+            assert b'"example": null' in b"".join(iter(lambda: proxy.recv(4096), b""))
+    with running(model, key="k") as client:
+        assert examples(client) == examples(client, api_key="x") == [None]
+        assert examples(client, {"Host": "example.org"}, api_key="k") == [GERMAN]
+        assert examples(client, {"Authorization": "Bearer k"}) == [GERMAN]
+    with running(fake("fr"), model, key="k", examples=[FRENCH, ""]) as client:
+        assert examples(client) == examples(client, api_key="k") == [FRENCH, None]
 
 
 def test_bad_fields_get_400_and_a_reason(client):
@@ -193,21 +248,6 @@ def test_the_api_key():
         assert client.send("/frontend/settings")[1]["keyRequired"]
 
 
-class Held:
-    """A model that stops at the word "Warte" until it is released, and fails at "Fehler"."""
-
-    def __init__(self):
-        self.entered, self.released = threading.Semaphore(0), threading.Event()
-
-    def __call__(self, line):
-        if line == "Warte":
-            self.entered.release()
-            assert self.released.wait(30)
-        if line == "Fehler":
-            raise RuntimeError("a private detail")
-        return shout(line)
-
-
 def test_waiting_requests_share_a_batch_and_fail_alone_and_a_full_queue_refuses():
     model = fake(write=(held := Held()))
     with running(model, max_queue=5) as client, ThreadPoolExecutor(5) as pool:
@@ -229,6 +269,27 @@ def test_waiting_requests_share_a_batch_and_fail_alone_and_a_full_queue_refuses(
     calls = [(lines, decoding.iterations) for lines, decoding in model.engine.calls]
     assert calls[:2] == [(["Warte"], 1), (["Hund", "Fehler", "Maus"], 1)]
     assert (["Katze"], 2) in calls
+
+
+def begun(client, q, route="/translate"):
+    """A connection whose request has been sent."""
+    connection = client.connect()
+    connection.request("POST", route, json.dumps({"q": q, "source": "de", "target": "en"}))
+    return connection
+
+
+def test_the_waiting_work_of_clients_that_have_gone_is_dropped_and_frees_its_place():
+    model = fake(write=(held := Held()), layers=2)
+    with running(model, max_queue=3) as client, closing(begun(client, "Warte")) as first:
+        assert held.entered.acquire(timeout=30)
+        for _ in range(2):
+            with closing(begun(client, "Katze")), closing(begun(client, "Maus", "/trace")):
+                wait_until(lambda: len(client.batcher._waiting) == 2)
+            wait_until(lambda: not client.batcher._waiting)
+        held.released.set()
+        assert json.load(first.getresponse()) == {"translatedText": "WARTE"}
+        assert client.translated("Hund") == "HUND"
+    assert [lines for lines, _ in model.engine.calls] == [["Warte"], ["Hund"]]
 
 
 def test_a_long_queue_is_batched_by_length_from_its_oldest_request():
@@ -343,6 +404,7 @@ def test_the_command_refuses_in_one_message(tmp_path, monkeypatch):
     refused("nowhere")("nowhere")
     refused(export, RELEASED / "export")("Two of the models", "de to en")
     refused(export, "--beam", 3)(export, "beam=3")
+    refused(export, "--example", "a", "--example", "b")("--example", "each model")
     refused(export, "--max-queue", 0)("max_queue")
     refused(export, "--api-key-file", write(tmp_path / "key", ["a", "b"]))("key", "holds 2")
     monkeypatch.setenv("NAT_API_KEY", "")
@@ -364,9 +426,9 @@ def test_the_command_serves_an_export_without_torch_and_finishes_on_sigterm(tmp_
             client = Client(
                 int(re.fullmatch(r"Serving de-en at http://127.0.0.1:(\d+)\n", line)[1])
             )
-            with closing(client.connect()) as begun:
+            with closing(client.connect()) as slow:
                 headers = {"Content-Length": len(body), "Authorization": "Bearer secret"}
-                begun.request("POST", "/translate", body[:5], headers)
+                slow.request("POST", "/translate", body[:5], headers)
                 assert client.ask(GERMAN)[0] == 403
                 assert "export" in client.trace(GERMAN, api_key="secret")[1]["error"]
                 process.send_signal(signal.SIGTERM)
@@ -376,8 +438,8 @@ def test_the_command_serves_an_export_without_torch_and_finishes_on_sigterm(tmp_
                         return probe.connect_ex(("127.0.0.1", client.port)) != 0
 
                 wait_until(has_stopped_listening)
-                begun.send(body[5:])
-                assert json.load(begun.getresponse()) == {"translatedText": expected}
+                slow.send(body[5:])
+                assert json.load(slow.getresponse()) == {"translatedText": expected}
             assert process.wait(30) == 0
             assert process.stderr.read() == ""
         finally:

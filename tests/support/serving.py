@@ -4,6 +4,7 @@ import http.client
 import json
 import re
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -25,6 +26,28 @@ RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 def shout(line):
     """Puts words in capitals, and copies entities."""
     return re.sub(r"&\w+;|(\w+)", lambda match: match[0].upper() if match[1] else match[0], line)
+
+
+class Held:
+    """A model that stops at the word "Warte" until it is released, and fails at "Fehler"."""
+
+    def __init__(self):
+        self.entered, self.released = threading.Semaphore(0), threading.Event()
+
+    def __call__(self, line):
+        if line == "Warte":
+            self.entered.release()
+            assert self.released.wait(30)
+        if line == "Fehler":
+            raise RuntimeError("a private detail")
+        return shout(line)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
 
 
 @dataclass(frozen=True)
