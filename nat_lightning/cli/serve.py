@@ -65,6 +65,7 @@ def main() -> None:
         for package in _PACKAGES:
             import_extra(package, "serve")
 
+        from nat_lightning.inference.folder import example_of_run
         from nat_lightning.inference.loading import open_engine
         from nat_lightning.server.app import serve
         from nat_lightning.server.direction import Direction, Job
@@ -80,4 +81,5 @@ def main() -> None:
                     direction.translate([Job(direction, direction.default, ["a"])])
                 except UserError as fault:
                     raise UserError(f"Cannot serve {path}. {fault}") from None
+                direction.example = direction.example or example_of_run(Path(path))
             serve(listener, directions, limits, key, options.workers, options.example)

@@ -1,8 +1,10 @@
 """The folder of a model or an export: finding it and its run, and reading its description."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,10 @@ from nat_lightning.store.identity import weights_hash
 from nat_lightning.store.ownership import finish_replacing
 from nat_lightning.store.results import as_trained, copy_with
 from nat_lightning.store.run_folder import RunFolder, run_of_model
+from nat_lightning.text.languages import UNSPACED_SCRIPTS, count_words
 
 WEIGHTS = "model.safetensors"
+_EXAMPLE_WORDS = 8  # enough to show the model at work, and few enough to read its trace
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class ModelCard:
     iterative: bool  # trained to improve over passes
     early_exit: bool  # trained to translate from every layer
     search_provider: str | None = None  # the package or file of a plug-in's search, for a message
+    example: str | None = None  # a source sentence, from `choose_example`
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "ModelCard":
@@ -144,3 +149,33 @@ def run_behind(path: Path) -> RunFolder | None:
         return run_of_model(holder.with_name("model"))
     run = run_of_model(folder)
     return as_trained(run) if run else None
+
+
+def choose_example(sources: Iterable[str]) -> str | None:
+    """Choose an ordinary sentence that gives little of a corpus away, if there is one.
+
+    It has no digit, address or markup, and each of its words is in another sentence too. Of those
+    near a handy length, it is the one whose rarest word is commonest.
+    """
+    word = re.compile(rf"[{UNSPACED_SCRIPTS}]|[^\s\d!-@{UNSPACED_SCRIPTS}]+")
+    words = {line.strip(): set(word.findall(line.casefold())) for line in sources}
+    counts = Counter(each for own in words.values() for each in own)
+    rarest = {
+        line: min(counts[each] for each in own)
+        for line, own in words.items()
+        if own and not re.search(r"[\d@/<>{}%*_`#]|\w\.[a-z]", line)
+    }
+
+    def rank(line: str) -> tuple[float, int]:
+        return -max(2, abs(count_words(line) - _EXAMPLE_WORDS)), rarest[line]
+
+    return max((line for line in rarest if rarest[line] > 1), key=rank, default=None)
+
+
+def example_of_run(path: Path) -> str | None:
+    """Choose an example for the model at `path` from its run, if that can still be read."""
+    with suppress(UserError, OSError):
+        if run := run_behind(path):
+            valid = read_versioned(run.held_out("valid"), "held-out-set")
+            return None if valid["form"] == "segmented" else choose_example(valid["sources"])
+    return None

@@ -45,7 +45,7 @@ class Direction:
                 f"The {engine.model.card.name} model was trained without its subword codes, so it "
                 "cannot read the raw text that a server is sent."
             )
-        self.example: str | None = None
+        self.example = engine.model.card.example
         self.engine, self._defaults = engine, dict(defaults or {})
         self._languages = engine.model.languages
         self.source, self.target = map(language_code, self._languages)

@@ -22,8 +22,8 @@ from nat_lightning.text.lines import read_lines
 Document = dict[str, Any]
 
 VERSIONS = {
-    "model": 2,
-    "export": 2,
+    "model": 3,
+    "export": 3,
     "checkpoint": 3,
     "status": 2,
     "results": 3,
@@ -173,6 +173,10 @@ def _made_from_config(config: Document, fingerprint: str) -> Document:
 
 def _model_2(model: Document, _: Path) -> None:
     model["architecture"].setdefault("residual_fusion", False)
+
+
+def _model_3(model: Document, _: Path) -> None:
+    model["example"] = None
 
 
 def _export_2(export: Document, path: Path) -> None:
@@ -326,8 +330,8 @@ def _prepared_2(prepared: Document, _: Path) -> None:
 
 # Each format's steps to version 2, to version 3, and so on.
 _STEPS: dict[str, list[Callable[[Document, Path], None]]] = {
-    "model": [_model_2],
-    "export": [_export_2],
+    "model": [_model_2, _model_3],
+    "export": [_export_2, _model_3],
     "checkpoint": [_checkpoint_2, _checkpoint_3],
     "status": [_status_2],
     "results": [_results_2, _results_3],
