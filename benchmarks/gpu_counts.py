@@ -24,7 +24,7 @@ from nat_lightning.inference.engine import Engine
 from nat_lightning.models.families import search_for
 from nat_lightning.models.layerglat import sample_glance_layer
 from nat_lightning.objectives.losses import Step, update_loss
-from nat_lightning.search.hypotheses import Hypotheses
+from nat_lightning.search.protocols import Hypotheses
 from nat_lightning.training.schedule import Schedule
 from nat_lightning.training.updates import compile_layers
 

@@ -16,19 +16,17 @@ from nat_lightning.objectives.ctc import CtcObjective
 from nat_lightning.objectives.dag import DagObjective
 from nat_lightning.objectives.losses import Step, Term
 from nat_lightning.objectives.masked import MaskedObjective
-from nat_lightning.search.declarations import LENGTH_BEAM_SETTINGS
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
-from nat_lightning.search.length_beam import Filled, search_lengths
+from nat_lightning.search.decoding import LENGTH_BEAM_SETTINGS, Decoding
+from nat_lightning.search.length_beam import Filled, search_lengths, without_repeats
 from nat_lightning.search.protocols import (
     CtcDecoder,
     DagDecoder,
     DiscoDecoder,
+    Hypotheses,
     IncrementalDecoder,
     ParallelDecoder,
 )
 from nat_lightning.search.registry import register_search
-from nat_lightning.search.repeats import without_repeats
 from nat_lightning.text.vocabulary import BLANK, MASK, PAD
 
 __all__ = [

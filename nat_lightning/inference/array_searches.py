@@ -14,8 +14,7 @@ import numpy as np
 from nat_lightning.inference.backend import Found
 from nat_lightning.inference.sessions import Array, Encoded, OnnxNetwork
 from nat_lightning.layers.architecture import MIN_LENGTH
-from nat_lightning.search.declarations import REPEAT_PENALTY, TOKENS_PER_SOURCE_TOKEN
-from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.decoding import REPEAT_PENALTY, TOKENS_PER_SOURCE_TOKEN, Decoding
 from nat_lightning.text.vocabulary import BLANK, BOS, EOS, FIRST_CONTENT_ID, MASK, PAD
 
 # Target positions in a group: enough for the matrix products to run at full speed.

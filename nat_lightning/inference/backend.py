@@ -7,8 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.inference.folder import ModelCard
-from nat_lightning.search.declarations import Declaration
-from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.decoding import Declaration, Decoding
 from nat_lightning.search.registry import FamilySearches
 from nat_lightning.text.vocabulary import content_ids
 from nat_lightning.text.words import Side, WordRules

@@ -7,8 +7,7 @@ from typing import Any
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.settings import unknown_key
 from nat_lightning.inference.backend import Backend
-from nat_lightning.search.declarations import Declaration
-from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.decoding import Declaration, Decoding
 from nat_lightning.search.registry import own_settings
 
 _REMEMBERED = 256  # requests for each model

@@ -1,4 +1,4 @@
-"""Transformer layers, with the norm before or after each sublayer."""
+"""Transformer layers, with the norm before or after each sublayer, and the encoder."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import Attention, KeysValues, Rotary
 from nat_lightning.layers.dropout import Dropout
-from nat_lightning.layers.positions import Start
+from nat_lightning.layers.positions import Positions, Start
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
@@ -140,4 +141,25 @@ class DecoderLayer(nn.Module):
             states, lambda queries: self.cross_attention(queries, source, source_visible)
         )
         output: Tensor = self.around_feed_forward(states, self.feed_forward)
+        return output
+
+
+class Encoder(nn.Module):
+    """Turns a source's embeddings into states. `present` is false at padding."""
+
+    def __init__(self, config: Architecture) -> None:
+        super().__init__()
+        self.reads_bos = config.source_bos
+        self.positions = Positions(config)
+        self.layers = nn.ModuleList(EncoderLayer(config, heads) for heads in config.encoder_heads)
+        self.norm = final_norm(config)
+
+    def forward(self, embedded: Tensor, present: Tensor) -> Tensor:
+        if self.reads_bos:
+            states = self.positions(embedded)
+        else:  # bos keeps its column, which nothing attends to, so that every shape is as usual
+            states = F.pad(self.positions(embedded[:, 1:]), (0, 0, 1, 0))
+        for layer in self.layers:
+            states = layer(states, present[:, None, None])
+        output: Tensor = self.norm(states)
         return output

@@ -14,8 +14,7 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import parse, settings
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import KeysValues
-from nat_lightning.layers.blocks import DecoderLayer, final_norm
-from nat_lightning.layers.encoder import Encoder
+from nat_lightning.layers.blocks import DecoderLayer, Encoder, final_norm
 from nat_lightning.layers.feedback import Fusion
 from nat_lightning.layers.length import LengthHead, upsampled_lengths
 from nat_lightning.layers.positions import Positions, soft_copy

@@ -28,8 +28,8 @@ from nat_lightning.models.layerglat import wrong_share
 from nat_lightning.models.mask_filling import MaskFillingNetwork
 from nat_lightning.search.ctc import with_blanks
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.length_beam import without_repeats
 from nat_lightning.search.protocols import CtcDecoder
-from nat_lightning.search.repeats import without_repeats
 from nat_lightning.text.vocabulary import BLANK, MASK, PAD
 
 

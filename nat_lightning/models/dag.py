@@ -24,9 +24,14 @@ from nat_lightning.layers.alignment import (
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.bigrams import BigramMeasure, overlap_over_graph
 from nat_lightning.layers.cross_entropy import log_normalisers
-from nat_lightning.layers.dag_paths import backtrack, best_prefixes, log_path_sum, next_token_scores
+from nat_lightning.layers.dag_paths import (
+    Links,
+    backtrack,
+    best_prefixes,
+    log_path_sum,
+    next_token_scores,
+)
 from nat_lightning.layers.length import upsampled_lengths
-from nat_lightning.layers.links import Links
 from nat_lightning.layers.network import Memory, PositionOutputs
 from nat_lightning.layers.readout import best_tokens, flat_positions, put, read_out, take
 from nat_lightning.models.families import register_family
@@ -35,10 +40,9 @@ from nat_lightning.models.mask_filling import MaskFillingNetwork
 from nat_lightning.models.nonautoregressive import GraphReadout, read_inner
 from nat_lightning.search.dag import best_path, in_path_order
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.length_beam import candidate_lengths
+from nat_lightning.search.length_beam import candidate_lengths, without_repeats
 from nat_lightning.search.protocols import DagDecoder
 from nat_lightning.search.registry import Search
-from nat_lightning.search.repeats import without_repeats
 from nat_lightning.text.vocabulary import BLANK, MASK, PAD
 
 

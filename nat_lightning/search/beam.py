@@ -6,10 +6,8 @@ from torch import Tensor
 
 from nat_lightning.layers.blocks import History
 from nat_lightning.layers.readout import in_compute_dtype, log_probabilities
-from nat_lightning.search.declarations import BUILT_IN
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
-from nat_lightning.search.protocols import IncrementalDecoder
+from nat_lightning.search.decoding import BUILT_IN, Decoding
+from nat_lightning.search.protocols import Hypotheses, IncrementalDecoder
 from nat_lightning.search.registry import implements
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
 

@@ -6,14 +6,11 @@ import torch
 from torch import Tensor
 
 from nat_lightning.layers.network import Memory
-from nat_lightning.search.declarations import BUILT_IN
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
-from nat_lightning.search.length_beam import Filled, search_lengths
+from nat_lightning.search.decoding import BUILT_IN, Decoding
+from nat_lightning.search.length_beam import Filled, search_lengths, without_repeats
 from nat_lightning.search.mask_predict import refine
-from nat_lightning.search.protocols import CtcDecoder
+from nat_lightning.search.protocols import CtcDecoder, Hypotheses
 from nat_lightning.search.registry import implements
-from nat_lightning.search.repeats import without_repeats
 from nat_lightning.text.vocabulary import BLANK
 
 

@@ -5,11 +5,9 @@ from torch import Tensor
 
 from nat_lightning.layers.dag_paths import backtrack, best_prefixes
 from nat_lightning.layers.network import Memory
-from nat_lightning.search.declarations import BUILT_IN, TOKENS_PER_SOURCE_TOKEN
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
+from nat_lightning.search.decoding import BUILT_IN, TOKENS_PER_SOURCE_TOKEN, Decoding
 from nat_lightning.search.length_beam import Filled, search_lengths
-from nat_lightning.search.protocols import DagDecoder
+from nat_lightning.search.protocols import DagDecoder, Hypotheses
 from nat_lightning.search.registry import implements
 from nat_lightning.text.vocabulary import MASK, PAD
 

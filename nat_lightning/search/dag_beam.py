@@ -10,13 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nat_lightning.data.batch import masked_targets
-from nat_lightning.search.declarations import BUILT_IN, TOKENS_PER_SOURCE_TOKEN
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
-from nat_lightning.search.length_beam import candidate_lengths
-from nat_lightning.search.protocols import DagDecoder
+from nat_lightning.search.decoding import BUILT_IN, TOKENS_PER_SOURCE_TOKEN, Decoding
+from nat_lightning.search.length_beam import candidate_lengths, doubled_words
+from nat_lightning.search.protocols import DagDecoder, Hypotheses
 from nat_lightning.search.registry import implements
-from nat_lightning.search.repeats import doubled_words
 from nat_lightning.text.vocabulary import MASK, PAD
 
 

@@ -1,12 +1,17 @@
-"""The settings of a search."""
+"""The settings of a search, and what each search suits and reads. This needs no torch.
+
+Our searches run in PyTorch and, but for `beam`, on NumPy arrays in `array_searches`. Both take
+their declaration from here.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import field
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from nat_lightning.base.settings import setting, settings, settings_of
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import Setting, parse, setting, settings, settings_of, unknown_key
 
 MAX_CANDIDATES = 256
 MAX_ITERATIONS = 1000
@@ -51,3 +56,74 @@ class Decoding:
     def flat(self) -> dict[str, Any]:
         """Return every setting by the name that users give it: the inverse of `of`."""
         return {name: getattr(self, name) for name in settings_of(Decoding)} | self.options
+
+
+# The settings that `search_lengths` honours, for a network that predicts its length.
+LENGTH_BEAM_SETTINGS = (
+    *("length_beam", "length_candidates", "length_penalty", "layers", "remove_repeats"),
+)
+TOKENS_PER_SOURCE_TOKEN = 2  # the longest path through a graph that Viterbi and the beam try
+REPEAT_PENALTY = 5.0  # what threshold decoding takes from the log-probability of a doubled token
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A search's name, the networks that it suits and the settings that it reads."""
+
+    name: str
+    decoder: str  # the name of the protocol that a network must answer
+    reads: tuple[str, ...]  # the fields of Decoding that it honours
+    settings: type | None = None  # its own
+    # Its values of shared settings, for a model that was made for another search.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    # Whether these settings ask for it without its name.
+    chosen_when: Callable[[Decoding], bool] | None = None
+
+    @property
+    def own_settings(self) -> dict[str, Setting]:
+        return {} if self.settings is None else settings_of(self.settings)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The name of every setting that it honours."""
+        return (*self.reads, *self.own_settings)
+
+    def checked_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Check the given values of its own settings, and give the rest their defaults."""
+        if unknown := [key for key in options if key not in self.own_settings]:
+            raise UserError(f"In the search {self.name}: {unknown_key(unknown[0], self.keys)}")
+        return {} if self.settings is None else asdict(parse(self.settings, options))
+
+    def recorded(self, decoding: Decoding) -> dict[str, Any]:
+        """Return the settings as a row of results holds them, with None for those it ignores."""
+        honoured = {*self.reads, "layers"}
+        shared = {k: getattr(decoding, k) if k in honoured else None for k in settings_of(Decoding)}
+        own = self.checked_options(decoding.options)
+        return shared | {"search": self.name, "search_settings": own}
+
+
+_PATH_SETTINGS = "layers", "remove_repeats", "length_penalty"
+_OURS = (
+    Declaration("beam", "IncrementalDecoder", ("beam", "length_penalty")),
+    Declaration("ctc", "CtcDecoder", ("iterations", "layers", "blank_penalty")),
+    Declaration("dag", "DagDecoder", ("path", *_PATH_SETTINGS)),
+    Declaration(
+        "dag_beam",
+        "DagDecoder",
+        ("path", "beam", *_PATH_SETTINGS),
+        defaults={"path": "beam", "beam": 20},
+        chosen_when=lambda decoding: decoding.path == "beam",
+    ),
+    Declaration("easy_first", "DiscoDecoder", ("iterations", *LENGTH_BEAM_SETTINGS)),
+    Declaration(
+        "mask_predict", "ParallelDecoder", ("iterations", "kept_scores", *LENGTH_BEAM_SETTINGS)
+    ),
+    Declaration(
+        "threshold",
+        "ParallelDecoder",
+        ("threshold", "iterations", *LENGTH_BEAM_SETTINGS),
+        defaults={"threshold": 0.35, "iterations": 10},
+        chosen_when=lambda decoding: decoding.threshold is not None,
+    ),
+)
+BUILT_IN = {each.name: each for each in _OURS}

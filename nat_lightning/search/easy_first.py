@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from nat_lightning.layers.network import Memory
-from nat_lightning.search.declarations import BUILT_IN
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
+from nat_lightning.search.decoding import BUILT_IN, Decoding
 from nat_lightning.search.length_beam import Filled, search_lengths, sentence_scores
-from nat_lightning.search.protocols import DiscoDecoder
+from nat_lightning.search.protocols import DiscoDecoder, Hypotheses
 from nat_lightning.search.registry import implements
 from nat_lightning.text.vocabulary import MASK
 

@@ -1,4 +1,4 @@
-"""The length beam: decode several target lengths, and choose among the sentences that fill them."""
+"""The length beam: decode several lengths, merge accidental repeats, and rank the sentences."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,14 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.data.batch import masked_targets
+from nat_lightning.data.batch import is_content, masked_targets
 from nat_lightning.layers.architecture import MIN_LENGTH
 from nat_lightning.layers.length import class_to_length, upsampled_lengths
 from nat_lightning.layers.network import Memory
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
-from nat_lightning.search.protocols import LengthPredictor, SourceEncoder
-from nat_lightning.search.repeats import meant_repeats, without_repeats
+from nat_lightning.search.protocols import Hypotheses, LengthPredictor, SourceEncoder
 from nat_lightning.text.vocabulary import PAD
 
 # Target positions in a group: enough for a CPU's matrix products to run at full speed.
@@ -103,3 +101,43 @@ def _ranked(filled: Filled, source: Tensor, repeatable: Tensor, decoding: Decodi
         passes = torch.full((len(source),), passes, device=tokens.device)
     by_sentence = tokens.unflatten(0, (len(source), -1))
     return Hypotheses.ranked(by_sentence, scores.view(len(source), -1), passes)
+
+
+def is_repeat(tokens: Tensor) -> Tensor:
+    """Mark the content positions that hold the same token as the one before."""
+    return (tokens == tokens.roll(1, -1)) & is_content(tokens)
+
+
+def doubled_words(source: Tensor, repeatable: Tensor) -> Tensor:
+    """Count each source's repeats of a token that is not among the `repeatable`, [sentences, 1]."""
+    return (is_repeat(source) & ~torch.isin(source, repeatable)).sum(1, keepdim=True)
+
+
+def meant_repeats(tokens: Tensor, scores: Tensor, source: Tensor, repeatable: Tensor) -> Tensor:
+    """Mark the repeats that must stay. Consecutive rows of `tokens` may share a row of `source`.
+
+    A `repeatable` token, a digit or a byte, is always meant. So is one of the other repeats, the
+    surest, for each token that the source itself repeats, as in "very very".
+    """
+    repeatable = repeatable.to(tokens.device)
+    is_repeatable = torch.isin(tokens, repeatable)
+    allowed = doubled_words(source, repeatable).repeat_interleave(len(tokens) // len(source), 0)
+    sureness = torch.minimum(scores, scores.roll(1, -1))
+    sureness = sureness.masked_fill(is_repeatable | ~is_repeat(tokens), -torch.inf)
+    ranks = sureness.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+    return is_repeatable | (ranks < allowed)
+
+
+def without_repeats(
+    tokens: Tensor, token_scores: Tensor, meant: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Merge each run of one token into its first position, which takes the run's best score.
+
+    The other positions become padding, unless they are `meant`.
+    """
+    repeats = is_repeat(tokens) if meant is None else is_repeat(tokens) & ~meant
+    runs = (~repeats).cumsum(-1) - 1
+    best = torch.zeros_like(token_scores).scatter_reduce(
+        -1, runs, token_scores, "amax", include_self=False
+    )
+    return tokens.masked_fill(repeats, PAD), best.gather(-1, runs).masked_fill(repeats, 0)

@@ -1,5 +1,8 @@
-"""What each kind of search asks of a network. Eager, compiled and exported ones all answer it."""
+"""What a search returns, and what it asks of an eager, compiled or exported network."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Tensor
@@ -7,6 +10,21 @@ from torch import Tensor
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.blocks import History
 from nat_lightning.layers.network import Memory
+
+
+@dataclass(frozen=True)
+class Hypotheses:
+    """Each sentence's candidates, best first. A score of -inf marks an empty slot."""
+
+    tokens: Tensor  # [sentences, candidates, length]; only content ids count
+    scores: Tensor  # [sentences, candidates]
+    passes: Tensor  # [sentences], decoder passes used
+
+    @classmethod
+    def ranked(cls, tokens: Tensor, scores: Tensor, passes: Tensor) -> Hypotheses:
+        """Sort each sentence's candidates by their scores."""
+        scores, order = scores.sort(dim=1, descending=True, stable=True)
+        return cls(tokens.take_along_dim(order[..., None], 1), scores, passes)
 
 
 class SourceEncoder(Protocol):

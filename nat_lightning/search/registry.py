@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from nat_lightning.base.errors import UserError, needing_full_install
 from nat_lightning.base.plugins import Registry
 from nat_lightning.base.settings import Setting, parse, settings_of, unknown_key
-from nat_lightning.search.declarations import BUILT_IN, Declaration
-from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.decoding import BUILT_IN, Declaration, Decoding
 
 if TYPE_CHECKING:
-    from nat_lightning.search.hypotheses import Hypotheses
+    from nat_lightning.search.protocols import Hypotheses
 
 Function = TypeVar("Function", bound="Callable[..., Hypotheses]")
 

@@ -7,13 +7,10 @@ import torch
 from torch import Tensor
 
 from nat_lightning.layers.network import Memory
-from nat_lightning.search.declarations import BUILT_IN, REPEAT_PENALTY
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
-from nat_lightning.search.length_beam import Filled, search_lengths
-from nat_lightning.search.protocols import ParallelDecoder
+from nat_lightning.search.decoding import BUILT_IN, REPEAT_PENALTY, Decoding
+from nat_lightning.search.length_beam import Filled, is_repeat, search_lengths
+from nat_lightning.search.protocols import Hypotheses, ParallelDecoder
 from nat_lightning.search.registry import implements
-from nat_lightning.search.repeats import is_repeat
 from nat_lightning.text.vocabulary import MASK
 
 

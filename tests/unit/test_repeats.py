@@ -8,7 +8,7 @@ from nat_lightning.data.batch import content_ids, pad_sentences
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.search.dag_beam import prefix_beam_search
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.repeats import meant_repeats, without_repeats
+from nat_lightning.search.length_beam import meant_repeats, without_repeats
 
 SEVEN = torch.tensor([7])
 

@@ -12,8 +12,7 @@ from nat_lightning.inference.array_searches import ARRAY_SEARCHES
 from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph, Readout
 from nat_lightning.inference.sessions import ENCODER_FILE
 from nat_lightning.models.families import FAMILIES, searches_of
-from nat_lightning.search.declarations import BUILT_IN
-from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.decoding import BUILT_IN, Decoding
 from nat_lightning.store.migrate import _FIRST_FAMILIES
 
 VOCAB = 12  # so few that repeats are common

@@ -13,9 +13,8 @@ from nat_lightning.search import beam, length_beam
 from nat_lightning.search.beam import beam_search
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.easy_first import confidence_ranks, easy_first
-from nat_lightning.search.length_beam import candidate_lengths
+from nat_lightning.search.length_beam import candidate_lengths, without_repeats
 from nat_lightning.search.mask_predict import mask_predict, to_remask
-from nat_lightning.search.repeats import without_repeats
 from nat_lightning.text.vocabulary import BOS, EOS, MASK, PAD
 
 SOURCES = sentences([6, 1, 9, 3, 12, 4])

@@ -37,11 +37,10 @@ from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.network import LayerOutput, Network
 from nat_lightning.models.families import build_network, searches_of
 from nat_lightning.models.nonautoregressive import LayerStates, NonAutoregressiveNetwork
-from nat_lightning.search.declarations import BUILT_IN
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.hypotheses import Hypotheses
+from nat_lightning.search.decoding import BUILT_IN, Decoding
+from nat_lightning.search.length_beam import meant_repeats, without_repeats
+from nat_lightning.search.protocols import Hypotheses
 from nat_lightning.search.registry import SEARCHES, FamilySearches, Search
-from nat_lightning.search.repeats import meant_repeats, without_repeats
 from nat_lightning.store.files import file_hash, write_bytes, write_versioned
 from nat_lightning.store.ownership import described_files
 from nat_lightning.text.tokenizer import Tokenizer
