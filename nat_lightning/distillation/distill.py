@@ -76,9 +76,10 @@ class Teacher:
         form: str,
         decode: dict[str, Any],
     ) -> None:
-        if several := [key for key, value in decode.items() if len(listed(value)) > 1]:
-            raise UserError(f"A corpus is distilled with one decode.{several[0]}, not a list.")
-        decode = {key: next(iter(listed(value)), None) for key, value in decode.items()}
+        grid = {key: each if isinstance(each, list) else [each] for key, each in decode.items()}
+        if several := [key for key, values in grid.items() if len(values) != 1]:
+            raise UserError(f"A corpus is distilled with one value of decode.{several[0]}.")
+        decode = {key: value for key, (value,) in grid.items()}
         running = settings.teacher, settings.device, settings.precision, settings.batch_tokens
         engine = open_engine(*running, text=form, rules=WordRules(*languages), external=external)
         model, rules = engine.model, engine.model.tokenizer.rules
