@@ -3,15 +3,19 @@
 import copy
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
 from nat_lightning.analysis.heads import ByHead, gating
+from nat_lightning.analysis.settings import PruningSettings
 from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import parse
 from nat_lightning.data.batch import Batch
+from nat_lightning.data.settings import DataSettings
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.devices import choose_precision
 from nat_lightning.layers.network import Network
@@ -78,17 +82,38 @@ class FineTuning:
     objective: Objective
     data: TranslationDataModule
     optimiser: OptimiserSettings
-    updates: int
-    rate_factor: float  # the share of the run's peak learning rates to start from
-    gate_lr: float
-    encoder_only: bool  # trains only the encoder's layers, and not the shared embeddings
+    settings: PruningSettings
     seed: int
+
+    @classmethod
+    def of_run(
+        cls,
+        model: Model,
+        objective: Objective,
+        config: dict[str, Any],
+        moved: dict[str, str | None],
+        settings: PruningSettings,
+        seed: int,
+    ) -> Self:
+        """Loads the training corpus of a run's config, from where `moved` says that it is now."""
+        places = {
+            key: str(Path(path).expanduser().resolve()) for key, path in moved.items() if path
+        }
+        corpus = parse(DataSettings, config["data"] | places)
+        data = TranslationDataModule(corpus, vocabulary=model.tokenizer, seed=seed)
+        if data.prepared.output_size > len(model.network.output_weight):
+            raise UserError(
+                "The corpus has target pieces that the model cannot write: it has changed."
+            )
+        optimiser = parse(OptimiserSettings, config["optim"])
+        return cls(model, objective, data, optimiser, settings, seed)
 
     def __call__(self, original: Network, heads: ByHead, penalty: float) -> tuple[Network, ByHead]:
         """Returns a fine-tuned copy, and the gates learned for `heads`, which may be empty."""
         network, device = copy.deepcopy(original), original.device
-        network.requires_grad_(not self.encoder_only).encoder.requires_grad_(True)
-        learned = LearnedGates(self.objective, heads, penalty, self.gate_lr)
+        # Pruning the encoder alone trains only its layers, and not the shared embeddings.
+        network.requires_grad_(self.settings.attention != ["encoder"]).encoder.requires_grad_(True)
+        learned = LearnedGates(self.objective, heads, penalty, self.settings.gate_lr)
         module = TranslationModule(
             replace(self.model, network=network), learned, optim=self._optim(), seed=self.seed
         )
@@ -98,7 +123,7 @@ class FineTuning:
             precision,
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
-            max_steps=self.updates,
+            max_steps=self.settings.updates,
             limit_val_batches=0,
             logger=False,
             callbacks=[learned, Progress("Fine-tuning")],
@@ -111,10 +136,10 @@ class FineTuning:
 
     def _optim(self) -> dict[str, Any]:
         """Returns the run's optimiser settings, with rates that fall linearly from the start."""
-        lr, muon_lr = self.optimiser.lr, self.optimiser.muon_lr
+        lr, muon_lr, factor = self.optimiser.lr, self.optimiser.muon_lr, self.settings.rate_factor
         return asdict(self.optimiser) | {
-            "lr": self.rate_factor * lr,
-            "muon_lr": muon_lr and self.rate_factor * muon_lr,
+            "lr": factor * lr,
+            "muon_lr": muon_lr and factor * muon_lr,
             "schedule": "linear",
             "warmup_steps": 0,
             "decay_fraction": 1,

@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nat_lightning.analysis.examples import Sentence
 from nat_lightning.analysis.heads import Block, capturing
+from nat_lightning.analysis.sentences import Sentence
 from nat_lightning.data.batch import content_ids, pad_sentences
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.layers.network import Network

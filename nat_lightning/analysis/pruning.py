@@ -29,6 +29,8 @@ from nat_lightning.layers.network import Network
 from nat_lightning.objectives.losses import Objective, Step, update_loss
 from nat_lightning.search.decoding import Decoding
 
+_WARM_UP_SENTENCES = 32
+
 
 @dataclass(frozen=True)
 class Importance:
@@ -66,9 +68,6 @@ class Importance:
         if not self.normalise:
             return totals
         return {block: row / row.norm().clamp(min=1e-20) for block, row in totals.items()}
-
-
-_WARM_UP_SENTENCES = 32
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ def by_learned_gates(
 
 
 def pruning_curve(
-    engine: Engine[Model],
+    model: Model,
     scorer: BleuScorer,
     decoding: Decoding,
     unpruned: Network,
@@ -149,7 +148,7 @@ def pruning_curve(
     """Scores every step, and returns the curve and the network nearest to `settings.share`."""
 
     def scored(network: Network) -> dict[str, Any]:
-        running = scorer.reading(replace(engine, model=replace(engine.model, network=network)))
+        running = scorer.reading(Engine(replace(model, network=network)))
         list(running.translate(scorer.held_out.sources[:_WARM_UP_SENTENCES], decoding))
         started = time.perf_counter()
         outputs = [each.text for each in running.translate(scorer.held_out.sources, decoding)]
@@ -161,7 +160,7 @@ def pruning_curve(
             "sentences_per_second": len(outputs) / seconds,
         }
 
-    total = len(each_head(open_gates(engine.model.network, settings.kinds)))
+    total = len(each_head(open_gates(model.network, settings.kinds)))
     whole = scored(unpruned)
     points = [{"removed": 0, **whole, "random_bleu": [], "penalty": None, "closed": []}]
     saved, saved_count = None, 0
@@ -194,4 +193,4 @@ def pruning_curve(
         "saved": saved_count,
         "curve": points,
     }
-    return curve, saved or engine.model.network
+    return curve, saved or model.network

@@ -32,7 +32,7 @@ def treebank(tmp_path):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("nat_lightning.cli.analyze.write_report", lambda *_: None)
+    monkeypatch.setattr("nat_lightning.report.page.write_report", lambda *_: None)
 
 
 def analyze(run, *overrides):
@@ -170,7 +170,7 @@ def test_planted_attention_gets_its_accuracy(trained, treebank, tmp_path, no_fig
         step = next(steps)
         return [torch.eye(len(s.words.labels) + 2).roll(step, 1).expand(8, -1, -1) for s in sources]
 
-    monkeypatch.setattr("nat_lightning.analysis.head_statistics.encoder_maps", planted)
+    monkeypatch.setattr("nat_lightning.analysis.probes.encoder_maps", planted)
     analyze(trained(), f"treebank={treebank}", "relations=amod").ok()
     for head in results(tmp_path / "out")["heads"]:
         assert (head["accuracy"]["amod"], head["untrained"]["amod_reversed"]) == (1, 1)

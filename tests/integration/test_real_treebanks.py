@@ -4,7 +4,7 @@ from collections import Counter
 
 from support.treebanks import read
 
-from nat_lightning.analysis.treebanks import treebank_language
+from nat_lightning.analysis.sentences import treebank_language
 
 
 def test_the_real_treebanks_load(real_data):

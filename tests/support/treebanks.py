@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nat_lightning.analysis.treebanks import read_treebank
+from nat_lightning.analysis.sentences import read_treebank
 
 
 def row(name, form, head="_", relation="_", misc="_"):

@@ -10,8 +10,8 @@ from helpers import data_settings, text_data, write
 from support.treebanks import TREES, read, row
 
 from nat_lightning import UserError
-from nat_lightning.analysis.examples import Sentence, read_examples
 from nat_lightning.analysis.maps import Source, Words, merged, output_words
+from nat_lightning.analysis.sentences import Sentence, read_examples
 from nat_lightning.data.preparation import prepare
 from nat_lightning.text.vocabulary import BLANK, BOS, EOS, PAD
 
