@@ -142,7 +142,7 @@ def test_a_larger_penalty_closes_more_gates_and_only_the_encoder_moves(
     before, after = (
         Translator.load(m)._engine.model.network for m in (trained("nat"), "out/pruned")
     )
-    assert before.table.equal(after.table)
+    assert before.output_weight.equal(after.output_weight)
     assert not before.encoder.norm.weight.equal(after.encoder.norm.weight)
 
 
