@@ -15,7 +15,13 @@ def main() -> None:
         "runs", nargs="+", type=Path, metavar="RUN_OR_SWEEP", help="searched for runs, at any depth"
     )
     add("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
-    add("--baseline", metavar="SYSTEM", help="to test the others against (at, or else the first)")
+    add("--baseline", metavar="SYSTEM", help="to test the others against (the simplest model)")
+    add(
+        "--decoding",
+        default="",
+        metavar="SETTING",
+        help="at which to rank the systems, as in 'T=4' (the one that most share)",
+    )
     add(
         "--name",
         nargs=2,
@@ -35,5 +41,5 @@ def main() -> None:
     with reporting_errors():
         from nat_lightning.report.page import write_report
 
-        out = options.out.expanduser()
-        print(write_report(options.runs, out, options.baseline, options.name, options.compare))
+        choices = options.baseline, options.name, options.compare, options.decoding
+        print(write_report(options.runs, options.out.expanduser(), *choices))

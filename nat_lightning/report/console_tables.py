@@ -11,9 +11,22 @@ from rich.table import Table
 from sacrebleu import sentence_bleu
 
 from nat_lightning.report import table_files
-from nat_lightning.report.scores import metric_label, setting_label
+from nat_lightning.report.runs import setting_label
 from nat_lightning.store.files import DamagedFileError
 from nat_lightning.store.run_folder import RunFolder
+
+_GUIDE = """
+How to read the table:
+  T           is the number of passes. Each one masks the least sure words and writes them again.
+  m           is the number of output lengths that are tried.
+  exit layer  is the decoder layer whose output is taken. The layers above it do not run.
+  Each sentence has twelve right word orders and one reference, so no model can score 100.
+
+Try next, after `. .venv/bin/activate` if you ran `make demo`:
+  echo {sentence} | nat-translate {run} --iterations 4 --trace
+  nat-report {run} --out {report}
+  nat-train experiment=demo model=nat
+docs/tutorial.md goes on from there."""
 
 
 def read_samples(run: RunFolder, most_improved: bool = False) -> list[list[dict[str, Any]]]:
@@ -58,7 +71,7 @@ def print_results(run: RunFolder) -> None:
         )
         console.print(f"BLEU ({rows[0]['convention']}) {rows[0]['signature']}")
         console.print(f"chrF {rows[0]['chrf_signature']}")
-        for name, result in rows[0].get("metrics", {}).items():
+        for name, result in rows[0]["metrics"].items():
             console.print(f"{name} {result['signature']}")
         if rows[0]["reference_origin"] == "data-bin":
             console.print(
@@ -91,21 +104,22 @@ def _table(*headers: str, text_columns: int = 1) -> Table:
 
 
 def _metrics(row: dict[str, Any]) -> list[str]:
-    return [metric_label(result["score"]) for result in row.get("metrics", {}).values()]
+    scores = (result["score"] for result in row["metrics"].values())
+    return [f"{score:.{table_files.metric_decimals(score)}f}" for score in scores]
 
 
 def _by_layer(rows: list[dict[str, Any]]) -> Table:
     layers = sorted({row["layers"] for row in rows})
-    names = " / ".join(["BLEU", "chrF", *rows[0].get("metrics", {})])
+    names = " / ".join(["BLEU", "chrF", *rows[0]["metrics"]])
     table = _table(names, *(f"exit layer {layer}" for layer in layers))
     cells = {
-        (setting_label(row), row["layers"]): " / ".join(
+        (setting_label(row, rows), row["layers"]): " / ".join(
             [f"{row['bleu']:.1f}", f"{row['chrf']:.1f}", *_metrics(row)]
         )
         for row in rows
     }
     for label in dict.fromkeys(label for label, _ in cells):
-        table.add_row(label, *(cells[label, layer] for layer in layers))
+        table.add_row(label, *(cells.get((label, layer), "") for layer in layers))
     return table
 
 
@@ -118,31 +132,19 @@ def _by_setting(rows: list[dict[str, Any]]) -> Table:
         if all(row.get(key) is not None for row in rows)
     }
     title = f"layer {rows[0]['layers']}" if rows[0]["layers"] else "decoding"
-    table = _table(title, "BLEU", "95%", *others, *scores, *rows[0].get("metrics", {}))
+    lengths = ["right length"] * all(row.get("length_accuracy") is not None for row in rows)
+    table = _table(title, "BLEU", "95%", *others, *scores, *lengths, *rows[0]["metrics"])
     for row in rows:
         table.add_row(
-            setting_label(row),
+            setting_label(row, rows),
             f"{row['bleu']:.2f}",
             "{:.1f}-{:.1f}".format(*row["bleu_interval"]),
             *(f"{row['conventions'][name]['bleu']:.2f}" for name in others),
             *(f"{row[key]:.1f}" for key in scores.values()),
+            *(f"{row['length_accuracy']:.1%}" for _ in lengths),
             *_metrics(row),
         )
     return table
-
-
-_GUIDE = """
-How to read the table:
-  T           is the number of passes. Each one masks the least sure words and writes them again.
-  m           is the number of output lengths that are tried.
-  exit layer  is the decoder layer whose output is taken. The layers above it do not run.
-  Each sentence has twelve right word orders and one reference, so no model can score 100.
-
-Try next, after `. .venv/bin/activate` if you ran `make demo`:
-  echo {sentence} | nat-translate {run} --iterations 4 --trace
-  nat-report {run} --out {report}
-  nat-train experiment=demo model=nat
-docs/tutorial.md goes on from there."""
 
 
 def print_guide(run: RunFolder) -> None:

@@ -31,7 +31,7 @@ def build_workspace(entity: str, project: str, layers: int) -> Any:
         "Quality": [
             curves("Validation BLEU", "val/bleu"),
             panels.BarPlot(title="Test BLEU", metrics=["test/bleu"]),
-            by_layer("BLEU by exit layer, one pass", "val/bleu_layer_{}"),
+            by_layer("BLEU by exit layer", "val/bleu_layer_{}"),
             plot("BLEU by exit layer and pass", "val/layers_by_pass", "exit layer"),
             panels.WeavePanelSummaryTable(table_name="val/samples"),
         ],

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from nat_lightning.evaluation.scores import mean_interval
 from nat_lightning.report.plotting import Chart, Interval, Panel, Point, span
-from nat_lightning.report.scores import Cell, Column, Subset, decoding_label
+from nat_lightning.report.runs import decoding_label
+from nat_lightning.report.scores import Cell, Column
+from nat_lightning.report.significance import Estimate
 from nat_lightning.text.languages import count_words
 
 _RATIO, _GLANCE_LAYER = "model.glance_ratio", "model.glance_layer"
 _TRADE_OFFS = "threshold=", "T=", "beam=", "path="  # the settings that buy quality with time
-_BARS_NOTE = "Bars on BLEU are 95% bootstrap intervals."
+_BARS_NOTE = "Bars on BLEU are 95% intervals."
 _SEEDS_NOTE = "A point is the mean of its seeds. Dashes, and bars on speed, show single seeds."
 _SPEED_NOTE = "Speed is of the batched translation that was scored."
 
@@ -39,15 +40,17 @@ def frontier_chart(benchmark: dict[str, Any]) -> Chart:
         for how in ("one at a time", "batched")
     )
     rows = benchmark["results"]
-    scored = {(row["system"], decoding_label(row)): row for row in rows if row["bleu"] is not None}
+    scored = {
+        (row["system"], decoding_label(row, rows)): row for row in rows if row["bleu"] is not None
+    }
     note = "The grey line joins the settings that no other beats on both axes."
     note += " Bars on speed are its range over the repeats."
-    if any(row.get("bleu_interval") for row in rows):
+    if any(row["bleu_interval"] for row in rows):
         note += f" {_BARS_NOTE}"
     if any(row["weights"] == "stand-in" for row in rows):
         note += " A stand-in is drawn at the BLEU that its teacher has in PyTorch, if that was run."
     for row in rows:
-        line, label, quality = f"{row['system']}, {row['runtime']}", decoding_label(row), row
+        line, label, quality = f"{row['system']}, {row['runtime']}", decoding_label(row, rows), row
         if row["weights"] == "stand-in":
             line, quality = f"{line} (stand-in)", scored.get((row["system"], label), row)
         if quality["bleu"] is None:
@@ -61,18 +64,19 @@ def frontier_chart(benchmark: dict[str, Any]) -> Chart:
             ),
             (batched, rate["sentences_per_second"], rate["by_repeat"]),
         ):
-            bleu, interval = quality["bleu"], quality.get("bleu_interval")
-            panel.add(line, Point(speed, bleu, interval, _short_label(row, rows), span(repeats)))
+            bleu, interval = quality["bleu"], quality["bleu_interval"]
+            point = Point(speed, bleu, interval, _short_label(row, rows), span(repeats))
+            panel.add(line, point, row["system"])
     title = f"Quality-speed frontier: {benchmark['machine']}"
     return Chart("speed_frontier", title, [single, batched], note, benchmark.get("name", ""))
 
 
 def _short_label(row: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     """Labels a timed decoding, without the minor settings that all of its system's rows share."""
-    alike = [decoding_label(each).split() for each in rows if each["system"] == row["system"]]
+    alike = [decoding_label(each, rows).split() for each in rows if each["system"] == row["system"]]
     return " ".join(
         word
-        for word in decoding_label(row).split()
+        for word in decoding_label(row, rows).split()
         if word != "m=1"
         and (word.startswith((*_TRADE_OFFS, "m=")) or not all(word in words for words in alike))
     )
@@ -83,10 +87,6 @@ def _point(x: float, cell: Cell, label: str = "", x_interval: Interval | None = 
         low, high = np.mean(cell.values("bleu_interval"), 0)
         interval = low, high
     return Point(x, cell.mean(), interval, label, x_interval, cell.values())
-
-
-def _speed_range(cell: Cell) -> Interval | None:
-    return span([cell.row["sentences"] / max(1e-3, each) for each in cell.values("seconds")])
 
 
 def _line_and_label(cell: Cell) -> tuple[str, str]:
@@ -114,9 +114,10 @@ def _exit_layers(column: Column) -> Drawing:
                 else cell.run.system
             )
             line, layers = f"{system} {cell.setting}", cell.row["layers"]
-            panels[0].add(line, _point(layers, cell))
-            panels[1].add(line, Point(layers, cell.speed, _speed_range(cell)))
-            panels[2].add(line, Point(layers, cell.parameters / 1e6))
+            parameters = cell.run.document["parameters_by_layer"][layers - 1]
+            panels[0].add(line, _point(layers, cell), system)
+            panels[1].add(line, Point(layers, fmean(cell.speeds), span(cell.speeds)), system)
+            panels[2].add(line, Point(layers, parameters / 1e6), system)
     note = f"An autoregressive point is a model trained with that many layers. {_SPEED_NOTE}"
     return "Exit layers", panels, note
 
@@ -126,8 +127,8 @@ def _glance_ratio(column: Column) -> Drawing:
     panel = Panel("λ1", "BLEU")
     for cell in column.full_depth:
         if _RATIO in cell.run.differences:
-            line = f"{cell.run.system_without(_RATIO)} {cell.setting}"
-            panel.add(line, _point(cell.run.settings[_RATIO], cell))
+            system = cell.run.system_without(_RATIO)
+            panel.add(f"{system} {cell.setting}", _point(cell.run.settings[_RATIO], cell), system)
     return "Glancing ratio", [panel], "One model for each λ1."
 
 
@@ -149,7 +150,7 @@ def _quality_and_speed(column: Column) -> Drawing:
             continue
         panel = panels.setdefault(machine, Panel("sentences/s", "BLEU", title=machine, log_x=True))
         line, label = _line_and_label(cell)
-        panel.add(line, _point(cell.speed, cell, label, _speed_range(cell)))
+        panel.add(line, _point(fmean(cell.speeds), cell, label, span(cell.speeds)), cell.run.system)
     return "Quality and speed", list(panels.values()), _SPEED_NOTE
 
 
@@ -161,8 +162,8 @@ def _by_passes(column: Column) -> Drawing:
         for cell in cells:
             line, label = _line_and_label(cell)
             label = "" if label.startswith("T=") else label  # the axis shows it
-            panel.add(line, _point(cell.mean("mean_passes"), cell, label))
-    has_threshold = any(cell.row.get("threshold") is not None for cell in cells)
+            panel.add(line, _point(cell.mean("mean_passes"), cell, label), cell.run.system)
+    has_threshold = any(cell.row["threshold"] is not None for cell in cells)
     note = "A number beside a point is its confidence threshold." if has_threshold else ""
     return "BLEU by decoding passes", [panel], note
 
@@ -170,7 +171,7 @@ def _by_passes(column: Column) -> Drawing:
 def _by_length(column: Column) -> Drawing:
     """Plots BLEU for each fifth of the test set, from the shortest references to the longest."""
     panel = Panel("reference length in words (and number of sentences)", "BLEU")
-    if cells := [cell for cell in column.main_cells if cell.outputs]:
+    if cells := [cell for cell in column.headline.values() if cell.outputs]:
         lengths = np.array([round(count_words(line)) for line in cells[0].outputs[0].references])
         cuts = np.quantile(lengths, [0.2, 0.4, 0.6, 0.8], method="lower")
         panel.ticks = []
@@ -181,11 +182,11 @@ def _by_length(column: Column) -> Drawing:
             words = f"{low + 1}-{high}" if high > low + 1 else str(high)
             panel.ticks.append(f"{words}\n({len(chosen):,})")
             for cell in cells:
-                seeds = [Subset(output, chosen) for output in cell.outputs]
-                scores = [seed.score for seed in seeds]
-                panel.add(cell.label, Point(x, fmean(scores), mean_interval(seeds), seeds=scores))
-    note = "Each system is shown with its first decoding setting and the best of its others."
-    return "BLEU by sentence length", [panel], note
+                seeds = [output.resample(chosen) for output in cell.outputs]
+                mean, scores = Estimate(seeds), [seed.score for seed in seeds]
+                point = Point(x, mean.value, mean.interval, seeds=scores)
+                panel.add(cell.label, point, cell.run.system)
+    return "BLEU by sentence length", [panel], ""
 
 
 _BY_TEST_SET = {

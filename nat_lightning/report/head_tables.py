@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from nat_lightning.report.table_files import Table
+from nat_lightning.report.table_files import Numbers, Table
 
 Analysis = dict[str, Any]
 
@@ -21,11 +21,6 @@ _HELD_OUT_NOTE = (
 def model_and_depth(analysis: Analysis) -> str:
     """Names the analysed model with its encoder and decoder depths, as in "cmlm 6-6"."""
     return "{model} {depth}".format(**analysis)
-
-
-def pattern_share(analysis: Analysis) -> float:
-    """Returns the share of words that the analysis's labels needed. Release 0.1.0 fixed it."""
-    return float(analysis.get("pattern_share", 0.9))
 
 
 def by_inputs(analyses: list[Analysis]) -> dict[str, list[Analysis]]:
@@ -49,11 +44,12 @@ def head_tables(analyses: list[Analysis]) -> Iterator[Table]:
 def _held_out(summary: dict[str, Any]) -> list[str]:
     if (found := summary["held_out"]) is None:
         return ["too few sentences", "", "", "", ""]
-    scores = [
-        "{:.2f} ({:.2f}-{:.2f})".format(found[name]["accuracy"], *found[name]["interval"])
-        for name in ("best", "baseline", "untrained")
-    ]
-    scores[1] += f" at {found['baseline']['offset']:+}"
+    scores = []
+    for name in ("best", "baseline", "untrained"):
+        value, low, high = (f"{x:.2f}" for x in (found[name]["accuracy"], *found[name]["interval"]))
+        scores.append(Numbers(f"{value} ({low}-{high})", value=value, low=low, high=high))
+    offset = f"{found['baseline']['offset']:+}"
+    scores[1] = Numbers(f"{scores[1]} at {offset}", **scores[1].parts, at=offset)
     return [_name(found["best"]), *scores, "yes" if found["syntactic"] else "no"]
 
 
@@ -66,7 +62,11 @@ def _name(head: dict[str, Any]) -> str:
 
 def _bins(summary: dict[str, Any]) -> list[str]:
     untrained = summary["untrained_bins"]
-    return [f"{count} ({untrained[name]})" for name, count in summary["bins"].items()]
+    return [_with_bracket(n, "untrained", untrained[name]) for name, n in summary["bins"].items()]
+
+
+def _with_bracket(count: int, name: str, other: int) -> Numbers:
+    return Numbers(f"{count} ({other})", value=str(count), **{name: str(other)})
 
 
 def _comparison(group: list[Analysis], relation: str, title: str, inputs: str) -> Table:
@@ -91,20 +91,20 @@ def _functions(group: list[Analysis], inputs: str) -> Table:
         top = _most_important(analysis)
         patterns = Counter(head["pattern"] for head in top)
         finding = [
-            f"{sum(head['accuracy'][relation] >= 0.1 for head in top)} "
-            f"({sum(relation in head['syntactic'] for head in top)})"
+            _with_bracket(
+                sum(head["accuracy"][relation] >= 0.1 for head in top),
+                "beating the offset",
+                sum(relation in head["syntactic"] for head in top),
+            )
             if relation in analysis["relations"]
             else ""
             for relation in ("coreference", "svo")
         ]
-        counts = [
-            *(patterns[p] for p in _PATTERNS),
-            *finding,
-            sum(bool(h["syntactic"]) for h in top),
-        ]
-        rows += [[analysis["name"], model_and_depth(analysis), *map(str, counts)]] if top else []
+        syntactic = str(sum(bool(head["syntactic"]) for head in top))
+        counts = [*(str(patterns[pattern]) for pattern in _PATTERNS), *finding, syntactic]
+        rows += [[analysis["name"], model_and_depth(analysis), *counts]] if top else []
     headers = ["Run", "Model", *(each.capitalize() for each in _PATTERNS)]
-    shares = " or ".join(dict.fromkeys(f"{pattern_share(each):.0%}" for each in group))
+    shares = " or ".join(dict.fromkeys(f"{each['pattern_share']:.0%}" for each in group))
     note = (
         f"A head has a pattern if {shares} of words follow it. "
         "Coreference and SVO count heads with an accuracy of 0.1 or more and, in brackets, those "
@@ -127,12 +127,16 @@ def _probes(analysis: Analysis) -> Table:
     return Table("probes", title, headers, rows, note, 1, analysis["name"])
 
 
+def _share_at(share: str, offset: str) -> Numbers:
+    return Numbers(f"{share} at {offset}", value=share, at=offset)
+
+
 def _top_heads(analysis: Analysis) -> Table:
     rows = [
         [
             *(_name(head), head["pattern"], ", ".join(head["syntactic"])),
             *(f"{head['importance']:.3g}", f"{head['confidence']:.2f}"),
-            f"{head['offset_share']:.2f} at {head['offset']:+}",
+            _share_at(f"{head['offset_share']:.2f}", f"{head['offset']:+}"),
             "" if head["rare_word"] is None else f"{head['rare_word']:.2f}",
             *(f"{head['diagonal_share']:.2f}", f"{head['vertical_share']:.2f}"),
         ]
@@ -152,7 +156,8 @@ def _pruning(analysis: Analysis) -> Table:
         [
             *(str(point["removed"]), f"{point['bleu']:.2f}"),
             f"{fmean(point['random_bleu']):.2f}" if point["random_bleu"] else "",
-            *(f"{point['parameters']:,}", f"{point['sentences_per_second']:.0f}"),
+            Numbers(f"{point['parameters']:,}", value=str(point["parameters"])),
+            f"{point['sentences_per_second']:.0f}",
         ]
         for point in pruning["curve"]
     ]

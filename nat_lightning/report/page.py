@@ -1,11 +1,10 @@
 """Builds the report: one self-contained page, and its figures and tables as files."""
 
-from __future__ import annotations
-
 import base64
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -14,30 +13,38 @@ from typing import Any
 import jinja2
 
 from nat_lightning.base.errors import UserError, warn
-from nat_lightning.report import tables
+from nat_lightning.report import head_figures, tables
+from nat_lightning.report.answer import Answer, answers, comparisons_table
 from nat_lightning.report.figures import frontier_chart, score_charts
-from nat_lightning.report.head_figures import (
-    HeadMaps,
-    HeadShares,
-    attention_picture,
-    pruning_chart,
-    shares_across_models,
-    shares_of_model,
-)
 from nat_lightning.report.head_tables import COMPARISONS, Analysis, head_tables
-from nat_lightning.report.plotting import Chart, render_figure
-from nat_lightning.report.runs import find_analyses, find_benchmarks, find_runs
+from nat_lightning.report.plotting import Chart, Palette, Picture
+from nat_lightning.report.runs import find_analyses, find_benchmarks, find_runs, give_names
 from nat_lightning.report.scores import gather
-from nat_lightning.report.systems import choose_baseline, give_names
 from nat_lightning.report.table_files import Table, as_csv, as_latex, as_markdown
-from nat_lightning.report.tables import metric_tables, speed_table
 from nat_lightning.report.training_figures import training_charts
-from nat_lightning.report.viewers import Comparison, attention_data, comparisons, sample_data
+from nat_lightning.report.viewers import attention_data, comparisons, sample_data
 from nat_lightning.store.files import write_bytes
+from nat_lightning.store.migrate import unlisted_report_files
 from nat_lightning.store.ownership import OwnFiles
-from nat_lightning.text.lines import read_lines
 
-_Drawn = Chart | HeadMaps | HeadShares
+_LONGEST_SUBJECT = 80
+_SIGNATURE = b'<meta name="generator" content="nat-report">'
+_PAGE, _TABLES, _FIGURES = "index.html", "tables", "figures"
+
+_Shown = dict[str, Any]  # a table or a figure for the page, with the paths of its `files`
+
+
+def write_sweep_report(sweep: Path, baseline: str | None = None) -> Table | None:
+    """Writes a sweep's report into its folder, and returns its table by system, if it has scores.
+
+    The table's note has the answer in words, and the path of the page.
+    """
+    if not (found := _write([sweep], sweep / "report", baseline)):
+        return None
+    table, notes = found[0].summary(), [f"The report is in {sweep / 'report' / _PAGE}"]
+    if len(found) > 1:
+        notes.insert(0, f"This is the first of {len(found)} test sets.")
+    return replace(table, note="\n".join([table.note, *notes]))
 
 
 def write_report(
@@ -46,158 +53,155 @@ def write_report(
     baseline: str | None = None,
     names: Sequence[tuple[str, str]] = (),
     compared: Sequence[str] | None = None,
+    decoding: str = "",
 ) -> Path:
     """Reports on everything found under `paths`, and returns the path of the page.
 
-    `baseline`, `names` and `compared` are nat-report's `--baseline`, `--name` and `--compare`.
+    The other arguments are nat-report's `--baseline`, `--name`, `--compare` and `--decoding`.
     """
-    files = ReportFiles(out)
+    _write(paths, out, baseline, names, compared, decoding)
+    return out / _PAGE
+
+
+def _write(
+    paths: list[Path],
+    out: Path,
+    baseline: str | None,
+    names: Sequence[tuple[str, str]] = (),
+    compared: Sequence[str] | None = None,
+    decoding: str = "",
+) -> list[Answer]:
+    _require_room(out)
     runs, benchmarks, analyses = find_runs(paths), find_benchmarks(paths), find_analyses(paths)
+    findings = [analysis for analysis, _ in analyses]
+    give_names(runs, benchmarks, findings, names)
+    columns = gather(runs, baseline, decoding)
+    found, pairs = answers(columns), comparisons(columns, compared)
+
+    palette = Palette(run.system for run in runs if run.document)
+    files = _Files(palette)
+    scores = [tables.summary_table(columns), tables.published_table(runs)]
+    scores += [*tables.metric_tables(columns), *map(tables.speed_table, benchmarks)]
+    heads = list(head_tables(findings))
+    details = [*map(tables.detail_table, columns), tables.runs_table(runs)]
+    details += [table for table in heads if table.name not in COMPARISONS]
+    content = {
+        "answers": [(a, files.add_table(a.table()), files.add_figures([a.chart()])) for a in found],
+        "tests": found and files.add_table(comparisons_table(found), has_latex=False),
+        "scores": files.add_tables(scores),
+        "score_figures": files.add_figures(
+            [*map(frontier_chart, benchmarks), *score_charts(columns)]
+        ),
+        "comparisons": [
+            pair.viewer_data() | {"files": files.add_table(pair.table(), has_latex=False)["files"]}
+            for pair in pairs
+        ],
+        "traces": [{"run": run.name, "sentences": sample_data(run)} for run in runs if run.samples],
+        "training_figures": files.add_figures(training_charts(runs)),
+        "head_comparisons": files.add_tables(each for each in heads if each.name in COMPARISONS),
+        "head_figures": files.add_figures(_head_figures(findings)),
+        "attention": [_add_attention(files, *each) for each in analyses if each[1]],
+        "details": files.add_tables(details),
+    }
     for run in runs:
         if run.state == "unreadable":
             warn(f"{run.name} is left out. {run.error}")
-    give_names(runs, benchmarks, [analysis for analysis, _ in analyses], names)
-    columns = gather(runs)
-    baseline = choose_baseline(columns, baseline)
-    pairs = comparisons(columns, baseline, compared)
-
-    scores = [tables.summary_table(columns, baseline), tables.published_table(runs)]
-    scores += metric_tables(columns, baseline)
-    scores += [speed_table(each) for each in benchmarks]
-    frontiers = [frontier_chart(each) for each in benchmarks]
-    details = [tables.detail_table(column, baseline) for column in columns]
-    details.append(tables.runs_table(runs))
-    head_comparisons: list[Table] = []
-    for table in head_tables([analysis for analysis, _ in analyses]):
-        (head_comparisons if table.name in COMPARISONS else details).append(table)
-
+        for notice in run.notices.values():
+            warn(f"{run.name}: {notice}")
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    page = templates.get_template("page.html").render(
-        runs=runs,
-        unfinished=[run for run in runs if run.state != "finished"],
-        scores=_add_tables(files, scores),
-        score_figures=_add_figures(files, [*frontiers, *score_charts(columns)]),
-        comparisons=[_add_comparison(files, pair) for pair in pairs],
-        traces=[{"run": run.name, "sentences": sample_data(run)} for run in runs if run.samples],
-        training_figures=_add_figures(files, training_charts(runs)),
-        head_comparisons=_add_tables(files, head_comparisons),
-        attention=[attention_data(*each) for each in analyses if each[1]],
-        head_figures=_add_head_figures(files, analyses),
-        details=_add_tables(files, details),
-    )
-    return files.write(page)
+    page = templates.get_template("page.html").render(content, runs=runs, palette=palette)
+    # The last report's other files are deleted, so that no stale score gets into a paper.
+    with OwnFiles(out, "report", partial(unlisted_report_files, out / _PAGE)).replacing() as new:
+        for name, data in {_PAGE: page.encode(), **files.contents}.items():
+            write_bytes(new / name, data)
+    return found
 
 
-def _plain_formats(table: Table) -> dict[str, bytes]:
-    return {"md": as_markdown(table).encode(), "csv": as_csv(table).encode()}
+def _require_room(out: Path) -> None:
+    if (page := out / _PAGE).exists() and _SIGNATURE not in page.read_bytes():
+        raise UserError(f"{page} exists and is not a report. Choose another --out.")
+    for folder in (out / _TABLES, out / _FIGURES):
+        if folder.is_file():
+            raise UserError(f"{folder} is a file, where the report needs a folder. Move it.")
 
 
-def _add_tables(files: ReportFiles, found: Iterable[Table]) -> list[tuple[Table, str]]:
-    """Adds the files of each table that has rows, and returns it with the stem of their paths."""
-    added = []
-    for table in (table for table in found if table.rows):
-        stem = files.new_stem(TABLES, table.name, table.subject)
-        latex = as_latex(table, label=Path(stem).name)
-        files.add(stem, {**_plain_formats(table), "tex": latex.encode()})
-        added.append((table, stem))
-    return added
-
-
-def _add_comparison(files: ReportFiles, pair: Comparison) -> dict[str, Any]:
-    """Adds the files of two outputs side by side, and returns the data of their viewer."""
-    table = pair.table()
-    stem = files.new_stem(TABLES, table.name, table.subject)
-    files.add(stem, _plain_formats(table))
-    return {**pair.viewer_data(), "stem": stem}
-
-
-def _add_figures(files: ReportFiles, charts: Iterable[_Drawn]) -> list[tuple[_Drawn, str, str]]:
-    """Adds the files of each figure that has data, and returns it with their stem and its PNG."""
-    added = []
-    for chart in charts:
-        if not (isinstance(chart, Chart) and chart.is_empty):
-            stem, drawn = files.new_stem(FIGURES, chart.name, chart.subject), chart.render()
-            files.add(stem, drawn)
-            added.append((chart, stem, base64.b64encode(drawn["png"]).decode()))
-    return added
-
-
-def _add_head_figures(
-    files: ReportFiles, analyses: list[tuple[Analysis, list[dict[str, Any]]]]
-) -> list[tuple[_Drawn, str, str]]:
-    """Adds each analysis's figures. The page has a viewer in place of the pictures of attention."""
-    charts: list[_Drawn] = [*shares_across_models([analysis for analysis, _ in analyses])]
-    for analysis, sentences in analyses:
-        charts += [shares_of_model(analysis), HeadMaps("head_maps", analysis)]
-        charts.append(pruning_chart(analysis))
-        for (place, sentence), kind in product(enumerate(sentences, 1), ("encoder", "cross")):
-            stem = files.new_stem(
-                FIGURES, "attention", f"{analysis['name']} {kind} sentence {place}"
-            )
-            files.add(stem, render_figure(attention_picture(sentence, kind), ("png",)))
-    return _add_figures(files, charts)
-
-
-_LONGEST_SUBJECT = 80
-_SIGNATURE = b'<meta name="generator" content="nat-report">'
-_SECONDS_TO_COPY = 0.1  # a copied folder's files get new times, in any order
-TABLES, FIGURES = "tables", "figures"
-
-
-class ReportFiles:
+class _Files:
     """Collects the contents of a report's files, by their paths within its folder."""
 
-    def __init__(self, out: Path) -> None:
-        self._index = out / "index.html"
-        if self._index.exists() and _SIGNATURE not in self._index.read_bytes():
-            raise UserError(f"{self._index} exists and is not a report. Choose another --out.")
-        for folder in (out / TABLES, out / FIGURES):
-            if folder.is_file():
-                raise UserError(f"{folder} is a file, where the report needs a folder. Move it.")
-        self._contents: dict[str, bytes] = {}
-        self._stems: set[str] = set()
+    def __init__(self, palette: Palette) -> None:
+        self._palette = palette
+        self.contents: dict[str, bytes] = {}
 
-    def new_stem(self, folder: str, name: str, subject: str) -> str:
+    def add_tables(self, found: Iterable[Table]) -> list[_Shown]:
+        """Adds the files of each table that has rows."""
+        return [self.add_table(table) for table in found if table.rows]
+
+    def add_table(self, table: Table, has_latex: bool = True) -> _Shown:
+        """Adds a table as CSV, Markdown and LaTeX."""
+        stem = self._new_stem(_TABLES, table.name, table.subject)
+        texts = {"csv": as_csv(table), "md": as_markdown(table)}
+        if has_latex:
+            texts["tex"] = as_latex(table, label=Path(stem).name)
+        files = self._add(stem, {suffix: text.encode() for suffix, text in texts.items()})
+        return {"table": table, "id": Path(stem).name, "files": files}
+
+    def add_figures(self, found: Iterable[Chart | Picture]) -> list[_Shown]:
+        """Adds the files of each figure that has data."""
+        return [
+            self.add_figure(each.picture(self._palette) if isinstance(each, Chart) else each)
+            for each in found
+            if not (isinstance(each, Chart) and each.is_empty)
+        ]
+
+    def add_figure(self, picture: Picture, suffixes: tuple[str, ...] = ("png", "pdf")) -> _Shown:
+        """Adds a figure in these formats, and its data as CSV."""
+        stem, drawn = (
+            self._new_stem(_FIGURES, picture.name, picture.subject),
+            picture.render(suffixes),
+        )
+        return {
+            "picture": picture,
+            "png": base64.b64encode(drawn["png"]).decode(),
+            "width": int.from_bytes(drawn["png"][16:20], "big"),  # where PNG's header has it
+            "files": self._add(stem, drawn | {"csv": as_csv(picture.data).encode()}),
+        }
+
+    def _new_stem(self, folder: str, name: str, subject: str) -> str:
         """Returns an unused path without a suffix, such as "tables/scores_toy-de-en-test"."""
-        words = [_plain(name), _plain(subject.replace("_", "-"))]
-        stem = first = f"{folder}/{'_'.join(filter(None, words))}"
+        words = filter(None, (name, _plain(subject)))
+        stem = first = f"{folder}/{'_'.join(words)}"
         copies = 1
-        while stem in self._stems:
+        while f"{stem}.csv" in self.contents:
             copies += 1
             stem = f"{first}-{copies}"
-        self._stems.add(stem)
         return stem
 
-    def add(self, stem: str, by_suffix: dict[str, bytes]) -> None:
-        """Adds the files of one table or figure."""
-        self._contents |= {f"{stem}.{suffix}": each for suffix, each in by_suffix.items()}
-
-    def write(self, page: str) -> Path:
-        """Writes the page and all the files, and returns the page's path.
-
-        The last report's other files are deleted, so that no stale score gets into a paper.
-        """
-        own = OwnFiles(self._index.parent, "report", partial(_files_of_old_report, self._index))
-        with own.replacing() as new:
-            for name, content in {self._index.name: page.encode(), **self._contents}.items():
-                write_bytes(new / name, content)
-        return self._index
-
-
-def _files_of_old_report(index: Path) -> Iterator[Path]:
-    """Yields the unedited files of a report of release 0.1.0, which listed no checksums.
-
-    That release wrote the page last, so a newer file has been edited.
-    """
-    listing = index.with_name(".report-files")
-    if listing.is_file() and index.is_file():
-        yield listing
-        latest = index.stat().st_mtime + _SECONDS_TO_COPY
-        paths = (index.with_name(Path(name).name) for name in read_lines(listing) if name)
-        yield from (path for path in paths if path.is_file() and path.stat().st_mtime <= latest)
+    def _add(self, stem: str, by_suffix: dict[str, bytes]) -> list[str]:
+        added = {f"{stem}.{suffix}": data for suffix, data in by_suffix.items()}
+        self.contents |= added
+        return list(added)
 
 
 def _plain(text: str) -> str:
     """Keeps only what every file system and LaTeX's \\includegraphics take."""
     letters = unicodedata.normalize("NFKD", text.replace("λ", "lambda")).encode("ascii", "ignore")
-    return "-".join(re.findall(r"\w+", letters.decode().lower()))[:_LONGEST_SUBJECT]
+    return "-".join(re.findall("[a-z0-9]+", letters.decode().lower()))[:_LONGEST_SUBJECT]
+
+
+def _head_figures(analyses: list[Analysis]) -> Iterable[Chart | Picture]:
+    yield from head_figures.shares_across_models(analyses)
+    for analysis in analyses:
+        yield from (head_figures.shares_of_model(analysis), head_figures.head_maps(analysis))
+        yield head_figures.pruning_chart(analysis)
+
+
+def _add_attention(
+    files: _Files, analysis: Analysis, sentences: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Adds the pictures of attention, and returns the data of the viewer that stands for them."""
+    paths: list[list[str]] = [[] for _ in sentences]
+    for (index, sentence), kind in product(enumerate(sentences), ("encoder", "cross")):
+        subject = f"{analysis['name']} {kind} sentence {index + 1}"
+        picture = head_figures.attention_picture(sentence, kind, subject)
+        paths[index] += files.add_figure(picture, ("png",))["files"]
+    return attention_data(analysis, sentences) | {"files": paths}

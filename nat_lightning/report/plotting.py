@@ -4,16 +4,21 @@ import io
 import textwrap
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import cycle
 from statistics import fmean
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.colors import TABLEAU_COLORS, to_hex
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+from nat_lightning.report.table_files import Table
 
 _STYLE = {
     "text.parse_math": False,  # a "$" in a run's name is text
@@ -27,10 +32,18 @@ _STYLE = {
     "pdf.fonttype": 42,
 }
 _LETTERS_PER_INCH = 11  # in a title
-_MARKERS = "osD^vP"
+_MARKERS = "osD^vPX"
+_DASHES = ("-", "--", ":", "-.")
+_COLOURS = (
+    *(colour for colour in TABLEAU_COLORS if colour != "tab:gray"),  # grey is the background's
+    *("black", "#393b79", "#8c6d31", "#c51b7d", "#00584f", "#e7ba52", "#9c9ede", "#ff9896"),
+)
+_MOST_SYSTEMS = 6  # a chart with more has a row for every few, and the others in grey
+_SYSTEMS_IN_A_ROW = 4
 _PANELS_IN_A_ROW = 4
 
 Interval = tuple[float, float]
+_Style = dict[str, Any]  # a line's colour, marker and dashes
 
 
 @dataclass(frozen=True)
@@ -66,23 +79,66 @@ class Panel:
     log_x: bool = False
     is_curve: bool = False  # draws bands in place of markers and error bars
     frontier: bool = False  # draws the Pareto front in place of the lines
+    is_ranking: bool = False  # has one point for each line, at y = 0, 1, ... from the top
     ticks: list[str] | None = None  # labels for x = 0, 1, ...
     stars: dict[str, Point] = field(default_factory=dict)  # a point just past each line's end
+    systems: dict[str, str] = field(default_factory=dict)  # whose colour each line has
 
-    def add(self, line: str, point: Point) -> None:
-        """Appends a point to the named line."""
+    def add(self, line: str, point: Point, system: str = "") -> None:
+        """Appends a point to the named line. A system's lines differ only in their dashes."""
         self.lines.setdefault(line, []).append(point)
+        if system:
+            self.systems[line] = system
+
+
+class Palette:
+    """Gives each system one colour and marker, for all the figures of a report."""
+
+    def __init__(self, systems: Iterable[str] = ()) -> None:
+        self._places = {system: place for place, system in enumerate(dict.fromkeys(systems))}
+
+    def style(self, system: str, line: int = 0) -> _Style:
+        """Returns the style of one of a system's lines. A new name takes the next colour."""
+        place = self._places.setdefault(system, len(self._places))
+        return {
+            "color": to_hex(_COLOURS[place % len(_COLOURS)]),
+            "marker": _MARKERS[(place + line) % len(_MARKERS)],
+            "linestyle": _DASHES[line % len(_DASHES)],
+        }
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure, with the table of what it shows."""
+
+    name: str  # its kind, which starts its files' names
+    title: str
+    draw: Callable[[], Figure]
+    data: Table
+    note: str = ""
+    subject: str = ""  # the test set, corpus or model, which goes into its files' names
+
+    def render(self, suffixes: tuple[str, ...] = ("png", "pdf")) -> dict[str, bytes]:
+        """Draws the figure in the report's style, and returns it in each file format."""
+        files = {suffix: io.BytesIO() for suffix in suffixes}
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            warnings.filterwarnings("ignore", "Glyph")  # it would warn of each character in turn
+            figure = self.draw()
+            for suffix, file in files.items():
+                figure.savefig(file, format=suffix, dpi=130, bbox_inches="tight")
+                figure.set_layout_engine("none")  # the first file's layout serves the next
+        return {suffix: file.getvalue() for suffix, file in files.items()}
 
 
 @dataclass(frozen=True)
 class Chart:
     """A grid of panels that share a title and a legend."""
 
-    name: str  # its kind and number, as in "learning_curves_1"
+    name: str
     title: str
     panels: list[Panel]
     note: str = ""
-    subject: str = ""  # the test set, corpus or model, which goes into its files' names
+    subject: str = ""
     is_ordered: bool = False  # the lines have an order, as layers do, and their colours show it
     shares_y: bool = False
 
@@ -91,39 +147,80 @@ class Chart:
         """Whether there is nothing to draw."""
         return not any(panel.lines for panel in self.panels)
 
-    def render(self) -> dict[str, bytes]:
-        """Returns the chart's files, by suffix."""
-        return render_figure(self._figure)
+    def picture(self, palette: Palette) -> Picture:
+        """Returns the chart in these colours."""
+        draw = partial(self._figure, palette)
+        return Picture(self.name, self.title, draw, self._data(), self.note, self.subject)
 
-    def _figure(self) -> Figure:
-        panels = [panel for panel in self.panels if panel.lines]
-        # A line keeps its colour from panel to panel, so one legend serves them all.
-        names = list(dict.fromkeys(name for panel in panels for name in panel.lines))
-        colours = ordered_colours(len(names)) if self.is_ordered else None
-        styles = {
-            name: (colours[i] if colours else f"C{i % 10}", _MARKERS[(i + i // 10) % len(_MARKERS)])
-            for i, name in enumerate(names)
-        }
+    def render(self) -> dict[str, bytes]:
+        """Returns the files of a chart that stands alone, by suffix."""
+        return self.picture(Palette()).render()
+
+    def _data(self) -> Table:
+        headers = ["panel", "line", "label", "x axis", "y axis", "x", "y"]
+        headers += ["y low", "y high", "x low", "x high"]
+        rows = []
+        for panel in self.panels:
+            points = [(name, point) for name, line in panel.lines.items() for point in line]
+            points += [
+                (name, replace(star, label="finished")) for name, star in panel.stars.items()
+            ]
+            for name, p in points:
+                label = panel.ticks[int(p.x)] if panel.ticks else p.label
+                numbers = p.x, p.y, *(p.interval or [None] * 2), *(p.x_interval or [None] * 2)
+                about = panel.title, name, label, panel.x_name, panel.y_name
+                rows.append([*about, *("" if x is None else f"{x:.7g}" for x in numbers)])
+        return Table(self.name, self.title, headers, rows)
+
+    def _styles(self, palette: Palette) -> list[dict[str, _Style]]:
+        """Returns the style of each line, in groups of as many systems as can be told apart."""
+        lines: dict[str, list[str]] = defaultdict(list)
+        owners = {name: each.systems.get(name, name) for each in self.panels for name in each.lines}
+        if self.is_ordered:
+            shades = zip(owners, ordered_colours(len(owners)), cycle(_MARKERS), strict=False)
+            return [{name: {"color": shade, "marker": marker} for name, shade, marker in shades}]
+        for name, system in owners.items():
+            lines[system].append(name)
+        is_whole = len(lines) <= _MOST_SYSTEMS or self.panels[0].is_ranking
+        count = 1 if is_whole else -(-len(lines) // _SYSTEMS_IN_A_ROW)
+        groups: list[dict[str, _Style]] = [{} for _ in range(count)]
+        for place, (system, names) in enumerate(lines.items()):
+            styles = {name: palette.style(system, index) for index, name in enumerate(names)}
+            groups[place * count // len(lines)] |= styles
+        return groups
+
+    def _figure(self, palette: Palette) -> Figure:
+        panels, groups = [panel for panel in self.panels if panel.lines], self._styles(palette)
         rows, columns = grid_shape(len(panels))
         width = max(6.4, 3.3 * columns)
-        legend_columns = max(1, int(_LETTERS_PER_INCH * width / (max(map(len, names)) + 4)))
-        height = 0.7 + 2.8 * rows + 0.2 * -(-len(names) // legend_columns)
-        figure = Figure((width, height), layout="constrained")
+        legend_rows = (-(-len(group) // _legend_columns(group, width)) for group in groups)
+        heights = [0.3 + 2.8 * rows + 0.2 * each for each in legend_rows]
+        if panels[0].is_ranking:
+            heights = [0.7 + 0.3 * len(groups[0])]
+        figure = Figure((width, 0.4 + sum(heights)), layout="constrained")
+        figure.suptitle(wrapped(self.title, width))
+        parts = figure.subfigures(len(groups), squeeze=False, height_ratios=heights)
+        for part, styles in zip(parts.flat, groups, strict=True):
+            self._draw_group(part, panels, styles, width)
+        return figure
+
+    def _draw_group(
+        self, part: SubFigure, panels: list[Panel], styles: dict[str, _Style], width: float
+    ) -> None:
         handles: dict[str, Any] = {}
+        rows, columns = grid_shape(len(panels))
         for index, panel in enumerate(panels):
-            shared = figure.axes[0] if self.shares_y and index else None
-            axes = figure.add_subplot(rows, columns, index + 1, sharey=shared)
+            shared = part.axes[0] if self.shares_y and index else None
+            axes = part.add_subplot(rows, columns, index + 1, sharey=shared)
             axes.set_title(wrapped(panel.title, width / columns))
             handles |= _draw(axes, panel, styles)
-        figure.suptitle(wrapped(self.title, width))
-        figure.legend(
-            [handles[name] for name in names],
-            names,
-            loc="outside lower center",
-            ncols=legend_columns,
-            frameon=False,
-        )
-        return figure
+        if not panels[0].is_ranking:
+            place: Any = {"loc": "outside lower center", "ncols": _legend_columns(styles, width)}
+            part.legend([handles[name] for name in styles], [*styles], frameon=False, **place)
+
+
+def _legend_columns(names: Iterable[str], inches: float) -> int:
+    return max(1, int(_LETTERS_PER_INCH * inches / (max(map(len, names)) + 6)))
 
 
 def grid_shape(panels: int) -> tuple[int, int]:
@@ -140,20 +237,6 @@ def ordered_colours(count: int) -> list[Any]:
 def wrapped(title: str, inches: float) -> str:
     """Breaks a title into lines. Matplotlib's own wrapping would parse a "$" as mathematics."""
     return textwrap.fill(title, int(_LETTERS_PER_INCH * inches))
-
-
-def render_figure(
-    draw: Callable[[], Figure], suffixes: tuple[str, ...] = ("png", "pdf")
-) -> dict[str, bytes]:
-    """Calls `draw` in the report's style, and returns the figure in each file format."""
-    files = {suffix: io.BytesIO() for suffix in suffixes}
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph")  # it would warn of each character in turn
-        figure = draw()
-        for suffix, file in files.items():
-            figure.savefig(file, format=suffix, dpi=130, bbox_inches="tight")
-            figure.set_layout_engine("none")  # the first file's layout serves the next
-    return {suffix: file.getvalue() for suffix, file in files.items()}
 
 
 def pareto_front(points: list[Point]) -> list[Point]:
@@ -176,33 +259,33 @@ def draw_error_bars(axes: Axes, points: Sequence[Point], colour: Any) -> None:
         axes.plot(*np.transpose(seeds), "_", markersize=5, **style)
 
 
-def _draw(axes: Axes, panel: Panel, styles: dict[str, tuple[Any, str]]) -> dict[str, Any]:
+def _draw(axes: Axes, panel: Panel, styles: dict[str, _Style]) -> dict[str, Any]:
+    """Draws the lines that have a style, and the others in grey. Returns the former's handles."""
     handles, lines = {}, panel.lines if panel.is_curve else _set_apart(panel)
     for name, unordered in lines.items():
-        points, (colour, marker) = sorted(unordered, key=lambda point: point.x), styles[name]
+        points = sorted(unordered, key=lambda point: point.x)
         xs, ys = [point.x for point in points], [point.y for point in points]
-        (handles[name],) = axes.plot(
-            xs,
-            ys,
-            color=colour,
-            marker="" if panel.is_curve and len(xs) > 1 else marker,
-            markersize=4,
-            linewidth=0 if panel.frontier else 1.3,
-        )
+        style = styles.get(name, {"color": "0.85", "marker": ".", "zorder": 1})
+        style = style | {"marker": ""} if panel.is_curve and len(xs) > 1 else style
+        (line,) = axes.plot(xs, ys, markersize=4, linewidth=0 if panel.frontier else 1.3, **style)
+        if name not in styles:
+            continue
+        handles[name], colour = line, style["color"]
         if not panel.is_curve or len(xs) == 1:
             draw_error_bars(axes, points, colour)
         elif any(point.interval for point in points):
             lows, highs = np.transpose([point.interval or (point.y, point.y) for point in points])
             axes.fill_between(xs, lows, highs, color=colour, alpha=0.2, linewidth=0)
-    for place, (name, star) in enumerate(panel.stars.items(), 1):
-        moved = replace(star, x=star.x * (1.02 + place * min(0.025, 0.2 / len(panel.stars))))
-        axes.plot(moved.x, moved.y, "*", color=styles[name][0], markersize=6)
-        draw_error_bars(axes, [moved], styles[name][0])
+    stars = [(star, styles[name]["color"]) for name, star in panel.stars.items() if name in styles]
+    for place, (star, colour) in enumerate(stars, 1):
+        moved = replace(star, x=star.x * (1.02 + place * min(0.025, 0.2 / len(stars))))
+        axes.plot(moved.x, moved.y, "*", color=colour, markersize=6)
+        draw_error_bars(axes, [moved], colour)
     if panel.frontier:
         best = pareto_front([point for line in lines.values() for point in line])
         axes.plot([p.x for p in best], [p.y for p in best], color="0.7", linewidth=1, zorder=1)
     _label_axes(axes, panel)
-    _label_points(axes, [point for line in lines.values() for point in line], panel.log_x)
+    _label_points(axes, [point for name in handles for point in lines[name]], panel.log_x)
     return handles
 
 
@@ -231,6 +314,10 @@ def _label_axes(axes: Axes, panel: Panel) -> None:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
+    elif panel.is_ranking:
+        axes.set_yticks(range(len(panel.lines)), [wrapped(name, 3) for name in panel.lines])
+        axes.set_ylim(len(panel.lines) - 0.5, -0.5)
+        axes.axvline(0, color="0.3", linewidth=0.8)
     elif panel.ticks:
         axes.set_xticks(range(len(panel.ticks)), panel.ticks)
     elif all(float(point.x).is_integer() for line in panel.lines.values() for point in line):

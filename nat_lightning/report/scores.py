@@ -1,62 +1,25 @@
-"""Groups scores over seeds, and keeps different test sets and BLEU conventions apart."""
+"""Groups scores into systems and test sets, and decides which of them are compared."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 from numpy.typing import NDArray
 from sacrebleu.metrics.bleu import BLEU
 
 from nat_lightning.base.errors import UserError, warn
-from nat_lightning.evaluation.scores import Bleu, CorpusScore, mean_interval, p_value
-from nat_lightning.report.runs import Run
-from nat_lightning.text.lines import read_lines
+from nat_lightning.evaluation.scores import Bleu
+from nat_lightning.report.runs import Run, listed, setting_label, system_called
+from nat_lightning.report.significance import Estimate, Resampled
 
-# A model's name implies these. Results of format version 1 name no search.
-_OUR_SEARCHES = (None, "mask_predict", "easy_first", "ctc", "dag", "beam", "threshold", "dag_beam")
-
-
-def setting_label(row: dict[str, Any]) -> str:
-    """Describes a row's decoding without its exit layer, as "T=4 m=3" or "beam=5"."""
-    short = {"iterations": "T", "length_beam": "m", "beam": "beam", "path": "path"}
-    usual: dict[str, object] = {
-        "length_candidates": "window",
-        "kept_scores": "recompute",
-        "remove_repeats": row["path"] is not None,
-        "blank_penalty": 0,
-        "length_penalty": 1.0,
-        "threshold": None,
-        "reranker": None,
-    }
-    words = [f"{letter}={row[key]}" for key, letter in short.items() if row[key] is not None]
-    words += [
-        f"{key}={row[key]}" for key, value in usual.items() if row.get(key) not in (None, value)
-    ]
-    if row.get("search") not in _OUR_SEARCHES:
-        words.insert(0, row["search"])
-    words += [f"{key}={value}" for key, value in row.get("search_settings", {}).items()]
-    return " ".join(words)
-
-
-def decoding_label(row: dict[str, Any]) -> str:
-    """Describes a row's decoding with its exit layer, which a teacher does not choose."""
-    is_teacher = row["beam"] and not row["path"]
-    return setting_label(row) + ("" if is_teacher else f" L={row['layers']}")
-
-
-def exit_layer(row: dict[str, Any]) -> str:
-    """Writes a row's exit layer. A system from elsewhere has none."""
-    return str(row["layers"] or "")
-
-
-def metric_label(score: float) -> str:
-    """Writes a metric's score, whose scale may end at 1 or at 100."""
-    return f"{score:.4f}" if abs(score) < 10 else f"{score:.2f}"
+Row = dict[str, Any]
 
 
 class Output(Bleu):
@@ -70,55 +33,50 @@ class Output(Bleu):
             for row in self._statistics.tolist()
         ]
 
-
-@dataclass(frozen=True)
-class Subset(CorpusScore):
-    """The score of some of an output's sentences, with a bootstrap of its own."""
-
-    whole: CorpusScore
-    indices: NDArray[Any]
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def of(self, sentences: NDArray[Any] | slice) -> float:
-        """Returns the score of these sentences of the subset."""
-        return self.whole.of(self.indices[sentences])
+    def resample(self, sentences: NDArray[Any] | slice = slice(None)) -> Resampled:
+        """Bootstraps the BLEU of these sentences."""
+        score = self._references.metric._compute_score_from_stats
+        return Resampled.of(self._statistics[sentences], lambda sums: score(sums).score)
 
 
 @dataclass(eq=False)
 class Cell:
     """The results of one system, decoding setting and exit layer on one test set, by seed."""
 
-    by_seed: dict[object, tuple[Run, dict[str, Any]]] = field(default_factory=dict)
+    setting: str  # as in "T=4 m=3"
+    by_seed: dict[object, tuple[Run, Row]] = field(default_factory=dict)
 
-    def add(self, run: Run, row: dict[str, Any]) -> None:
+    def add(self, run: Run, row: Row) -> None:
         """Adds a row. A run that was also evaluated separately counts once, with most metrics."""
-        seed = "" if run.is_external else run.corpus, run.settings.get("seed")
-        if earlier := self.by_seed.get(seed):
-            if earlier[0].document.get("external") != run.document.get("external"):
-                raise UserError(
-                    f"{earlier[0].name} and {run.name} are both the system {run.system}, and "
-                    "differ. Score them with another --system or --seed each."
-                )
-            if len(earlier[1].get("metrics", ())) > len(row.get("metrics", ())):
-                return
-        self.by_seed[seed] = run, row
+        kept, theirs = self.by_seed.setdefault(run.seed_key, (run, row))
+        if kept.document.get("external") != run.document.get("external"):
+            raise UserError(
+                f"{kept.name} and {run.name} are both the system {run.system}, and "
+                "differ. Score them with another --system or --seed each."
+            )
+        if not math.isclose(theirs["bleu"], row["bleu"]):
+            run.notices.setdefault(
+                kept.name,
+                f"It repeats {kept.name} with other scores, such as {row['bleu']:.2f} BLEU for "
+                f"{theirs['bleu']:.2f}. They are left out. To see both, give each a --name.",
+            )
+        elif len(row["metrics"]) > len(theirs["metrics"]):
+            self.by_seed[run.seed_key] = run, row
+
+    @property
+    def runs(self) -> list[Run]:
+        """Each seed's run."""
+        return [run for run, _ in self.by_seed.values()]
 
     @property
     def run(self) -> Run:
         """The first seed's run."""
-        return next(iter(self.by_seed.values()))[0]
+        return self.runs[0]
 
     @property
-    def row(self) -> dict[str, Any]:
+    def row(self) -> Row:
         """The first seed's row of results."""
         return next(iter(self.by_seed.values()))[1]
-
-    @property
-    def setting(self) -> str:
-        """The label of the decoding setting, such as "T=4 m=3"."""
-        return setting_label(self.row)
 
     @property
     def label(self) -> str:
@@ -132,23 +90,21 @@ class Cell:
         return bool(self.row["layers"] == self.run.document["decoder_layers"])
 
     @property
-    def parameters(self) -> int:
-        """The number of parameters used up to the exit layer."""
-        return int(self.run.document["parameters_by_layer"][self.row["layers"] - 1])
+    def is_oracle(self) -> bool:
+        """Whether decoding was given the references' lengths."""
+        return bool(self.row.get("oracle_length"))
 
     @property
-    def speed(self) -> float:
-        """Sentences a second, in the batched translation that was scored."""
-        return self.row["sentences"] / max(1e-3, self.mean("seconds"))  # type: ignore[no-any-return]
+    def speeds(self) -> list[float]:
+        """Each seed's sentences a second, in the batched translation that was scored."""
+        return [self.row["sentences"] / max(1e-3, each) for each in self.values("seconds")]
 
     @property
     def platform(self) -> str | None:
         """The machine and precision, or None if the seeds differ in them and so in speed."""
         if self.row["seconds"] is None:  # a file of hypotheses
             return None
-        found = {
-            "{machine}, {precision}".format(**run.document) for run, _ in self.by_seed.values()
-        }
+        found = {"{machine}, {precision}".format(**run.document) for run in self.runs}
         return found.pop() if len(found) == 1 else None
 
     def values(self, key: str = "bleu") -> list[float]:
@@ -160,37 +116,37 @@ class Cell:
         return fmean(self.values(key))
 
     @property
-    def spread(self) -> float | None:
-        """The standard deviation of BLEU over seeds."""
-        return stdev(self.values()) if len(self.by_seed) > 1 else None
-
-    @property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% bootstrap interval of the mean BLEU. With several seeds it needs their text."""
+        """The 95% interval of the mean BLEU. With several seeds it needs their text."""
         if len(self.by_seed) == 1:
             low, high = self.row["bleu_interval"]
             return low, high
-        return mean_interval(self.outputs) if self.outputs else None
+        return Estimate(self.resampled).interval if self.resampled else None
 
-    def p_value(self, baseline: Cell) -> float | None:
-        """Tests the difference in BLEU, or returns None if the text of either is missing."""
-        has_text = self.outputs and baseline.outputs
-        return p_value(self.outputs, baseline.outputs) if has_text else None
+    @cached_property
+    def resampled(self) -> list[Resampled]:
+        """The bootstrap of each of `outputs`."""
+        return [output.resample() for output in self.outputs]
 
     @cached_property
     def outputs(self) -> list[Output]:
-        """Each seed's scored translations, or an empty list if any seed's text is missing."""
-        found = []
-        for run, row in self.by_seed.values():
-            paths = [run.folder.path / row[key] for key in ("hypotheses", "references")]
-            texts = [list(read_lines(path)) if path.is_file() else [] for path in paths]
-            if {len(lines) for lines in texts} != {row["sentences"]}:
-                return []
-            language = run.document["target_language"]
-            found.append(
-                Output(texts[0], texts[1], row["convention"], language, run.document["lowercase"])
-            )
-        return found
+        """Each seed's translations, or an empty list if any seed's are missing or changed."""
+        found = [_output(run, row) for run, row in self.by_seed.values()]
+        return [*filter(None, found)] if all(found) else []
+
+
+def _output(run: Run, row: Row) -> Output | None:
+    hypotheses, references = (run.scored_lines(row[key]) for key in ("hypotheses", "references"))
+    if not (hypotheses and references):
+        return None
+    rules = row["convention"], run.document["target_language"], run.document["lowercase"]
+    if len(hypotheses) == len(references) == row["sentences"]:
+        output = Output(hypotheses, references, *rules)
+        # A folder that was copied without its hidden files has no checksums.
+        if math.isclose(output.score, row["bleu"], abs_tol=1e-4):
+            return output
+    run.distrust(row["hypotheses"], "does not give the BLEU in results.json")
+    return None
 
 
 @dataclass
@@ -198,32 +154,73 @@ class Column:
     """The cells that are comparable, because they share references and a way of scoring."""
 
     title: str
-    signature: str
     cells: list[Cell]
+    baseline: str | None = None
+    decoding: str = ""  # the setting at which the user wants the systems compared
 
     @property
     def full_depth(self) -> list[Cell]:
         """The cells that exit at their model's last layer."""
         return [cell for cell in self.cells if cell.is_full_depth]
 
-    @property
-    def main_cells(self) -> list[Cell]:
-        """Each system's first decoding setting, and the best of its others."""
-        by_system = defaultdict(list)
-        for cell in self.full_depth:
-            by_system[cell.run.system].append(cell)
-        return [
-            cell
-            for first, *others in by_system.values()
-            for cell in ([first, max(others, key=Cell.mean)] if others else [first])
-        ]
+    @cached_property
+    def headline(self) -> dict[str, Cell]:
+        """The cell that stands for each system. No score has a part in the choice.
+
+        It has the setting that most systems share, and of those the fewest passes and lengths.
+        """
+        fair = [cell for cell in self.full_depth if not cell.is_oracle]
+        sharing = Counter(cell.setting for cell in fair)
+
+        def rank(cell: Cell) -> tuple[Any, ...]:
+            words = cell.setting.split()
+            effort = (cell.row[key] or 1 for key in ("iterations", "length_beam"))
+            is_unwanted = not {*self.decoding.split()} <= {*words}
+            return is_unwanted, -sharing[cell.setting], *effort, len(words)
+
+        return {
+            system: min((cell for cell in fair if cell.run.system == system), key=rank)
+            for system in dict.fromkeys(cell.run.system for cell in fair)
+        }
+
+    def against(self, cell: Cell) -> Cell | None:
+        """Finds the baseline's cell that `cell` is tested against: one decoded alike, if it can."""
+        found = self.headline.get(self.baseline or "")
+        if found and cell not in self.headline.values():
+            alike = (each for each in self.full_depth if each.run.system == self.baseline)
+            found = next((each for each in alike if each.setting == cell.setting), found)
+        return None if found is cell or cell.is_oracle else found
+
+    def leads(self, seeds_of: Callable[[Cell], Sequence[Resampled]]) -> dict[Cell, Estimate | None]:
+        """Estimates each cell's lead over the baseline. It is None where their text is missing.
+
+        The headline's tests are corrected for their own number, and the others for all tests.
+        """
+        pairs = {cell: against for cell in self.cells if (against := self.against(cell))}
+        return {
+            cell: lead(
+                seeds_of(cell),
+                seeds_of(against),
+                len(self.headline) - 1 if cell in self.headline.values() else len(pairs),
+            )
+            for cell, against in pairs.items()
+        }
+
+    @cached_property
+    def bleu_leads(self) -> dict[Cell, Estimate | None]:
+        """The `leads` in BLEU."""
+        return self.leads(lambda cell: cell.resampled)
 
 
-def gather(runs: list[Run]) -> list[Column]:
+def lead(ours: Sequence[Resampled], theirs: Sequence[Resampled], tests: int) -> Estimate | None:
+    """Estimates one system's lead over another, if both have sentences to resample."""
+    return Estimate(ours, theirs, tests) if ours and theirs and ours[0].sentences > 1 else None
+
+
+def gather(runs: list[Run], baseline: str | None = None, decoding: str = "") -> list[Column]:
     """Groups the runs' results into one column for each test set and BLEU convention."""
-    grouped: dict[tuple[str, ...], dict[tuple[str, str, int], Cell]] = defaultdict(
-        lambda: defaultdict(Cell)
-    )
+    grouped: dict[tuple[str, ...], dict[tuple[str, str, int], Cell]] = defaultdict(dict)
+    every_row = [row for run in runs for row in run.document.get("results", [])]
     # Our own runs name the columns, and files without a direction come last of all.
     for run in sorted(runs, key=lambda run: (run.is_external, not run.document.get("direction"))):
         for row in run.document.get("results", []):
@@ -232,34 +229,36 @@ def gather(runs: list[Run]) -> list[Column]:
             key: tuple[str, ...] = (*test_set, row["convention"], method)
             if run.is_external and key not in grouped:
                 key = _column_with_the_references(grouped, key, run, row)
-            grouped[key][run.system, setting_label(row), row["layers"]].add(run, row)
+            cell = Cell(setting_label(row, every_row))
+            grouped[key].setdefault((run.system, cell.setting, row["layers"]), cell).add(run, row)
     columns = []
     for (split, _, _, convention, _), cells in sorted(grouped.items(), key=lambda item: item[0][0]):
         first = next(iter(cells.values()))
         origin = ", data-bin references" if first.row["reference_origin"] == "data-bin" else ""
         corpus = first.run.document.get("held_out_of") or first.run.corpus
         name = first.run.document.get("corpus") or f"{corpus} {split}"
-        title = f"{name} ({convention}{origin})"
-        columns.append(Column(title, first.row["signature"], list(cells.values())))
+        columns.append(Column(f"{name} ({convention}{origin})", [*cells.values()], None, decoding))
     titles = Counter(column.title for column in columns)
     for number, column in enumerate(columns, 1):
-        if titles[column.title] > 1:
-            column.title += f" #{number}"
+        column.title += f" #{number}" * (titles[column.title] > 1)
+    if columns:
+        _require_decoding(columns, decoding)
+        _choose_baselines(columns, baseline)
     return columns
 
 
 def _column_with_the_references(
-    grouped: dict[tuple[str, ...], dict[Any, Cell]], own: tuple[str, ...], run: Run, row: Any
+    grouped: dict[tuple[str, ...], dict[Any, Cell]], own: tuple[str, ...], run: Run, row: Row
 ) -> tuple[str, ...]:
     """Finds the one column that scores these references in this way, whatever it calls them."""
     _, test_set, direction, *scoring = own
-    ours = _scored_references(run, row)
+    ours = run.scored_lines(row["references"])
     found = []
     for key, cells in grouped.items():
         first = next(iter(cells.values()))
         if direction in (None, key[2]) and [*key[3:]] == scoring:
             # A run with raw references keeps them tokenised if its convention is.
-            is_same_text = ours and ours == _scored_references(first.run, first.row)
+            is_same_text = ours and ours == first.run.scored_lines(first.row["references"])
             found += [key] * bool(key[1] == test_set or is_same_text)
     if len(found) > 1:
         warn(
@@ -269,13 +268,27 @@ def _column_with_the_references(
     return found[0] if len(found) == 1 else own
 
 
-def _scored_references(run: Run, row: dict[str, Any]) -> list[str]:
-    path = run.folder.path / row["references"]
-    return list(read_lines(path)) if path.is_file() else []
+def _require_decoding(columns: list[Column], wanted: str) -> None:
+    cells = (cell for column in columns for cell in column.full_depth if not cell.is_oracle)
+    settings = dict.fromkeys(cell.setting for cell in cells)
+    if wanted and not any({*wanted.split()} <= {*each.split()} for each in settings):
+        raise UserError(f"--decoding {wanted} is not among the settings: {'; '.join(settings)}.")
 
 
-def baseline_for(cell: Cell, cells: list[Cell], baseline: str | None) -> Cell | None:
-    """Finds the baseline's cell with the same decoding or else its first, unless that is `cell`."""
-    own = [each for each in cells if each.is_full_depth and each.run.system == baseline]
-    found = next((each for each in own if each.setting == cell.setting), own[0] if own else None)
-    return None if found is cell else found
+def _choose_baselines(columns: list[Column], requested: str | None) -> None:
+    """Gives each column the `requested` system, or its first model that is no sweep's teacher."""
+    scored = runs_of(cell for column in columns for cell in column.cells)
+    chosen = requested and system_called(scored, requested)
+    if requested and not chosen:
+        raise UserError(
+            f"--baseline {requested} is not among the finished systems: {listed(scored)}."
+        )
+    for column in columns:
+        runs = runs_of(column.headline.values())
+        if runs := [run for run in runs if not run.is_teacher] or runs:
+            column.baseline = chosen or system_called(runs, runs[0].model)
+
+
+def runs_of(cells: Iterable[Cell]) -> list[Run]:
+    """Lists the runs of all these cells' seeds."""
+    return [run for cell in cells for run in cell.runs]

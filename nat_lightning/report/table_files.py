@@ -4,16 +4,30 @@ import csv
 import io
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 Place = tuple[int, int]  # a cell's row and column
+
+
+class Numbers(str):
+    """A cell's text, such as "38.3 ± 0.5", with its numbers, which CSV puts in separate columns.
+
+    A part's name is added to the column's header. The part `value` keeps the header as it is.
+    """
+
+    parts: dict[str, str]
+
+    def __new__(cls, text: str, **parts: str) -> "Numbers":
+        cell = super().__new__(cls, text)
+        cell.parts = parts
+        return cell
 
 
 @dataclass(frozen=True)
 class Table:
     """A table whose cells are already formatted as text."""
 
-    name: str  # its kind and number, as in "details_1"
+    name: str  # its kind, which starts its files' names
     title: str
     headers: list[str]
     rows: list[list[str]]
@@ -25,9 +39,37 @@ class Table:
     marks: dict[Place, str] = field(default_factory=dict)
     legend: str = ""
 
+    def plain(self) -> "Table":
+        """Returns the table with at most one number in each cell."""
+        headers: list[str] = []
+        columns: list[list[str]] = []
+        for index, header in enumerate(self.headers):
+            cells = (row[index] for row in self.rows)
+            split = [each.parts if isinstance(each, Numbers) else {"value": each} for each in cells]
+            names = [name for parts in split for name in parts if name != "value" or parts[name]]
+            for name in dict.fromkeys(names or ["value"]):
+                headers.append(header if name == "value" else f"{header} {name}")
+                columns.append([parts.get(name, "") for parts in split])
+        return replace(self, headers=headers, rows=[*map(list, zip(*columns, strict=True))])
+
+    def data(self) -> tuple[list[str], list[list[str | float | None]]]:
+        """Returns the plain table's headers and rows, with numbers as numbers."""
+
+        def typed(index: int, cell: str) -> str | float | None:
+            is_number = index >= self.text_columns and _NUMBER.fullmatch(cell)
+            return float(cell) if is_number else cell or None
+
+        plain = self.plain()
+        return plain.headers, [[typed(*each) for each in enumerate(row)] for row in plain.rows]
+
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]\d+)?")
+
+
+def metric_decimals(score: float) -> int:
+    """Chooses the decimals for a metric's score, whose scale may end at 1 or at 100."""
+    return 4 if abs(score) < 10 else 2
 
 
 def _one_line(text: str) -> str:
@@ -52,14 +94,13 @@ def as_csv(table: Table) -> str:
         is_formula = cell.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
         return f"'{cell}" if is_formula else cell
 
-    text = io.StringIO()
+    text, table = io.StringIO(), table.plain()
     rows = ([inert(_one_line(cell)) for cell in row] for row in (table.headers, *table.rows))
     csv.writer(text, lineterminator="\n").writerows(rows)
     return f"\ufeff{text.getvalue()}"  # without a BOM, Excel does not read it as UTF-8
 
 
 # \@nodocument is \relax once a document has begun, and \@captype is defined inside a float.
-# Release 0.1.0 wrote a bare tabular, so papers \input these files inside floats of their own.
 _OPENING = r"""% Compile this file by itself, \input it, or copy its table. It needs booktabs and graphicx.
 % Inside a table or a box of your own, it gives only the tabular.
 \expandafter\ifx\csname @nodocument\endcsname\relax

@@ -1,63 +1,21 @@
 """Builds the tables of scores, speeds and runs."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 
-from nat_lightning.evaluation.metrics import SentenceScores
-from nat_lightning.evaluation.scores import mean_interval, p_value
-from nat_lightning.report.runs import Run
-from nat_lightning.report.scores import (
-    Cell,
-    Column,
-    baseline_for,
-    decoding_label,
-    exit_layer,
-    metric_label,
-)
-from nat_lightning.report.table_files import Place, Table
-from nat_lightning.text.lines import read_lines
+from nat_lightning.report.runs import Run, decoding_label
+from nat_lightning.report.scores import Cell, Column
+from nat_lightning.report.significance import LEVEL, Estimate, Resampled
+from nat_lightning.report.table_files import Numbers, Place, Table, metric_decimals
 
-
-def with_emphasis(
-    table: Table,
-    columns: Iterable[int],
-    p_values: dict[Place, float | None] | None = None,
-    baseline: str | None = None,
-    higher_is_better: bool = True,
-) -> Table:
-    """Returns the table with the best of each of `columns`, its marks and their legend.
-
-    A p-value of None stands for a test that could not be run.
-    """
-    best = frozenset(
-        (row, column) for column in columns for row in _best_rows(table, column, higher_is_better)
-    )
-    tested = {place: p for place, p in (p_values or {}).items() if p is not None}
-    legend = ["The best score is in bold."] if best else []
-    if tested:
-        legend.append(
-            f"A score that differs from that of {baseline} is marked † (p < 0.05) or "
-            "‡ (p < 0.01), by paired bootstrap resampling."
-        )
-    if len(tested) < len(p_values or {}):
-        legend.append("Scores whose outputs were not kept are not tested for significance.")
-    marks = {place: "‡" if p < 0.01 else "†" for place, p in tested.items() if p < 0.05}
-    return replace(table, best=best, marks=marks, legend=" ".join(legend))
-
-
-def _best_rows(table: Table, column: int, higher_is_better: bool) -> list[int]:
-    """Compares the numbers as they are written, so that scores that look equal are all bold."""
-    values = {i: float(row[column].split()[0]) for i, row in enumerate(table.rows) if row[column]}
-    if len(values) < 2:
-        return []
-    best = (max if higher_is_better else min)(values.values())
-    return [row for row, value in values.items() if value == best]
-
-
+_Metric = tuple[str, str]  # its name and signature
+_ABOUT = ["System", "Decoding", "Exit layer", "Seeds"]
+_CORRECTED = "p covers seeds and sentences, and is corrected for the number of comparisons."
 # What a table's note explains, if the table has it.
 _TERMS = {
     " ± ": "Scores are the mean ± standard deviation over seeds.",
@@ -65,71 +23,210 @@ _TERMS = {
     "threshold=": "With a threshold, T is the most passes that a sentence may take.",
     " m=": "m is the number of length candidates.",
     " + KD": "KD is training on distilled data.",
+    "oracle-length": "An oracle-length row was given the references' lengths, so it never wins.",
 }
 
 
-def _bleu(cell: Cell | None) -> str:
-    if cell is None:
-        return ""
-    return f"{cell.mean():.2f}" + ("" if cell.spread is None else f" ± {cell.spread:.2f}")
-
-
-def _explain_terms(rows: list[list[str]]) -> list[str]:
-    text = "\n".join(cell for row in rows for cell in row)
+def explain_terms(texts: Iterable[str]) -> list[str]:
+    """Returns a sentence for each term that these texts use."""
+    text = "\n".join(texts)
     return [sentence for term, sentence in _TERMS.items() if term in text]
 
 
-def summary_table(columns: list[Column], baseline: str | None) -> Table:
+def mean_cell(seeds: Sequence[float], decimals: int = 2) -> Numbers:
+    """Writes the seeds' mean, and their standard deviation if there are several."""
+    mean, deviation = f"{fmean(seeds):.{decimals}f}", ""
+    if len(seeds) > 1:
+        deviation = f"{stdev(seeds):.{decimals}f}"
+    return Numbers(" ± ".join(filter(None, (mean, deviation))), value=mean, deviation=deviation)
+
+
+def interval_cell(interval: Sequence[float] | None, style: str = ".2f") -> Numbers:
+    """Writes an interval's ends in that format."""
+    low, high = (format(end, style) for end in interval) if interval else ("", "")
+    return Numbers(f"{low} to {high}" if interval else "", low=low, high=high)
+
+
+def p_cell(lead: Estimate | None) -> str:
+    """Writes a p-value. It is rounded down, so that one below 0.05 never reads as 0.050."""
+    if lead is None:
+        return ""
+    text = "<0.001" if lead.p < 0.001 else f"{math.floor(lead.p * 1000) / 1000:.3f}"
+    return Numbers(text, value=f"{lead.p:.6g}")
+
+
+def with_emphasis(
+    table: Table,
+    columns: Iterable[int],
+    leads: dict[Place, Estimate | None] | None = None,
+    baseline: str | None = None,
+    higher_is_better: bool = True,
+    apart: Collection[int] = (),
+) -> Table:
+    """Returns the table with the best of each of `columns`, its marks and their legend.
+
+    A lead of None stands for a test that could not be run. The rows `apart` are never the best.
+    """
+    best: set[Place] = set()
+    for column in columns:
+        # Numbers are compared as they are written, so that scores that look equal are all bold.
+        cells = {i: row[column] for i, row in enumerate(table.rows) if i not in apart}
+        values = {i: float(cell.split()[0]) for i, cell in cells.items() if cell}
+        if len(values) > 1:
+            top = (max if higher_is_better else min)(values.values())
+            best |= {(i, column) for i, value in values.items() if value == top}
+    tested = {place: lead for place, lead in (leads or {}).items() if lead}
+    legend = ["The best score is in bold."] if best else []
+    if tested:
+        legend.append(
+            f"A score that differs from that of {baseline} is marked † (p < 0.05) or "
+            f"‡ (p < 0.01). {_CORRECTED}"
+        )
+    if not all(lead.samples_seeds for lead in tested.values()):
+        legend.append("Where both systems have one seed, only the sentences were sampled.")
+    if len(tested) < len(leads or {}):
+        legend.append("Scores without their outputs are not tested for significance.")
+    marks = {at: "‡" if each.p < 0.01 else "†" for at, each in tested.items() if each.p < LEVEL}
+    return replace(table, best=frozenset(best), marks=marks, legend=" ".join(legend))
+
+
+def summary_table(columns: list[Column]) -> Table:
     """Tabulates BLEU, with a row for each system and setting and a column for each test set."""
     by_column = [{(c.run.system, c.setting): c for c in column.full_depth} for column in columns]
     keys = list(dict.fromkeys(key for cells in by_column for key in cells))
-    rows = [[*key, *(_bleu(cells.get(key)) for cells in by_column)] for key in keys]
-    p_values = {
-        (keys.index(key), place): cell.p_value(against)
-        for place, (column, cells) in enumerate(zip(columns, by_column, strict=True), 2)
-        for key, cell in cells.items()
-        if (against := baseline_for(cell, column.cells, baseline))
-    }
-    headers = ["System", "Decoding", *(column.title for column in columns)]
-    table = Table("bleu", "BLEU", headers, rows, " ".join(_explain_terms(rows)))
-    if sum(system == baseline for system, _ in keys) > 1:
-        baseline = f"{baseline} (with the same decoding, or else its first)"
-    return with_emphasis(table, range(2, len(headers)), p_values, baseline)
+    rows, leads, oracles = [], {}, set()
+    for index, key in enumerate(keys):
+        cells = [each.get(key) for each in by_column]
+        seeds = "/".join(dict.fromkeys(str(len(cell.by_seed)) for cell in cells if cell))
+        rows.append([*key, seeds, *(mean_cell(cell.values()) if cell else "" for cell in cells)])
+        for place, (column, cell) in enumerate(zip(columns, cells, strict=True), 3):
+            if cell and cell in column.bleu_leads:
+                leads[index, place] = column.bleu_leads[cell]
+            if cell and cell.is_oracle:
+                oracles.add(index)
+    headers = ["System", "Decoding", "Seeds", *(column.title for column in columns)]
+    note = " ".join(explain_terms(cell for row in rows for cell in row))
+    baselines = dict.fromkeys(column.baseline for column in columns if column.baseline)
+    baseline = " or ".join(baselines)
+    if sum(system in baselines for system, _ in keys) > len(baselines):
+        baseline += " (with the same decoding, where it has it)"
+    table = Table("bleu", "BLEU", headers, rows, note)
+    return with_emphasis(table, range(3, len(headers)), leads, baseline, apart=oracles)
 
 
-def detail_table(column: Column, baseline: str | None) -> Table:
-    """Tabulates every score on one test set, with gain, p-value and speed-up over `baseline`."""
-    headers = ["System", "Decoding", "Exit layer", "Seeds", "BLEU", "Gain", "p"]
-    headers += ["chrF", "Repeats %", "Passes", "Sentences/s", "Speed-up", "95% interval"]
-    rows, bleu = [], headers.index("BLEU")
-    p_values: dict[Place, float | None] = {}
-    for index, cell in enumerate(column.cells):
-        gain = chance = speed_up = ""
-        if against := baseline_for(cell, column.cells, baseline):
+def detail_table(column: Column) -> Table:
+    """Tabulates every score on one test set, with gain, p-value and speed-up over the baseline."""
+    headers = [*_ABOUT, "BLEU", "Gain", "p", "chrF", "Repeats %", "Passes", "Sentences/s"]
+    headers += ["Speed-up", "95% interval"]
+    has_lengths = any(cell.row.get("length_accuracy") is not None for cell in column.cells)
+    rows = []
+    for cell in column.cells:
+        gain = speed_up = ""
+        if against := column.against(cell):
             gain = f"{cell.mean() - against.mean():+.2f}"
-            p_values[index, bleu] = p = cell.p_value(against)
-            chance = "" if p is None else f"{p:.3f}"
             if cell.platform and cell.platform == against.platform:
-                speed_up = f"{cell.speed / against.speed:.1f}"
+                speed_up = f"{fmean(cell.speeds) / fmean(against.speeds):.1f}"
+        lengths = [row.get("length_accuracy") for _, row in cell.by_seed.values()]
         rows.append(
             [
-                *(cell.run.system, cell.setting, exit_layer(cell.row), str(len(cell.by_seed))),
-                *(_bleu(cell), gain, chance, f"{cell.mean('chrf'):.1f}"),
+                *(*_about(cell), mean_cell(cell.values()), gain),
+                *(p_cell(column.bleu_leads.get(cell)), f"{cell.mean('chrf'):.1f}"),
                 f"{100 * cell.mean('repeat_rate'):.1f}",
                 "" if cell.run.is_external else f"{cell.mean('mean_passes'):.1f}",
-                *(f"{cell.speed:.0f}" if cell.platform else "", speed_up),
-                "{:.2f} to {:.2f}".format(*interval) if (interval := cell.interval) else "",
+                f"{fmean(cell.speeds):.0f}" if cell.platform else "",
+                *(speed_up, interval_cell(cell.interval)),
+                *["" if None in lengths else f"{100 * cell.mean('length_accuracy'):.1f}"]
+                * has_lengths,
             ]
         )
-    notes = [f"BLEU is {column.signature}.", *_explain_terms(rows)]
+    headers += ["Right length %"] * has_lengths
+    notes = [f"BLEU is {column.cells[0].row['signature']}."]
+    notes += explain_terms(cell for row in rows for cell in row)
     notes.append("Speed is of the batched translation that was scored.")
-    if own := next((cell for cell in column.full_depth if cell.run.system == baseline), None):
+    if own := column.headline.get(column.baseline or ""):
         which = f", with the same decoding where it has it and otherwise {own.setting}"
-        which = which if own.setting else ""
-        notes.append(f"Gain, p (paired bootstrap) and speed-up are against {baseline}{which}.")
+        notes.append(
+            f"Gain, p and speed-up are against {column.baseline}{which if own.setting else ''}."
+        )
     title, note = f"Scores on {column.title}", " ".join(notes)
     table = Table("scores", title, headers, rows, note, subject=column.title)
-    return with_emphasis(table, [bleu, headers.index("chrF")], p_values, baseline)
+    return _with_tests(table, column, column.bleu_leads, ["BLEU", "chrF"])
+
+
+def _about(cell: Cell) -> list[str]:
+    return [cell.run.system, cell.setting, str(cell.row["layers"] or ""), str(len(cell.by_seed))]
+
+
+def _with_tests(
+    table: Table,
+    column: Column,
+    leads: dict[Cell, Estimate | None],
+    scores: list[str],
+    higher_is_better: bool = True,
+) -> Table:
+    """Emphasises a table with a row for each of the column's cells. The first score is tested."""
+    places = {(column.cells.index(cell), len(_ABOUT)): lead for cell, lead in leads.items()}
+    oracles = [index for index, cell in enumerate(column.cells) if cell.is_oracle]
+    best_of = map(table.headers.index, scores)
+    return with_emphasis(table, best_of, places, column.baseline, higher_is_better, oracles)
+
+
+def metric_tables(columns: list[Column]) -> Iterator[Table]:
+    """Yields a table for each plug-in metric and test set. Other signatures never share one."""
+    for column in columns:
+        for metric in dict.fromkeys(each for cell in column.cells for each in _metrics_of(cell)):
+            cells = [cell for cell in column.cells if metric in _metrics_of(cell)]
+            yield _metric_table(replace(column, cells=cells), *metric)
+
+
+def _metrics_of(cell: Cell) -> list[_Metric]:
+    """Returns the metrics that all of the cell's seeds have."""
+    first, *others = (
+        [(name, result["signature"]) for name, result in row["metrics"].items()]
+        for _, row in cell.by_seed.values()
+    )
+    return [metric for metric in first if all(metric in each for each in others)]
+
+
+def _resampled_metric(cell: Cell, name: str) -> list[Resampled]:
+    """Bootstraps each seed's sentence scores, or none if any seed's file is missing or changed."""
+    found = []
+    for run, row in cell.by_seed.values():
+        try:
+            values = np.array(run.scored_lines(row["metrics"][name]["sentence_scores"]), float)
+        except ValueError:
+            return []
+        if len(values) != row["sentences"]:
+            return []
+        found.append(Resampled.of(values[:, None] / len(values), sum))
+    return found
+
+
+def _metric_table(column: Column, name: str, signature: str) -> Table:
+    resampled = {cell: _resampled_metric(cell, name) for cell in column.cells}
+    leads, rows = column.leads(resampled.__getitem__), []
+    scores = {
+        cell: [row["metrics"][name]["score"] for _, row in cell.by_seed.values()]
+        for cell in column.cells
+    }
+    for cell, seeds in scores.items():
+        decimals, against = metric_decimals(fmean(seeds)), column.against(cell)
+        interval = Estimate(resampled[cell]).interval if resampled[cell] else None
+        rows.append(
+            [
+                *(*_about(cell), mean_cell(seeds, decimals)),
+                interval_cell(interval, f".{decimals}f"),
+                f"{fmean(seeds) - fmean(scores[against]):+.4f}" if against else "",
+                p_cell(leads.get(cell)),
+            ]
+        )
+    is_rising = column.cells[0].row["metrics"][name]["higher_is_better"]
+    note = f"{signature}. The mean over sentences; {'higher' if is_rising else 'lower'} is better."
+    note += f" Gain and p are against {column.baseline}." * bool(leads)
+    headers = [*_ABOUT, name, "95% interval", "Gain", "p"]
+    title, subject = f"{name}: {column.title}", f"{name} {column.title}"
+    table = Table("metric", title, headers, rows, note, subject=subject)
+    return _with_tests(table, column, leads, [name], is_rising)
 
 
 def published_table(runs: list[Run]) -> Table:
@@ -161,83 +258,16 @@ def runs_table(runs: list[Run]) -> Table:
     return Table("runs", "Runs", headers, rows, note, 5)
 
 
-_Key = tuple[str, str]  # a metric's name and signature
-_SCORE = 4  # the column
-
-
-def metric_tables(columns: list[Column], baseline: str | None) -> Iterator[Table]:
-    """Yields the tables. Scores whose signatures differ never share one."""
-    for column in columns:
-        for key in dict.fromkeys(key for cell in column.cells for key in _metrics_of(cell)):
-            yield _table(column, key, baseline)
-
-
-def _metrics_of(cell: Cell) -> dict[_Key, list[dict[str, Any]]]:
-    """Returns each seed's result for the metrics that all of the cell's seeds have."""
-    found: dict[_Key, list[dict[str, Any]]] = {}
-    for _, row in cell.by_seed.values():
-        for name, result in row.get("metrics", {}).items():
-            found.setdefault((name, result["signature"]), []).append(result)
-    return {key: seeds for key, seeds in found.items() if len(seeds) == len(cell.by_seed)}
-
-
-def _sentence_scores(cell: Cell, name: str) -> list[SentenceScores]:
-    """Reads each seed's sentence scores, or none if any seed's file is missing or damaged."""
-    found = []
-    for run, row in cell.by_seed.values():
-        path = run.folder.path / row["metrics"][name]["sentence_scores"]
-        try:
-            values = np.array([float(line) for line in read_lines(path) if line.strip()])
-        except ValueError:  # as a UserError is
-            return []
-        if len(values) != row["sentences"]:
-            return []
-        found.append(SentenceScores(values))
-    return found
-
-
-def _table(column: Column, key: _Key, baseline: str | None) -> Table:
-    headers = ["System", "Decoding", "Exit layer", "Seeds", key[0], "95% interval", "Gain", "p"]
-    cells = [cell for cell in column.cells if key in _metrics_of(cell)]
-    scores = {cell: [each["score"] for each in _metrics_of(cell)[key]] for cell in cells}
-    sentences = {cell: _sentence_scores(cell, key[0]) for cell in cells}
-    rows = []
-    p_values: dict[Place, float | None] = {}
-    for index, cell in enumerate(cells):
-        seeds, ours = scores[cell], sentences[cell]
-        gain = chance = ""
-        if against := baseline_for(cell, cells, baseline):
-            gain = f"{fmean(seeds) - fmean(scores[against]):+.4f}"
-            p = p_value(ours, sentences[against]) if ours and sentences[against] else None
-            p_values[index, _SCORE], chance = p, "" if p is None else f"{p:.3f}"
-        spread = f" ± {metric_label(stdev(seeds))}" if len(seeds) > 1 else ""
-        interval = " to ".join(map(metric_label, mean_interval(ours))) if ours else ""
-        about = cell.run.system, cell.setting, exit_layer(cell.row), str(len(seeds))
-        rows.append([*about, metric_label(fmean(seeds)) + spread, interval, gain, chance])
-    is_rising = _metrics_of(cells[0])[key][0]["higher_is_better"]
-    note = f"{key[1]}. The mean over sentences; {'higher' if is_rising else 'lower'} is better."
-    if any(row[-2] for row in rows):
-        note += f" Gain and p (paired bootstrap) are against {baseline}."
-    title, subject = f"{key[0]}: {column.title}", f"{key[0]} {column.title}"
-    table = Table("metric", title, headers, rows, note, subject=subject)
-    return with_emphasis(table, [_SCORE], p_values, baseline, is_rising)
-
-
 def _baseline(results: list[dict[str, Any]]) -> dict[str, Any]:
     """Picks the first system with the widest beam, as papers do, in its fastest runtime."""
     first = max(results, key=lambda row: 0 if row["path"] else row["beam"] or 0)
     alike = (
         row
         for row in results
-        if (row["system"], decoding_label(row)) == (first["system"], decoding_label(first))
+        if (row["system"], decoding_label(row, results))
+        == (first["system"], decoding_label(first, results))
     )
     return min(alike, key=lambda row: row["latency"]["median_ms"])
-
-
-def _device(row: dict[str, Any], benchmark: dict[str, Any]) -> str:
-    """Returns the row's device. Release 0.1.0 recorded only PyTorch's, and ran ONNX on the CPU."""
-    earlier = "cpu" if row["runtime"].startswith("ONNX") else benchmark["pytorch"]["device"]
-    return str(row.get("device", earlier))
 
 
 def speed_table(benchmark: dict[str, Any]) -> Table:
@@ -251,7 +281,7 @@ def speed_table(benchmark: dict[str, Any]) -> Table:
         rows.append(
             [
                 row["system"] + ("" if row["weights"] == "trained" else f" ({row['weights']})"),
-                *(row["runtime"], _device(row, benchmark), decoding_label(row)),
+                *(row["runtime"], row["device"], decoding_label(row, results)),
                 "" if row["bleu"] is None else f"{row['bleu']:.2f}",
                 *(f"{latency['median_ms']:.2f}", f"{latency['p95_ms']:.2f}"),
                 str(latency["threads"]),
@@ -267,11 +297,11 @@ def speed_table(benchmark: dict[str, Any]) -> Table:
     note = (
         f"Text in to text out, {protocol['sentences']:,} sentences, {protocol['repeats']} repeats. "
         f"S1 (one at a time) and Smax (batched) are speed-ups over {baseline['system']} in "
-        f"{baseline['runtime']} with {decoding_label(baseline)}."
+        f"{baseline['runtime']} with {decoding_label(baseline, results)}."
     )
     if any(row["runtime"] in ("PyTorch", "Transformers") for row in results):
         note += " PyTorch ran in {precision}.".format(**benchmark["pytorch"])
-    if len({_device(row, benchmark) for row in results}) > 1:
+    if len({row["device"] for row in results}) > 1:
         note += " These systems ran on different devices, so their speeds cannot be compared."
     if any(row["weights"] != "trained" for row in results):
         note += (

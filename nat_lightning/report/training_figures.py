@@ -87,7 +87,7 @@ def _add_finished(
     def is_alike(run: Run, row: dict[str, Any]) -> bool:
         widths = [row[key] or 1 for key in ("iterations", "length_beam", "beam")]
         is_same_exit = row["layers"] == (layer or run.document["decoder_layers"])
-        is_fixed = row.get("threshold") is None
+        is_fixed = row["threshold"] is None and not row.get("oracle_length")
         return row["split"] == "valid" and widths == [passes, 1, 1] and is_same_exit and is_fixed
 
     alike = (
@@ -103,7 +103,7 @@ def _add_finished(
 def _learning(systems: _Systems) -> list[Panel]:
     """Plots the training loss and the validation BLEU."""
     loss = Panel("update", "training loss", is_curve=True)
-    bleu = Panel("update", "validation BLEU (one pass, or greedy)", is_curve=True)
+    bleu = Panel("update", "validation BLEU", is_curve=True)
     for system, seeds in systems.items():
         _add_curve(loss, system, seeds, "train/loss")
         _add_curve(bleu, system, seeds, "val/bleu")

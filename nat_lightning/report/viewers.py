@@ -10,10 +10,10 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.inference.backend import NOTHING
 from nat_lightning.report.head_tables import Analysis
-from nat_lightning.report.runs import Run
-from nat_lightning.report.scores import Cell, Column, decoding_label
-from nat_lightning.report.systems import choose_cell
+from nat_lightning.report.runs import Run, system_called
+from nat_lightning.report.scores import Cell, Column, runs_of
 from nat_lightning.report.table_files import Table
 
 
@@ -58,7 +58,7 @@ class Comparison:
 
     def viewer_data(self) -> dict[str, Any]:
         """Returns what the page needs to compare this pair, or any two of the main outputs."""
-        offered = self.first, self.second, *self.column.main_cells
+        offered = self.first, self.second, *_main_cells(self.column)
         cells = [cell for cell in self.column.cells if cell in offered and cell.outputs]
         texts: dict[str, int] = {}  # systems often agree, so each translation is stored once
         systems = [
@@ -79,13 +79,11 @@ class Comparison:
         }
 
 
-def comparisons(
-    columns: list[Column], baseline: str | None, requested: Sequence[str] | None
-) -> list[Comparison]:
+def comparisons(columns: list[Column], requested: Sequence[str] | None) -> list[Comparison]:
     """Pairs the two `requested` outputs on each test set that has both, or else a default pair."""
     if requested is None:
-        return [usual for column in columns if (usual := _by_default(column, baseline))]
-    chosen = [[choose_cell(column, each) for each in requested] for column in columns]
+        return [usual for column in columns if (usual := _by_default(column))]
+    chosen = [[_cell_called(column, each) for each in requested] for column in columns]
     for index, each in enumerate(requested):
         if not any(cells[index] for cells in chosen):
             raise UserError(f"--compare {each} is not among the outputs: {_listed(columns)}.")
@@ -104,20 +102,56 @@ def comparisons(
     return found
 
 
-def _by_default(column: Column, baseline: str | None) -> Comparison | None:
+def _main_cells(column: Column) -> list[Cell]:
+    """Returns each system's headline cell, and the one with the most passes and lengths."""
+    fair = [cell for cell in column.full_depth if not cell.is_oracle]
+    fair.sort(key=lambda cell: [cell.row[key] or 1 for key in ("iterations", "length_beam")])
+    return [*column.headline.values(), *{cell.run.system: cell for cell in fair}.values()]
+
+
+def _by_default(column: Column) -> Comparison | None:
     """Pairs the baseline with the best other system, or a lone system's two main settings."""
-    cells = [cell for cell in column.main_cells if cell.outputs]
+    cells = [cell for cell in dict.fromkeys(_main_cells(column)) if cell.outputs]
     if len(cells) < 2:
         return None
-    first = max(cells, key=lambda cell: (cell.run.system == baseline, cell.mean()))
-    if others := [cell for cell in cells if cell.run.system != first.run.system]:
-        return Comparison(column, first, max(others, key=Cell.mean))
-    return Comparison(column, cells[0], cells[1])
+    first = max(cells, key=lambda cell: cell.run.system == column.baseline)
+    others = [cell for cell in column.headline.values() if cell in cells and cell is not first]
+    second = max(others, key=lambda cell: (not cell.run.is_teacher, cell.mean()), default=cells[1])
+    return Comparison(column, first, second)
+
+
+def _cell_called(column: Column, requested: str) -> Cell | None:
+    """Finds the output that a system and any decoding settings name, as "cmlm T=4" does.
+
+    Of several that match, it takes the one with the fewest other settings, and then the best.
+    """
+    words, runs = requested.split(" "), runs_of(column.cells)
+    for cut in range(len(words), 0, -1):
+        if system := system_called(runs, " ".join(words[:cut])):
+            break
+    else:
+        return None
+    wanted = set(filter(None, words[cut:]))
+
+    def rank(cell: Cell) -> tuple[Any, ...]:
+        return (
+            cell.is_full_depth,
+            not cell.is_oracle,
+            -cell.setting.count(" ") * bool(wanted),
+            cell.mean(),
+        )
+
+    matching = [
+        cell
+        for cell in column.cells
+        if cell.run.system == system
+        and wanted <= {*cell.setting.split(), f"L={cell.row['layers']}"}
+    ]
+    return max(matching, key=rank, default=None)
 
 
 def _listed(columns: list[Column]) -> str:
-    cells = (cell for column in columns for cell in column.full_depth)
-    return "; ".join(dict.fromkeys(f"{c.run.system} {decoding_label(c.row)}" for c in cells))
+    return "; ".join(dict.fromkeys(cell.label for each in columns for cell in each.full_depth))
 
 
 def attention_data(analysis: Analysis, sentences: list[dict[str, Any]]) -> dict[str, Any]:
@@ -142,7 +176,7 @@ def sample_data(run: Run) -> list[dict[str, Any]]:
             {
                 "pass": row["pass"],
                 "layer": row["layer"],
-                "words": mark_changed_words(before["output"], row["output"]),
+                "words": _marked(before, row),
             }
             for before, row in zip([rows[0], *rows], rows, strict=False)
         ]
@@ -152,9 +186,33 @@ def sample_data(run: Run) -> list[dict[str, Any]]:
     return sentences
 
 
+def _marked(before: dict[str, Any], after: dict[str, Any]) -> list[tuple[str, bool]]:
+    """Returns a stage's text in parts, each with whether the stage rewrote it."""
+    old, new = before.get("pieces"), after.get("pieces")
+    if new is None or len(old) != len(new):
+        words = mark_changed_words(before["output"], after["output"])
+        return [(f"{word} ", is_changed) for word, is_changed in words]
+    marks_starts = any("▁" in piece for piece in new)  # as SentencePiece does; BPE marks the joints
+
+    def readable(piece: str) -> str:
+        return piece.replace("▁", " ") if marks_starts else f"{piece} ".replace("@@ ", "")
+
+    pairs = zip(old, new, strict=True)
+    return [
+        (readable(piece), piece != was)
+        for was, piece in pairs
+        if piece != NOTHING or was != NOTHING
+    ]
+
+
 def mark_changed_words(before: str, after: str) -> list[tuple[str, bool]]:
-    """Pairs each word of `after` with whether it differs from `before`."""
-    words = after.split()
-    blocks = SequenceMatcher(None, before.split(), words, autojunk=False).get_matching_blocks()
+    """Pairs each word of `after` with whether it differs from `before` at its place.
+
+    Only if the two differ in length are the places found by aligning them.
+    """
+    old, words = before.split(), after.split()
+    if len(old) == len(words):
+        return [(word, word != was) for was, word in zip(old, words, strict=True)]
+    blocks = SequenceMatcher(None, old, words, autojunk=False).get_matching_blocks()
     kept = {index for _, start, size in blocks for index in range(start, start + size)}
     return [(word, index not in kept) for index, word in enumerate(words)]

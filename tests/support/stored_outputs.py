@@ -28,7 +28,7 @@ def translations(model):
 def tables(folder):
     (column,) = gather(find_runs([folder / "run"]))
     found = [
-        detail_table(column, None),
+        detail_table(column),
         speed_table(*find_benchmarks([folder / "benchmark"])),
         *head_tables([analysis for analysis, _ in find_analyses([folder / "analysis"])]),
     ]

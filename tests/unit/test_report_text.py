@@ -3,13 +3,18 @@
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from nat_lightning.report.plotting import Chart, Panel, Point
 from nat_lightning.report.table_files import Table, as_csv, as_latex, as_markdown
-from nat_lightning.report.tables import with_emphasis
-from nat_lightning.report.viewers import mark_changed_words
+from nat_lightning.report.tables import p_cell, with_emphasis
+from nat_lightning.report.viewers import mark_changed_words, sample_data
+
+
+def lead(p):
+    return SimpleNamespace(p=p, samples_seeds=True)
 
 
 def test_users_text_stays_text_in_every_format():
@@ -26,7 +31,9 @@ def test_users_text_stays_text_in_every_format():
 def test_the_best_scores_are_bold_and_significant_ones_are_marked():
     rows = [["a", "9.50 ± 0.20"], ["b", "10.00"], ["c", "10.00"], ["d", ""], ["e", "-1.00"]]
     plain = Table("name", "Title", ["System", "BLEU"], rows, "Note.", 1)
-    table = with_emphasis(plain, [1], {(0, 1): 0.049, (1, 1): 0.05, (4, 1): 0.009}, "c")
+    table = with_emphasis(
+        plain, [1], {(0, 1): lead(0.049), (1, 1): lead(0.05), (4, 1): lead(0.009)}, "c"
+    )
     latex = as_latex(table, "label")
     assert latex.partition("\\midrule\n")[2].splitlines()[:5] == [
         r"a & 9.50 $\pm$ 0.20\rlap{$^\dagger$} \\",
@@ -56,7 +63,7 @@ def test_latex_compiles_alone_in_a_paper_and_in_a_papers_own_table():
     rows = [[name, "1.0"], ["* " * 5000, "2.0"]]
     rows += [[letters[start : start + 16], "0.5"] for start in range(0, len(letters), 16)]
     plain = Table("name", name, [name, "BLEU"], rows, name, 1)
-    table = with_emphasis(plain, [1], {(0, 1): 0.001}, name)
+    table = with_emphasis(plain, [1], {(0, 1): lead(0.001)}, name)
     Path("tall.tex").write_text(as_latex(table, "tall"), "utf-8")
     assert "tab:tall" in pdflatex("tall.tex")
 
@@ -87,3 +94,24 @@ def test_changed_words_are_marked():
         ("runs", False),
         ("fast", True),
     ]
+
+
+def test_a_repeated_word_is_marked_where_it_was_written():
+    marked = mark_changed_words("the dog dog dog runs", "the the dog dog runs")
+    assert [is_new for _, is_new in marked] == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    "stages", [("▁a ▁a ▁do g ·", "▁a ▁do ▁do t ·"), ("a a do@@ g ·", "a do do@@ t ·")]
+)
+def test_the_pieces_that_a_layer_rewrote_are_marked_though_repeats_were_merged(stages):
+    about = {"sentence": 1, "source": "", "reference": "", "pass": 1, "layer": 1, "output": "a dot"}
+    run = SimpleNamespace(samples=[about | {"pieces": stage.split()} for stage in stages])
+    parts = sample_data(run)[0]["stages"][1]["words"]
+    assert "".join(text for text, _ in parts).strip() == "a do dot"
+    assert [is_new for _, is_new in parts] == [False, True, False, True]
+
+
+def test_a_p_value_is_written_on_its_own_side_of_the_level():
+    written = [p_cell(lead(p)) for p in (0.04996, 0.05, 1e-5, 1)]
+    assert written == ["0.049", "0.050", "<0.001", "1.000"]
