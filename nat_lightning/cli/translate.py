@@ -13,7 +13,7 @@ from nat_lightning.base.settings import settings_of
 from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.cli.parser import add_device_flags, add_setting, command_parser
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.lines import Encoding, read_lines, stream_lines
+from nat_lightning.text.lines import Encoding, stream_lines
 
 _LOADING = "device", "precision", "batch_tokens", "reranker", "reranker_prefix", "text", "compile"
 _FOR_SCORING = "model", "score", "json", "text", "encoding", "device", "precision", "batch_tokens"
@@ -33,12 +33,13 @@ def _parser() -> argparse.ArgumentParser:
     for name, each in settings_of(Decoding).items():
         add_setting(parser, name, each)
     mode = parser.add_mutually_exclusive_group().add_argument
-    mode("--document", action="store_true", help="translate paragraphs, and keep their layout")
+    mode("--document", action="store_true", help="translate a document's text, and keep the rest")
     mode("--trace", action="store_true", help="show what every layer writes in every pass")
     mode("--score", metavar="FILE", type=Path, help="score these translations of the input")
+    add("--format", choices=["markdown", "html", "text"], help="of a --document (markdown)")
     repeated = partial(add, action="append", default=[])
     repeated("--protect", metavar="REGEX", help="do not translate its matches; may be repeated")
-    repeated("--terms", metavar="FILE", type=Path, help="words not to translate, one term a line")
+    repeated("--terms", metavar="FILE", type=Path, help="a term a line; a tab adds its translation")
     add("--config-dir", metavar="DIR", help="a folder whose plugins/ holds the model's own code")
     add("--reranker", metavar="MODEL", help="an autoregressive model to choose among the lengths")
     add("--reranker-prefix", metavar="TEXT", help="put before an external reranker's sources")
@@ -63,6 +64,8 @@ def _options() -> dict[str, Any]:
             add_setting(parser, name, each)
     options = vars(parser.parse_args())
     del options["config_dir"]
+    if options["format"] and not options["document"]:
+        raise UserError("--format names the format of a document. Add --document.")
     if options["score"] is not None:
         for name, value in options.items():
             if name not in _FOR_SCORING and value != parser.get_default(name):
@@ -78,10 +81,12 @@ def main() -> None:
         from nat_lightning.inference import streams
         from nat_lightning.inference.decoding import checked_decoding
         from nat_lightning.inference.loading import open_engine
+        from nat_lightning.inference.pipeline import Pipeline
 
         as_json, is_traced, targets = (options.pop(name) for name in ("json", "trace", "score"))
-        terms = [term for path in options.pop("terms") for term in read_lines(path)]
+        terms = [term for path in options.pop("terms") for term in streams.read_terms(path)]
         finder = SpanFinder(options.pop("protect"), terms)
+        format = options.pop("format") or "markdown"
         encoding = Encoding(options.pop("encoding"), "--encoding ")
         stdin, out = cast(BufferedIOBase, sys.stdin.buffer), sys.stdout.buffer
         document = streams.read_document(stdin, encoding) if options.pop("document") else None
@@ -91,8 +96,10 @@ def main() -> None:
         if targets is not None:
             streams.write_scores(engine, blocks, targets, encoding, out, as_json)
             return
-        decoding = checked_decoding(engine.model, engine.reranker, options)
+        pipeline = Pipeline(
+            engine, checked_decoding(engine.model, engine.reranker, options), finder
+        )
         if document is not None:
-            streams.write_document(engine, document, decoding, finder, out, as_json)
+            streams.write_document(pipeline, document, format, out, as_json)
         else:
-            streams.write_lines(engine, blocks, decoding, finder, out, as_json, is_traced)
+            streams.write_lines(pipeline, blocks, out, as_json, is_traced)

@@ -1,26 +1,63 @@
-"""Finds the prose of a document. All that lies outside it is layout, and is kept as it is."""
+"""Finds the prose of a text. All that lies outside it is layout, and is kept as it is."""
 
+from __future__ import annotations
+
+import html
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import regex
 
-from nat_lightning.documents.spans import Kind, Span
+from nat_lightning.documents.html import UNTRANSLATED, Elements
+from nat_lightning.documents.spans import TAG, TRIGGER, Kind, Piece, Span, blanked, built_in, merged
 from nat_lightning.text.languages import base_language
 from nat_lightning.text.sentences import IGNORED, QUOTES, UNSPACED_CHARACTER
 
+Range = tuple[int, int]
+
+FRONT_MATTER = re.compile(
+    r"(?:---(?=(?:\s|#[^\r\n]*+)++[\w\"'-]++ ?:)|\+\+\+)[ \t]*+(?=[\r\n])"
+    r"(?s:.*?)[\r\n](?:---|\.\.\.|\+\+\+)(?!\S)"
+)
+FORMULA = r"\\\((?:(?!\\\().)+?\\\) | \\\[(?=(?s:(?!\\[\[\]]).)*?[\\^_=+])(?s:(?!\\\[).)+?\\\]"
+# Plain text has no grammar, but people write some of Markdown's and HTML's in it.
+_LOOSE = regex.compile(
+    rf"""(?P<BLOCK>
+          (?<![^\r\n])[ \t>]*+(?P<fence>`{{3,}}+|~{{3,}}+)[^`\r\n]*+(?=[\r\n])
+              (?s:.*?)(?:[\r\n][ \t>]*+(?P=fence)[`~]*+|\Z)
+        | <!--(?s:(?!<!--).)*?--> | <[!?][A-Za-z][^<>]*+>)
+    | (?P<CODE>
+          (?<!`)(?P<ticks>`{{1,3}}+)(?!`)[^`\r\n]++(?:\r?\n[^`\r\n]++)?(?P=ticks)
+        | \$\$[^$]++\$\$ | {FORMULA}
+        | (?<![A-Za-z\d$])\$(?![\s{{])[^$\r\n]++(?<!\s)\$(?![A-Za-z\d{{]))
+    | (?P<TAG>{TAG})""",
+    regex.VERBOSE,
+)
+_MARKS = [
+    regex.compile(pattern)
+    for pattern in (
+        r"(?P<open>!\[)[^\[\]]*+(?P<close>\]\((?:[^()\r\n]|\([^()\r\n]*+\))*+\))",
+        r"(?P<open>\[)[^\[\]]*+(?P<close>\]\((?:[^()\r\n]|\([^()\r\n]*+\))*+\))",
+        r"(?<![\w\]])(?P<open>!?\[)(?=[^\d\]])[^\[\]]++(?P<close>\]\[[^\[\]\r\n]*+\])",
+        r"(?<![\w*~])(?P<open>\*\*\*?+|__|~~)(?=\S).{1,500}?(?<=\S)(?P<close>(?P=open))(?![*_])",
+        r"(?<![\w*])(?P<open>[*_])(?=[^\s*_])[^*_\r\n]++(?<=\S)(?P<close>(?P=open))(?![\w*])",
+    )
+]
+
 _LINE = re.compile(r"[^\r\n\v\f\x85\u2028\u2029]*+(?:\r\n|.|\Z)", re.DOTALL)
-_MARGIN = re.compile(r"[\s>\ufeff]*+")
+_MARGIN = re.compile(r"[\s>]*+")
 _MARKER = re.compile(
     r"""(?:(?: (?P<heading>\#{1,6}) | [-*+•◦▪‣·●○■□→\u2013\u2014] | \[[ xX]\] | \[\^?\d+\]:?
              | (?P<number>\d{1,3})\. | \d{1,3}(?:\.\d{1,3})+\. | \(?(?:\d{1,3}|[A-Za-z])\)
              | \(?(?:[ivx]{1,4}|[IVX]{1,4})[.)] | [a-hA-H]\.(?!\s?\w\.)
-           )\s++ | [•◦▪‣●○■□])*+""",
+           )\s++ | [•◦▪‣●○■□] | (?:!!!|:::).*+)*+""",
     re.VERBOSE,
 )
 # A tab, a bar or a run of spaces parts the cells of a table.
 _CELL = re.compile(r"[^\s|](?:[^\s|]|[^\S\t]{1,2}+(?=[^\s|]))*+")
+_TRIMMED_LINE = re.compile(r"\S++(?:[^\S\r\n]++\S++)*+")
 _ENDS_SENTENCE = regex.compile(rf"(?r)[\p{{Sentence_Terminal}}…:][\s)'’{QUOTES}{IGNORED}]*+\Z")
 _FIRST_WORD = re.compile(rf"[\s('{QUOTES}{IGNORED}]*+(\S*)")
 # With a capital, these words start a sentence. Other capitals may be names or German nouns.
@@ -32,7 +69,65 @@ _EMOJI = "\ue000"
 _FILLERS = {Kind.BLOCK: "\t", Kind.TAG: IGNORED, Kind.ENTITY: IGNORED, Kind.EMOJI: _EMOJI}
 _USUAL_WIDTH = 40  # text is seldom wrapped more narrowly
 
-Range = tuple[int, int]
+
+@dataclass(frozen=True)
+class Passage:
+    """A stretch of a document that is read and written as one."""
+
+    text: str
+    offsets: Sequence[int]  # where each character starts in the document, and where the last ends
+    markup: Sequence[Span]
+    write: Callable[[Sequence[Piece]], str]
+    has_layout: bool  # whether a line break or a tab may end a sentence, as it cannot in HTML
+
+    def decoded(self, escapes: str) -> Passage:
+        """Spell out the `escapes` that are part of a word, and drop soft hyphens."""
+        parts, position = [], 0
+        kept: list[int] = []
+        for match in re.finditer(f"{escapes}|\u00ad", blanked(self.text, self.markup)):
+            character = match[0][1] if match[0][0] == "\\" else html.unescape(match[0])
+            is_span = re.fullmatch("&.*;", match[0]) and not character.isalpha()
+            if character == "\u00ad" or (len(character) == 1 and not is_span):
+                parts += [self.text[position : match.start()], character.strip("\u00ad")]
+                kept += range(position, match.start() + len(parts[-1]))
+                position = match.end()
+        if not parts:
+            return self
+        kept += range(position, len(self.text) + 1)
+        return replace(
+            self,
+            text="".join(parts) + self.text[position:],
+            offsets=[self.offsets[index] for index in kept],
+            markup=[replace(span, start=bisect_left(kept, span.start)) for span in self.markup],
+        )
+
+
+def write_plain(pieces: Iterable[Piece]) -> str:
+    """Join pieces as plain text, which has nothing to escape."""
+    return "".join(p if isinstance(p, str) else p.translation or p.written for p in pieces)
+
+
+def plain_markup(text: str) -> list[Span]:
+    """Find the tags, code, formulas, emphasis and links that stand in plain text."""
+    if not TRIGGER.search(text):
+        return []
+    front = FRONT_MATTER.match(text)
+    spans = [Span(0, front[0], Kind.BLOCK)] if front else []
+    matches = _LOOSE.finditer(text, front.end() if front else 0)
+    spans += [Span(match.start(), match[0], Kind[match.lastgroup or ""]) for match in matches]
+    # In prose, a <code> or <pre> that is never closed is only mentioned.
+    unclosed = tuple(f"<{name}" for name in UNTRANSLATED if f"</{name}" not in text.lower())
+    found = (span for span in spans if span.kind == Kind.TAG)
+    tags = [(span.start, span.end) for span in found if not span.text.lower().startswith(unclosed)]
+    spans = merged(text, [*Elements().read(text, tags), *spans])
+    rest = blanked(text, merged(text, [*spans, *built_in(text)]))
+    for pattern in _MARKS:
+        ranges = [
+            match.span(mark) for match in pattern.finditer(rest) for mark in ("open", "close")
+        ]
+        marks = [Span(start, text[start:end], Kind.TAG) for start, end in ranges]
+        spans, rest = spans + marks, blanked(rest, marks)
+    return merged(text, spans)
 
 
 @dataclass(frozen=True)
@@ -56,6 +151,15 @@ def outline(text: str, spans: Sequence[Span]) -> str:
         parts += [text[position : span.start], filled]
         position = span.end
     return "".join(parts) + text[position:]
+
+
+def flowing_paragraphs(text: str, spans: Iterable[Span]) -> Iterator[list[Range]]:
+    """Yield each run of prose between the block tags of an `outline`, whatever its lines."""
+    breaks, start = [(span.start, span.end) for span in spans if span.kind == Kind.BLOCK], 0
+    for end, following in [*breaks, (len(text), 0)]:
+        if lines := [line.span() for line in _TRIMMED_LINE.finditer(text, start, end)]:
+            yield lines
+        start = following
 
 
 def paragraphs(text: str, language: str) -> Iterator[list[Range]]:

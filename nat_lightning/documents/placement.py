@@ -7,18 +7,18 @@ words between two tags are also translated alone, and the tags go round those wo
 
 import html
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import groupby, pairwise
 
 import regex
 
-from nat_lightning.documents.spans import MARKUP, Kind, Span, blanked
+from nat_lightning.documents.spans import MARKUP, Edit, Kind, Piece, Span, blanked, spliced
 from nat_lightning.text.sentences import QUOTES, UNSPACED_CHARACTER
 
 _LETTER = rf"[\w--{UNSPACED_CHARACTER.pattern}]"
-_TOKEN = regex.compile(rf"\ufffc|{_LETTER}+(?:['’-]{_LETTER}+)*|(?!\s)\X", regex.VERSION1)
+_TOKEN = regex.compile(rf"\ufffc|{_LETTER}+(?:['’.,-]{_LETTER}+)*|(?!\s)\X", regex.VERSION1)
 _ENCLOSING = {"()", "[]", "<>", '""', "''", "„“", "“”", "«»", "»«", "「」", "（）"}  # noqa: RUF001
 _ASCII_MARKS = str.maketrans("。，、！？：；（）", ".,,!?:;()")  # noqa: RUF001
 _PHRASE = regex.compile(r"\p{L}[\p{L}\p{M}-]*+(?: \p{L}[\p{L}\p{M}-]*+){0,5}")
@@ -32,9 +32,10 @@ class Run:
 
     start: int
     text: str
-    kinds: tuple[Kind, Kind]  # of the first span and the last
+    spans: Sequence[Span]
     is_markup: bool  # tags take no room of their own, and so need no spaces
     has_space: bool  # whether it parts two words itself, as "&nbsp;" and "</b> <i>" do
+    closes: bool  # whether it belongs to the word before it
 
     @property
     def end(self) -> int:
@@ -63,11 +64,11 @@ def runs_of(source: str, spans: Sequence[Span]) -> list[Run]:
         is_free = start > (runs[-1].end if runs else 0)
         if is_free and not is_markup and source[start - 1] + source[end : end + 1] in _ENCLOSING:
             start, end = start - 1, end + 1
-        has_space = any(span.kind == Kind.BLOCK or _is_space(span) for span in group) or any(
-            left.end < right.start for left, right in pairwise(group)
-        )
-        kinds = group[0].kind, group[-1].kind
-        runs.append(Run(start, source[start:end], kinds, is_markup, has_space))
+        has_space = any(map(_is_space, group)) or any(a.end < b.start for a, b in pairwise(group))
+        left, mark = source[start - 1 : start], group[0].tag or group[0].text
+        clings = not (group[0].tag or left.isspace() or left in _OPENING)
+        closes = clings or mark.startswith(("</", "]("))
+        runs.append(Run(start, source[start:end], group, is_markup, has_space, closes))
     return runs
 
 
@@ -76,22 +77,21 @@ def enclosed_phrases(source: str, runs: Sequence[Run]) -> dict[int, str]:
     phrases = {}
     for index, (opening, closing) in enumerate(pairwise(runs)):
         phrase = source[opening.end : closing.start]
-        is_pair = opening.kinds[1] == closing.kinds[0] == Kind.TAG and index - 1 not in phrases
+        is_pair = opening.spans[-1].kind == closing.spans[0].kind == Kind.TAG
         is_inner = opening.start > 0 or closing.end < len(source)
-        if is_pair and is_inner and _PHRASE.fullmatch(phrase):
+        if is_pair and is_inner and index - 1 not in phrases and _PHRASE.fullmatch(phrase):
             phrases[index] = phrase
     return phrases
 
 
-def insert_runs(
+def find_gaps(
     source: str,
     runs: Sequence[Run],
     target: str,
     placed: Sequence[tuple[Span, Span]],
     glosses: Mapping[str, str],
-    unspaced: bool,
-) -> str:
-    """Insert the `runs` of `source` into `target`, in their order.
+) -> list[tuple[int, int]]:
+    """Find the space between two tokens of `target` that each run goes into, in their order.
 
     `placed` pairs each other span of the source with its copy in the target, and `glosses` holds
     the translations of `enclosed_phrases`.
@@ -102,7 +102,7 @@ def insert_runs(
     theirs = _tokens(target, [pair[1] for pair in placed], keys)
     starts = [token.start for token in ours]
     wanted = [bisect_left(starts, run.start) for run in runs]
-    gaps = _project(wanted, ours, theirs)
+    gaps = _project(wanted, runs, ours, theirs)
     for index, phrase in enclosed_phrases(source, runs).items():
         words = {token.key for token in _tokens(glosses.get(phrase, ""), (), ())}
         size = wanted[index + 1] - wanted[index]
@@ -116,16 +116,24 @@ def insert_runs(
                 gaps[index] += 1
             elif gap > (gaps[index - 2] if index > 1 else 0):
                 gaps[index - 1] -= 1
+    ends, starts = [0, *(each.end for each in theirs)], [each.start for each in theirs]
+    return [(ends[gap], starts[gap] if gap < len(theirs) else len(target)) for gap in gaps]
 
-    parts, position = [], 0
-    for gap, members in groupby(zip(gaps, runs, strict=True), key=lambda pair: pair[0]):
-        start = theirs[gap - 1].end if gap else 0
-        end = theirs[gap].start if gap < len(theirs) else len(target)
+
+def insertions(
+    source: str, runs: Sequence[Run], target: str, gaps: Sequence[tuple[int, int]], unspaced: bool
+) -> Iterator[Edit]:
+    """Yield the edits that put the `runs` of `source` into their `gaps`, with the right spaces."""
+    for (start, end), members in groupby(zip(gaps, runs, strict=True), key=lambda pair: pair[0]):
         inserted = [run for _, run in members]
         around = target[start - 1 : start], target[start:end], target[end : end + 1]
-        parts += [target[position:start], _spaced(source, inserted, *around, unspaced)]
-        position = end
-    return "".join(parts) + target[position:]
+        lead, trail = _spaces(source, inserted, *around, unspaced)
+        between = "" if all(run.is_markup for run in inserted) else " "
+        pieces: list[Piece] = []
+        for run in inserted:
+            edits = [(span.start - run.start, span.end - run.start, [span]) for span in run.spans]
+            pieces += [between if pieces else lead, *spliced(run.text, edits)]
+        yield start, end, [*pieces, trail]
 
 
 def _tokens(text: str, spans: Sequence[Span], keys: Sequence[str]) -> list[_Token]:
@@ -143,7 +151,9 @@ def _key(token: str) -> str:
     return token.casefold()[:5].translate(_ASCII_MARKS)
 
 
-def _project(gaps: Sequence[int], ours: list[_Token], theirs: list[_Token]) -> list[int]:
+def _project(
+    gaps: Sequence[int], runs: Sequence[Run], ours: list[_Token], theirs: list[_Token]
+) -> list[int]:
     """Map gaps between the source's tokens to gaps between the target's, in the same order."""
     keys = [token.key for token in ours], [token.key for token in theirs]
     anchors = [
@@ -158,13 +168,15 @@ def _project(gaps: Sequence[int], ours: list[_Token], theirs: list[_Token]) -> l
     anchors = [(-1, -1), *(each for each in anchors if each[0] < final[0] and each[1] < final[1])]
     anchors.append((final[0], final[1]))
     projected = []
-    for gap in gaps:
-        if gap == len(ours) and gap > final[0]:
+    for gap, run in zip(gaps, runs, strict=True):
+        encloses_all = run.is_markup and runs[0].is_markup and gaps[0] == 0
+        if gap == len(ours) and (gap > final[0] or encloses_all):
             projected.append(len(theirs))
             continue
         after = bisect_right(anchors, (gap, -2))
         (left, left_twin), (right, right_twin) = anchors[after - 1], anchors[after]
-        share = (gap - left - 1) / (right - left - 1) if right > left + 1 else float(gap > 0)
+        words = right - left - 1
+        share = (gap - left - 1) / words if words else float(gap > 0 and not run.closes)
         projected.append(left_twin + 1 + int(share * (right_twin - left_twin - 1) + 0.5))
     return projected
 
@@ -187,25 +199,18 @@ def _locate(words: set[str], size: int, tokens: list[_Token], start: int, end: i
     return best
 
 
-def _spaced(
+def _spaces(
     source: str, runs: Sequence[Run], before: str, space: str, after: str, unspaced: bool
-) -> str:
-    """Return what replaces the `space` between the target's characters `before` and `after`."""
-    first, last = runs[0], runs[-1]
-    text = ("" if all(run.is_markup for run in runs) else " ").join(run.text for run in runs)
+) -> tuple[str, str]:
+    """Return what leads and trails runs that replace the `space` between `before` and `after`."""
+    first, last, text = runs[0], runs[-1], "".join(run.text for run in runs)
     left, right = source[first.start - 1 : first.start], source[last.end : last.end + 1]
     if all(run.is_markup for run in runs):
-        # An icon before or after the sentence keeps the space that parts it from the words.
-        if len(runs) == 1 and not left and right == " " and after:
-            return f"{text} "
-        if len(runs) == 1 and not right and left == " " and before and not after:
-            return f" {text}"
         if left.isspace() and right.isspace() and space:
-            return f" {text} "
+            return " ", " "
         if any(run.has_space for run in runs) and not (left.isspace() or right.isspace()):
-            return text
-        closes = text.startswith(("</", "](")) or not (left.isspace() or left in _OPENING)
-        return text + space if closes else space + text
+            return "", ""
+        return ("", space) if first.closes else (space, "")
     # A space is needed where the span would otherwise run into a word or another span.
     if unspaced and not space and "/" not in text and "@" not in text:
         lead = before.isascii() and before.isalnum()
@@ -216,9 +221,9 @@ def _spaced(
         lead = lead or (before.isalnum() and not clings)
         trail = bool(after) and (bool(space) or after not in f".,;:!?)]{QUOTES}")
     # A tag at the edge of a run stays on the word that it touches in the source.
-    lead = lead and not (first.kinds[0] in MARKUP and left.strip())
-    trail = trail and not (last.kinds[1] in MARKUP and right.isalnum())
-    return " " * lead + text + " " * trail
+    lead = lead and not (first.spans[0].kind in MARKUP and left.strip())
+    trail = trail and not (last.spans[-1].kind in MARKUP and right.isalnum())
+    return " " * lead, " " * trail
 
 
 def _is_space(span: Span) -> bool:

@@ -1,24 +1,38 @@
-"""Translates documents sentence by sentence, and gives back their layout and protected spans."""
+"""Cuts a document into sentences, has them translated, and puts them back in their places."""
 
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from operator import attrgetter
+
+import regex
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.documents.layout import Range, outline, paragraphs
-from nat_lightning.documents.protection import Attempt, Translate, translate_protected
-from nat_lightning.documents.spans import Span, SpanFinder
-from nat_lightning.documents.wrapping import rewrapped, unwrapped
-from nat_lightning.text.languages import is_unspaced
-from nat_lightning.text.sentences import QUOTES, halve, sentence_ranges, sentence_separator
+from nat_lightning.documents import layout
+from nat_lightning.documents.html import Elements, write_html
+from nat_lightning.documents.layout import Passage, Range
+from nat_lightning.documents.protection import Attempt
+from nat_lightning.documents.spans import Edit, Kind, Piece, Span, SpanFinder, blanked, spliced
+from nat_lightning.text import sentences as splitting
+from nat_lightning.text.languages import base_language, is_unspaced
+from nat_lightning.text.sentences import IGNORED, QUOTES, UNSPACED_CHARACTER
 
+FORMATS = ("markdown", "html", "text")
 MAX_DOCUMENT_CHARACTERS = 1_000_000
+MAX_BATCHES = 4
 _LONGEST_SENTENCE = 2000  # characters; a longer one is translated in pieces
 _BRACKETS = "()[]（）"  # noqa: RUF001
+# No line starts with a mark, which could be read as a bullet, and Chinese breaks between letters.
+_BREAK = regex.compile(
+    r"(?<=\S) (?![-+*#>|:;!?»\s]|\d+[.)] |$)|(?<=[\p{Han}\p{Hiragana}，、。])(?=\p{Han})"  # noqa: RUF001
+)
+_MARKS = ",.;:!?，、。"  # noqa: RUF001
+_RUN = re.compile(r"(\s+)|\w+|.")
+_START = attrgetter("start")
 
 
 @dataclass(frozen=True)
@@ -27,8 +41,14 @@ class Sentence:
 
     text: str
     spans: list[Span]
-    lines: list[Range]  # where it stands in the document
+    start: int  # in the document
+    lines: list[Range]  # where it stands in its passage
     follows_on: bool  # whether the previous sentence is in the same paragraph
+
+    @property
+    def prose(self) -> str:
+        """Its words, without the spans."""
+        return blanked(self.text, self.spans, " ")
 
 
 @dataclass(frozen=True)
@@ -36,77 +56,98 @@ class Document:
     """A text cut into sentences. Make one with `Document.parse`."""
 
     text: str
-    sentences: list[Sentence]
     languages: tuple[str, str]  # source and target
+    sentences: list[Sentence]
+    parts: list[_Part]
 
     @classmethod
     def parse(
-        cls, text: str, languages: tuple[str, str], finder: SpanFinder | None = None
+        cls,
+        text: str,
+        languages: tuple[str, str],
+        format: str = "markdown",
+        finder: SpanFinder | None = None,
     ) -> Document:
         """Find the sentences of `text`. Every refusal is raised here, before any translating."""
         require_document(text)
-        spans = (finder or SpanFinder()).find(text)
-        view = outline(text, spans)
-        starts = [span.start for span in spans]
-        sentences = []
-        for paragraph in paragraphs(view, languages[0]):
-            for index, lines in enumerate(_sentence_lines(view, paragraph, languages[0])):
-                inside = spans[bisect_left(starts, lines[0][0]) : bisect_left(starts, lines[-1][1])]
-                sentence, moved = unwrapped(text, lines, inside, languages[0])
-                sentences.append(Sentence(sentence, moved, lines, follows_on=index > 0))
-        return cls(text, sentences, languages)
+        if format not in FORMATS:
+            raise UserError(f"format must be markdown, html or text, not {format!r}.")
+        return cls._of(text, languages, _passages(text, format), finder or SpanFinder())
 
-    def rebuilt(self, attempts: Sequence[Attempt]) -> TranslatedDocument:
-        """Rebuild the document with the translation of each sentence in its place."""
-        parts, position, previous = [], 0, ""
-        for sentence, attempt in zip(self.sentences, attempts, strict=True):
-            (start, _), (_, end) = sentence.lines[0], sentence.lines[-1]
-            gap, text = self.text[position:start], self.text[start:end]
-            if attempt.has_words:
-                breaks = [self.text[a:b] for (_, a), (b, _) in pairwise(sentence.lines)]
-                originals = [self.text[a:b] for a, b in sentence.lines]
-                text = rewrapped(attempt.translation, originals, breaks, attempt.spans)
-            if sentence.follows_on:
-                gap = self._respaced(gap, previous, text)
-            parts += [gap, text]
-            position, previous = end, text
-        return TranslatedDocument("".join(parts) + self.text[position:], list(attempts))
+    @classmethod
+    def of_line(cls, line: str, languages: tuple[str, str], finder: SpanFinder) -> Document:
+        """Find the sentences of one line, whose bullets and tabs are part of them."""
+        passages = (replace(each, has_layout=False) for each in _passages(line, "text"))
+        return cls._of(line, languages, passages, finder)
 
-    def _respaced(self, gap: str, before: str, after: str) -> str:
-        """Add or drop the space between two sentences, as the target's script needs."""
-        if any(character in gap for character in "\r\n"):
-            return gap
-        separator = sentence_separator(before, after, self.languages[1])
-        if re.search(r"\s", gap):
-            return gap if separator else "".join(gap.split())
-        if not is_unspaced(self.languages[0]):
-            return gap
-        closing = len(gap) - len(gap.lstrip("”’」』）)"))  # noqa: RUF001
-        return gap[:closing] + separator + gap[closing:]
+    @classmethod
+    def _of(
+        cls, text: str, languages: tuple[str, str], passages: Iterable[Passage], finder: SpanFinder
+    ) -> Document:
+        parts = [_Part(text, passage, finder, languages) for passage in passages]
+        return cls(text, languages, [each for part in parts for each in part.sentences], parts)
+
+    def rebuilt(self, attempts: Iterable[Attempt]) -> str:
+        """Write the document with the translation of each sentence in its place."""
+        texts, position, remaining = [], 0, iter(attempts)
+        for part in self.parts:
+            done = list(islice(remaining, len(part.sentences)))
+            if any(not a.is_untouched or any(s.translation for s in a.spans) for a in done):
+                passage = part.passage
+                texts += [
+                    self.text[position : passage.offsets[0]],
+                    passage.write(part.pieces(done)),
+                ]
+                position = passage.offsets[-1]
+        return "".join(texts) + self.text[position:]
 
 
-@dataclass(frozen=True)
-class TranslatedDocument:
-    """A document's translation, and how each of its sentences was translated."""
+class Draft:
+    """A document in translation. Give it the translations that it wants until it wants none."""
 
-    text: str
-    sentences: list[Attempt]
+    def __init__(self, document: Document) -> None:
+        self.document, self._batches = document, 0
+        self.attempts = [
+            Attempt.first(s.text, s.spans, document.languages) for s in document.sentences
+        ]
+        self._pending = [index for index, each in enumerate(self.attempts) if each.has_words]
+        self._glosses: dict[str, str] = {}
+
+    @property
+    def wanted(self) -> list[str]:
+        """What the model must translate next."""
+        pending = [self.attempts[index] for index in self._pending]
+        phrases = [x for each in pending for x in each.phrases if x not in self._glosses]
+        return list(dict.fromkeys([each.input for each in pending] + phrases))
+
+    @property
+    def text(self) -> str:
+        """The translation, once nothing more is wanted."""
+        return self.document.rebuilt(self.attempts)
+
+    def receive(self, known: Mapping[str, str]) -> None:
+        """Take the translations of `wanted`. A sentence that lost a span is wanted again."""
+        self._batches += 1
+        pending, self._pending = self._pending, []
+        for index in pending:
+            attempt = self.attempts[index]
+            self._glosses |= {x: known[x] for x in attempt.phrases if x not in self._glosses}
+            output = known[attempt.input]
+            again = attempt.retry(output, hide_all=self._batches + 1 == MAX_BATCHES)
+            self.attempts[index] = again or replace(attempt, output=output, glosses=self._glosses)
+            self._pending += [index] if again else []
 
 
 def translate_documents(
-    documents: Sequence[Document], translate: Translate
-) -> list[TranslatedDocument]:
-    """Translate the sentences of all `documents` in one call of `translate`.
-
-    Only sentences in which the model lost a span are sent again, in at most three more calls.
-    """
-    attempts = [
-        Attempt.first(sentence.text, sentence.spans, document.languages)
-        for document in documents
-        for sentence in document.sentences
-    ]
-    done = iter(translate_protected(attempts, translate))
-    return [each.rebuilt([next(done) for _ in each.sentences]) for each in documents]
+    documents: Iterable[Document], translate: Callable[[list[str]], Sequence[str]]
+) -> list[Draft]:
+    """Translate all `documents` together, in at most `MAX_BATCHES` calls of `translate`."""
+    drafts = [Draft(document) for document in documents]
+    while wanted := list(dict.fromkeys(each for draft in drafts for each in draft.wanted)):
+        known = dict(zip(wanted, translate(wanted), strict=True))
+        for draft in drafts:
+            draft.receive(known)
+    return drafts
 
 
 def require_document(text: object) -> None:
@@ -122,27 +163,165 @@ def require_document(text: object) -> None:
         raise UserError("The document is not valid Unicode: it has a lone surrogate.")
 
 
-def _sentence_lines(view: str, paragraph: list[Range], language: str) -> Iterator[list[Range]]:
-    """Yield, for each sentence of a paragraph, its range on each line that it touches."""
-    offset = paragraph[0][0]
-    # Margins become spaces, so that a position in `flat` is one in the document.
-    flat = view[slice(*paragraph[0])] + "".join(
-        " " * (start - end) + view[start:stop] for (_, end), (start, stop) in pairwise(paragraph)
-    )
-    ends = [end for _, end in paragraph]
-    for start, end in sentence_ranges(flat, language):
-        for piece in halve(flat[start:end], lambda text: len(text) <= _LONGEST_SENTENCE):
-            start = flat.index(piece, start)
-            first, last = (offset + start + edge for edge in _without_lone_marks(piece))
-            touched = paragraph[bisect_left(ends, first + 1) : bisect_left(ends, last) + 1]
-            yield [(max(a, first), min(b, last)) for a, b in touched]
-            start += len(piece)
+def _passages(text: str, format: str) -> Iterable[Passage]:
+    start = int(text.startswith("\ufeff"))
+    if format == "markdown":
+        from nat_lightning.documents.markdown import read_markdown  # lines start faster without it
+
+        return read_markdown(text, start)
+    body, offsets = text[start:], range(start, len(text) + 1)
+    if format == "html":
+        passage = Passage(body, offsets, Elements().read(body), write_html, False)
+    else:
+        passage = Passage(body, offsets, layout.plain_markup(body), layout.write_plain, True)
+    return [passage.decoded(r"&#?\w{1,32};" + "?" * (format == "html"))]
 
 
-def _without_lone_marks(sentence: str) -> Range:
-    """Find the range within quotation marks or brackets that only stand round a sentence."""
-    start, end = 0, len(sentence)
-    for marks in (QUOTES, _BRACKETS):
+class _Part:
+    """A passage of a document, with its spans and its sentences."""
+
+    def __init__(
+        self, source: str, passage: Passage, finder: SpanFinder, languages: tuple[str, str]
+    ) -> None:
+        self.passage, self._source, self._languages = passage, source, languages
+        self._spans = [
+            replace(span, written=span.written or self._written(span.start, span.end))
+            for span in finder.find(passage.text, passage.markup)
+        ]
+        view = layout.outline(passage.text, self._spans)
+        if passage.has_layout:
+            paragraphs = layout.paragraphs(view, languages[0])
+        else:
+            paragraphs = layout.flowing_paragraphs(view, self._spans)
+        self.sentences = [
+            self._sentence(lines, follows_on=index > 0)
+            for paragraph in paragraphs
+            for index, lines in enumerate(self._sentence_lines(view, paragraph))
+        ]
+
+    def pieces(self, attempts: Sequence[Attempt]) -> list[Piece]:
+        """Return the whole passage, with each sentence's translation in its place."""
+        pieces: list[Piece] = []
+        position, previous = 0, ""
+        for sentence, attempt in zip(self.sentences, attempts, strict=True):
+            (start, _), (_, end) = sentence.lines[0], sentence.lines[-1]
+            gap = self._kept(position, start)
+            if sentence.follows_on:
+                gap = self._respaced(gap, previous, attempt.translation)
+            kept = self._kept(start, end) if attempt.is_untouched else None
+            pieces += [*gap, *(kept or self._wrapped(*attempt.restored, sentence.lines))]
+            position, previous = end, attempt.translation
+        return [*pieces, *self._kept(position, len(self.passage.text))]
+
+    def _written(self, start: int, end: int) -> str:
+        return self._source[self.passage.offsets[start] : self.passage.offsets[end]]
+
+    def _within(self, start: int, end: int) -> list[Span]:
+        first, last = (bisect_left(self._spans, edge, key=_START) for edge in (start, end))
+        return self._spans[first:last]
+
+    def _kept(self, start: int, end: int) -> list[Span]:
+        """Return a range of the passage as spans, which are written as the source has them."""
+        kept = []
+        for span in [*self._within(start, end), None]:
+            for run in _RUN.finditer(self.passage.text[start : span.start if span else end]):
+                written = self._written(start + run.start(), start + run.end())
+                kept.append(Span(0, run[0], Kind.BLOCK if run[1] else Kind.TERM, written))
+            if span:
+                kept.append(replace(span, text=span.translation or span.text))
+                start = span.end
+        return kept
+
+    def _sentence_lines(self, view: str, paragraph: list[Range]) -> Iterator[list[Range]]:
+        """Yield, for each sentence of a paragraph, its range on each line that it touches."""
+        offset, ends = paragraph[0][0], [end for _, end in paragraph]
+        # Margins become spaces, so that a position in `flat` is one in the passage.
+        flat = view[slice(*paragraph[0])] + "".join(
+            " " * (start - end) + view[start:stop]
+            for (_, end), (start, stop) in pairwise(paragraph)
+        )
+        ranges = splitting.sentence_ranges(flat, self._languages[0])
+        for start, end in ranges:
+            for piece in splitting.halve(flat[start:end], _is_short):
+                start = flat.index(piece, start)
+                edges = _trimmed(piece, self.passage.has_layout or len(ranges) > 1)
+                first, last = (self._after_span(offset + start + edge) for edge in edges)
+                touched = paragraph[bisect_left(ends, first + 1) : bisect_left(ends, last) + 1]
+                if first < last:
+                    yield [
+                        (max(a, first), min(b, last) if b < ends[-1] else last) for a, b in touched
+                    ]
+                start += len(piece)
+
+    def _after_span(self, position: int) -> int:
+        """Move a position that lies within a span to its end."""
+        index = bisect_right(self._spans, position - 1, key=_START)
+        return max(position, self._spans[index - 1].end) if index else position
+
+    def _sentence(self, lines: list[Range], follows_on: bool) -> Sentence:
+        """Join the lines of a sentence into one, and move their spans with them."""
+        text = ""
+        spans: list[Span] = []
+        for start, end in lines:
+            line = self.passage.text[start:end]
+            if re.search(r"[^\W\d]-\Z", text[-2:]) and not re.match(r"(und|oder|and|or)\b", line):
+                # German writes compounds solid, so its hyphen before a small letter only wraps.
+                in_span = spans and spans[-1].end == len(text)
+                if base_language(self._languages[0]) == "de" and line[0].islower() and not in_span:
+                    text = text[:-1]
+            elif text and len(UNSPACED_CHARACTER.findall(text[-1] + line[0])) < 2:
+                text += " "
+            spans += [
+                replace(s, start=s.start - start + len(text)) for s in self._within(start, end)
+            ]
+            text += line
+        return Sentence(text, spans, self.passage.offsets[lines[0][0]], lines, follows_on)
+
+    def _wrapped(self, text: str, spans: list[Span], lines: list[Range]) -> list[Piece]:
+        """Break a translation so that each line has about its share of the source's `lines`."""
+        edits: list[Edit] = [(span.start, span.end, [span]) for span in spans]
+        view = blanked(text, spans, "X") if len(lines) > 1 else ""
+        places = [match.span() for match in _BREAK.finditer(view)]
+        scale = len(text) / sum(end - start + 1 for start, end in lines)
+        ideal, first = 0.0, 0
+        for index, ((start, end), (following, _)) in enumerate(pairwise(lines)):
+            ideal += (end - start + 1) * scale
+            stop = max(first + 1, len(places) - (len(lines) - index - 2))  # leave room for the rest
+            middle = min(max(bisect_left(places, (ideal, 0)), first), stop)
+            near = range(max(first, middle - 4), min(stop, middle + 4, len(places)))
+            if not near:
+                break  # the translation has fewer words than the source has lines
+            # A line that ended at a mark does so again, if the translation has it nearby.
+            mark = self.passage.text[end - 1]
+            marked = [i for i in near if mark in _MARKS and view[places[i][0] - 1] == mark]
+            chosen = min((abs(places[i][0] - ideal), i) for i in marked or near)[1]
+            edits.append((*places[chosen], self._kept(end, following)))
+            first = chosen + 1
+        return spliced(text, edits)
+
+    def _respaced(self, gap: list[Span], before: str, after: str) -> list[Span]:
+        """Add or drop the space between two sentences, as the target's script needs."""
+        text = "".join(span.text for span in gap)
+        if re.search(r"[\r\n]", text):
+            return gap
+        separator = splitting.sentence_separator(before, after, self._languages[1])
+        if re.search(r"\s", text):
+            return gap if separator else [span for span in gap if not span.text.isspace()]
+        if not separator or not is_unspaced(self._languages[0]):
+            return gap
+        closing = sum(span.text in "”’」』）)" for span in gap)  # noqa: RUF001
+        return [*gap[:closing], Span(0, separator, Kind.BLOCK, separator), *gap[closing:]]
+
+
+def _is_short(outline: str) -> bool:
+    return len(re.sub(f"([X{IGNORED}])\\1{{8,}}+", "XXXXXXXX", outline)) <= _LONGEST_SENTENCE
+
+
+def _trimmed(sentence: str, drops_marks: bool) -> Range:
+    """Find a sentence within the tags that stand apart from it, and its own quotes or brackets."""
+    words = [word.span() for word in re.finditer(r"\S+", sentence) if word[0].strip(IGNORED)]
+    start, end = (words[0][0], words[-1][1]) if words else (0, 0)
+    for marks in (QUOTES, _BRACKETS) if drops_marks else ():
         inner = sentence[start:end].strip(f"{marks} \u00a0\u202f")
         if inner and not any(mark in inner for mark in marks):
             start = sentence.index(inner, start)

@@ -5,70 +5,16 @@ Validation, evaluation and distillation call the engine itself, and so see the m
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from nat_lightning.base.errors import UserError, warn
-from nat_lightning.documents.lines import is_paragraph, protected_lines
-from nat_lightning.documents.protection import Attempt, translate_protected
-from nat_lightning.documents.spans import SpanFinder
-from nat_lightning.documents.translation import Document, translate_documents
-from nat_lightning.inference.engine import Engine, Translation
+from nat_lightning.base.errors import UserError
+from nat_lightning.documents.protection import Attempt
+from nat_lightning.documents.spans import TRIGGER, SpanFinder
+from nat_lightning.documents.translation import Document, Draft, translate_documents
+from nat_lightning.inference.engine import Candidate, Engine, Translation
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.sentences import require_translatable
-
-
-class Pipeline:
-    """Joins an engine to the handling of spans and documents."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._languages = engine, engine.model.languages
-        self._has_warned = False
-
-    def translate_lines(
-        self, lines: Sequence[str], decoding: Decoding, finder: SpanFinder, first_line: int = 1
-    ) -> list[Translation]:
-        """Translate each line. `first_line` numbers the lines in messages."""
-        for number, line in enumerate(lines, first_line):
-            require_translatable(line, f"Line {number}")
-        inputs = [line.replace("\n", " ") for line in lines]
-        if self._engine.source_form != "raw" and not finder.has_requests:
-            return self._engine.translate(inputs, decoding, first_line)
-        self._require_raw("Protecting spans")
-        self._warn_of_paragraphs(enumerate(lines, first_line), finder)
-
-        attempts = protected_lines(inputs, self._languages, finder)
-        for index, attempt in attempts.items():
-            inputs[index] = attempt.input if attempt.has_words else ""
-        results = self._engine.translate(inputs, decoding, first_line)
-        model = CachedTranslator(self._engine, decoding, {inputs[i]: results[i] for i in attempts})
-        done = translate_protected(list(attempts.values()), model)
-        for index, attempt in zip(attempts, done, strict=True):
-            results[index] = model.scored(attempt)
-        return results
-
-    def translate_document(
-        self, text: str, decoding: Decoding, finder: SpanFinder
-    ) -> tuple[str, list[tuple[str, Translation]]]:
-        """Return the document's translation, and each of its sentences with its own."""
-        self._require_raw("Translating a document")
-        model = CachedTranslator(self._engine, decoding)
-        (result,) = translate_documents([Document.parse(text, self._languages, finder)], model)
-        return result.text, [(each.source, model.scored(each)) for each in result.sentences]
-
-    def _require_raw(self, task: str) -> None:
-        if (form := self._engine.source_form) != "raw":
-            raise UserError(f"{task} needs raw text, and this model is reading {form} text.")
-
-    def _warn_of_paragraphs(self, lines: Iterable[tuple[int, str]], finder: SpanFinder) -> None:
-        for number, line in () if self._has_warned else lines:
-            if is_paragraph(line, self._languages[0], finder):
-                self._has_warned = True
-                warn(
-                    f"Line {number} holds several sentences or lines, and the model may drop some. "
-                    "To translate paragraphs, use --document, or translate_document in Python."
-                )
-                return
+from nat_lightning.text.sentences import may_hold_sentences, require_translatable
 
 
 @dataclass
@@ -78,18 +24,91 @@ class CachedTranslator:
     engine: Engine
     decoding: Decoding
     known: dict[str, Translation] = field(default_factory=dict)
+    before_batch: Callable[[], None] | None = None
 
     def __call__(self, sentences: list[str]) -> list[str]:
-        if new := [each for each in dict.fromkeys(sentences) if each not in self.known]:
-            self.known.update(
-                zip(new, self.engine.translate(new, self.decoding, None), strict=True)
-            )
+        if new := [each for each in sentences if each not in self.known]:
+            results = self.engine.translate(new, self.decoding, None, self.before_batch)
+            self.known.update(zip(new, results, strict=True))
         return [self.known[each].text for each in sentences]
 
-    def scored(self, attempt: Attempt) -> Translation:
+    def scored(self, attempt: Attempt, write: Callable[[Attempt], str]) -> Translation:
         """Return the result of a finished attempt, with the spans back in each candidate."""
         if not attempt.has_words:
-            return Translation(attempt.source, None, 0, ())
+            return Translation(write(attempt), None, 0, ())
         result = self.known[attempt.input]
-        candidates = tuple(replace(c, text=attempt.restore(c.text)) for c in result.candidates)
-        return replace(result, text=attempt.translation, candidates=candidates)
+        candidates = (
+            replace(c, text=write(replace(attempt, output=c.text))) for c in result.candidates
+        )
+        return replace(result, text=write(attempt), candidates=tuple(candidates))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Joins an engine and its settings to the handling of spans and documents."""
+
+    engine: Engine
+    decoding: Decoding
+    finder: SpanFinder
+
+    def translate_lines(self, lines: Sequence[str], first_line: int = 1) -> list[Translation]:
+        """Translate each line into one line. `first_line` numbers the lines in messages."""
+        for number, line in enumerate(lines, first_line):
+            require_translatable(line, f"Line {number}")
+        inputs = [line.replace("\n", " ") for line in lines]
+        documents = {i: each for i, line in enumerate(inputs) if (each := self._document(line))}
+        # The first sentence of each goes with the ordinary lines, under its line's number.
+        for index, document in documents.items():
+            inputs[index] = next(iter(Draft(document).wanted), "")
+        results = self.engine.translate(inputs, self.decoding, first_line)
+        known = {inputs[index]: results[index] for index in documents}
+        model = CachedTranslator(self.engine, self.decoding, known)
+        drafts = translate_documents(documents.values(), model)
+        for index, draft in zip(documents, drafts, strict=True):
+            results[index] = _scored_line(draft, model)
+        return results
+
+    def inputs_of(self, line: str) -> list[str]:
+        """Return what the model is given for a line in the end, sentence by sentence."""
+        if (document := self._document(line)) is None:
+            return [line]
+        (draft,) = translate_documents([document], CachedTranslator(self.engine, self.decoding))
+        return [attempt.input for attempt in draft.attempts if attempt.has_words]
+
+    def translate_document(
+        self, text: str, format: str
+    ) -> tuple[str, list[tuple[str, Translation]]]:
+        """Return the document's translation, and each of its sentences with its own."""
+        self._require_raw("Translating a document")
+        model = CachedTranslator(self.engine, self.decoding)
+        document = Document.parse(text, self.engine.model.languages, format, self.finder)
+        (draft,) = translate_documents([document], model)
+        scored = [(x.source, model.scored(x, lambda x: x.translation)) for x in draft.attempts]
+        return draft.text, scored
+
+    def _document(self, line: str) -> Document | None:
+        """Parse a line, unless it is blank or one plain sentence, which the model gets as it is."""
+        if self.engine.source_form != "raw" and not self.finder.has_requests:
+            return None
+        self._require_raw("Protecting spans")
+        is_plain = not (TRIGGER.search(line) or may_hold_sentences(line) or self.finder.find(line))
+        if not line.strip() or (is_plain and any(map(str.isalpha, line))):
+            return None
+        line = " ".join(line.splitlines())  # no break may reach the output
+        line = line.strip() if any(map(str.isalpha, line)) else line
+        return Document.of_line(line, self.engine.model.languages, self.finder)
+
+    def _require_raw(self, task: str) -> None:
+        if (form := self.engine.source_form) != "raw":
+            raise UserError(f"{task} needs raw text, and this model is reading {form} text.")
+
+
+def _scored_line(draft: Draft, model: CachedTranslator) -> Translation:
+    """Give a line its one sentence's candidates, or the mean score of its several."""
+    if len(draft.attempts) == 1:
+        return model.scored(draft.attempts[0], lambda attempt: draft.document.rebuilt([attempt]))
+    results = [model.known[attempt.input] for attempt in draft.attempts if attempt.has_words]
+    if not (scores := [each.score for each in results if each.score is not None]):
+        return Translation(draft.text, None, 0, ())
+    best = Candidate(draft.text, sum(scores) / len(scores))
+    return Translation(best.text, best.score, max(each.passes for each in results), (best,))

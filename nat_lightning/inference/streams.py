@@ -1,21 +1,26 @@
 """Reads nat-translate's input and writes its output, as text or JSON. It needs no torch."""
 
+import csv
 import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from io import BufferedIOBase
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.documents.spans import SpanFinder
 from nat_lightning.documents.translation import MAX_DOCUMENT_CHARACTERS, require_document
 from nat_lightning.inference.engine import Engine, PairScore
 from nat_lightning.inference.pipeline import Pipeline
-from nat_lightning.search.decoding import Decoding
-from nat_lightning.text.lines import Encoding, decode_blocks, read_lines, undecodable
+from nat_lightning.text.lines import (
+    Encoding,
+    decode_blocks,
+    read_lines,
+    uncompressed_name,
+    undecodable,
+)
 from nat_lightning.text.sentences import MAX_CHARACTERS
 
 
@@ -30,19 +35,29 @@ def read_document(stream: BufferedIOBase, encoding: Encoding) -> str:
         if fault := undecodable(line, encoding):
             raise UserError(f"standard input, line {number}: {fault}")
     require_document(text)
-    return text.removeprefix("\ufeff")
+    return text
+
+
+def read_terms(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield each term of a file, with its translation if a second column gives one."""
+    lines, delimiter = list(read_lines(path)), "\t"
+    if uncompressed_name(path).lower().endswith(".csv"):  # spreadsheets write any of these
+        delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
+    is_table = any(delimiter in line.strip() for line in lines)
+    for number, line in enumerate(lines, 1):
+        try:
+            row = next(csv.reader([line], delimiter=delimiter, strict=True)) if is_table else [line]
+        except csv.Error as fault:
+            raise UserError(f"{path}, line {number}: {fault}. Check its quotation marks.") from None
+        term, translation, *_ = *dropwhile(lambda cell: not cell.strip(), row), "", ""
+        yield term, translation
 
 
 def write_document(
-    engine: Engine,
-    document: str,
-    decoding: Decoding,
-    finder: SpanFinder,
-    out: BinaryIO,
-    as_json: bool,
+    pipeline: Pipeline, document: str, format: str, out: BinaryIO, as_json: bool
 ) -> None:
     """Translate a document, and write it to `out` in UTF-8."""
-    text, scored = Pipeline(engine).translate_document(document, decoding, finder)
+    text, scored = pipeline.translate_document(document, format)
     if as_json:
         sentences = [{"source": source, **asdict(result)} for source, result in scored]
         text = json.dumps({"source": document, "text": text, "sentences": sentences}) + "\n"
@@ -93,16 +108,10 @@ def _as_json(source: str, target: str, pair: PairScore) -> str:
 
 
 def write_lines(
-    engine: Engine,
-    blocks: Iterable[list[str]],
-    decoding: Decoding,
-    finder: SpanFinder,
-    out: BinaryIO,
-    as_json: bool,
-    is_traced: bool,
+    pipeline: Pipeline, blocks: Iterable[list[str]], out: BinaryIO, as_json: bool, is_traced: bool
 ) -> None:
     """Translate each block of lines as it arrives, and write it to `out` in UTF-8."""
-    pipeline, number = Pipeline(engine), 1
+    engine, decoding, number = pipeline.engine, pipeline.decoding, 1
     if is_traced:
         engine.trace("", decoding)  # refuses an export before anyone has typed a line
     for arrived in blocks:
@@ -111,13 +120,14 @@ def write_lines(
             (i for i, line in enumerate(arrived) if len(line) > MAX_CHARACTERS), len(arrived)
         )
         for lines in (arrived[:fit], arrived[fit:]):
-            results = pipeline.translate_lines(lines, decoding, finder, number)
+            results = pipeline.translate_lines(lines, number)
             for line, result in zip(lines, results, strict=True):
                 text = result.text
                 record: dict[str, Any] = {"source": line, **asdict(result)} if as_json else {}
                 if is_traced:
-                    record["trace"] = trace = engine.trace(line, decoding)
-                    text = f"{trace.as_text(colour=out.isatty())}\n{text}\n"
+                    traces = [engine.trace(each, decoding) for each in pipeline.inputs_of(line)]
+                    record["trace"] = [stage for trace in traces for stage in trace]
+                    text = "\n".join([*(each.as_text(out.isatty()) for each in traces), text, ""])
                 out.write(f"{json.dumps(record) if as_json else text}\n".encode())
             out.flush()
             number += len(lines)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.documents.spans import Patterns, SpanFinder
+from nat_lightning.documents.spans import Patterns, SpanFinder, Terms
 from nat_lightning.inference.decoding import checked_decoding
 from nat_lightning.inference.engine import Engine, PairScore, Translation
 from nat_lightning.inference.loading import open_engine
@@ -22,7 +22,6 @@ class Translator:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._pipeline = Pipeline(engine)
 
     @classmethod
     def load(
@@ -62,13 +61,14 @@ class Translator:
         lines: Iterable[str],
         *,
         protect: Patterns = (),
-        terms: Iterable[str] = (),
+        terms: Terms = (),
         **decoding: Any,
     ) -> list[str]:
         """Translate each line, in order. Omitted settings are the model's defaults.
 
-        Links, placeholders, tags and emoji come back unchanged, as do matches of the regular
-        expressions in `protect`, and the words or phrases in `terms`.
+        Links, placeholders, tags, emoji and numbers are kept, as are matches of the regular
+        expressions in `protect`, and the words or phrases in `terms`. As a mapping, `terms` is a
+        glossary, and gives each term the translation that it must get.
 
         Settings: iterations, length_beam, layers, length_candidates, kept_scores, path,
         blank_penalty, remove_repeats, beam, length_penalty, search, and that search's own.
@@ -81,24 +81,27 @@ class Translator:
         lines: Iterable[str],
         *,
         protect: Patterns = (),
-        terms: Iterable[str] = (),
+        terms: Terms = (),
         **decoding: Any,
     ) -> list[Translation]:
         """Translate as `translate` does, giving each `text`, `score`, `passes` and `candidates`."""
-        settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)
-        finder = SpanFinder(protect, terms)
-        return self._pipeline.translate_lines(_as_lines(lines), settings, finder)
+        return self._pipeline(protect, terms, decoding).translate_lines(_as_lines(lines))
 
     def translate_document(
-        self, text: str, *, protect: Patterns = (), terms: Iterable[str] = (), **decoding: Any
+        self,
+        text: str,
+        *,
+        format: str = "markdown",
+        protect: Patterns = (),
+        terms: Terms = (),
+        **decoding: Any,
     ) -> str:
-        """Translate paragraphs sentence by sentence, and keep their layout.
+        """Translate the text of a document sentence by sentence, and keep all else as it is.
 
-        Numbers come back unchanged or correctly localised. The other protected spans, and the
-        arguments, are those of `translate`.
+        `format` is markdown, which may hold HTML, or html, or text. The other arguments are those
+        of `translate`.
         """
-        settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)
-        return self._pipeline.translate_document(text, settings, SpanFinder(protect, terms))[0]
+        return self._pipeline(protect, terms, decoding).translate_document(text, format)[0]
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[PairScore]:
         """Return the model's log-probability of each target, given the source at the same place.
@@ -115,6 +118,10 @@ class Translator:
         """
         settings = checked_decoding(self._engine.model, None, decoding)
         return self._engine.trace(_as_lines([line])[0].replace("\n", " "), settings)
+
+    def _pipeline(self, protect: Patterns, terms: Terms, decoding: dict[str, Any]) -> Pipeline:
+        settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)
+        return Pipeline(self._engine, settings, SpanFinder(protect, terms))
 
 
 def _as_lines(lines: Iterable[str]) -> list[str]:

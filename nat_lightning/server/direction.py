@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.documents.html import Passage, passages
 from nat_lightning.documents.protection import Attempt
-from nat_lightning.documents.translation import Document, translate_documents
+from nat_lightning.documents.translation import Document, Draft, translate_documents
 from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
 from nat_lightning.inference.engine import Engine, Translation
 from nat_lightning.inference.pipeline import CachedTranslator
@@ -101,46 +99,23 @@ class Direction:
         self, jobs: Sequence[Job], share: int = 1, before_batch: Callable[[], None] | None = None
     ) -> list[list[Versions]]:
         """Translate jobs with equal settings together, on one part in `share` of the threads."""
-        cached = CachedTranslator(self._engine_for(share), jobs[0].decoding)
-        parsed = [[self._parsed(text, job.is_html) for text in job.texts] for job in jobs]
-        documents = [document for job in parsed for text in job for _, document in text]
-        results = zip(documents, translate_documents(documents, cached), strict=True)
-
-        def versions(text: list[tuple[Passage | None, Document]], count: int) -> Versions:
-            """Build a version for each rank, from every sentence's candidate there or its best."""
-            columns = []
-            for (passage, _), (document, best) in zip(
-                text, islice(results, len(text)), strict=True
-            ):
-                others = [_other_candidates(each, cached.known) for each in best.sentences if count]
-                column = [best.text]
-                for rank in range(min(count, max(map(len, others), default=0))):
-                    pairs = zip(others, best.sentences, strict=True)
-                    chosen = [each[rank] if rank < len(each) else first for each, first in pairs]
-                    column.append(document.rebuilt(chosen).text)
-                columns.append(column if passage is None else [*map(passage.restored, column)])
-            joined = (
-                "".join(column[rank if rank < len(column) else 0] for column in columns)
-                for rank in range(count + 1)
-            )
-            return list(dict.fromkeys(joined))
-
+        cached = CachedTranslator(self._engine_for(share), jobs[0].decoding, {}, before_batch)
+        documents = [self._parsed(text, job.is_html) for job in jobs for text in job.texts]
+        drafts = iter(translate_documents(documents, cached))
         return [
-            [versions(text, job.alternatives) for text in texts]
-            for job, texts in zip(jobs, parsed, strict=True)
+            [_versions(next(drafts), job.alternatives, cached.known) for _ in job.texts]
+            for job in jobs
         ]
 
     def trace(self, job: Job, before_batch: Callable[[], None] | None = None) -> dict[str, Any]:
         """Trace the last sentence that starts at or before the job's cursor, or else the first."""
-        sentences = Document.parse(job.texts[0], self._languages).sentences
-        begun = [x for x in sentences if x.lines[0][0] <= (job.cursor or 0)] or sentences[:1]
+        sentences = self._parsed(job.texts[0], False).sentences
+        begun = [x for x in sentences if x.start <= (job.cursor or 0)] or sentences[:1]
         sentence = begun[-1].text if begun else ""
         return {"sentence": sentence, "trace": self.engine.trace(sentence, job.decoding)}
 
-    def _parsed(self, text: str, is_html: bool) -> list[tuple[Passage | None, Document]]:
-        if not is_html:
-            return [(None, Document.parse(text, self._languages))]
-        return [(each, Document.parse(each.text, self._languages)) for each in passages(text)]
+    def _parsed(self, text: str, is_html: bool) -> Document:
+        return Document.parse(text, self._languages, "html" if is_html else "text")
 
     def _engine_for(self, share: int) -> Engine:
         if share == 1 or self.threads is None:
@@ -149,12 +124,23 @@ class Direction:
         return replace(self.engine, model=self.engine.model.with_threads(threads))
 
 
+def _versions(best: Draft, count: int, found: Mapping[str, Translation]) -> Versions:
+    """Build a version for each rank, from every sentence's candidate there or its best."""
+    others = [_other_candidates(each, found) for each in best.attempts if count]
+    versions = [best.text]
+    for rank in range(min(count, max(map(len, others), default=0))):
+        pairs = zip(others, best.attempts, strict=True)
+        chosen = [each[rank] if rank < len(each) else first for each, first in pairs]
+        versions.append(best.document.rebuilt(chosen))
+    return list(dict.fromkeys(versions))
+
+
 def _other_candidates(best: Attempt, found: Mapping[str, Translation]) -> list[Attempt]:
     """List the sentence with each candidate that reads differently from the best, in order."""
     if not best.has_words:
         return []
     distinct = {best.translation: best}
-    for candidate in found[best.input].candidates:
+    for candidate in (each for each in found[best.input].candidates if each.text):
         attempt = replace(best, output=candidate.text)
         distinct.setdefault(attempt.translation, attempt)
-    return [each for text, each in islice(distinct.items(), 1, None) if text]
+    return list(distinct.values())[1:]

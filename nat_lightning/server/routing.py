@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.documents.html import passages
+from nat_lightning.documents.translation import Document
 from nat_lightning.server.direction import Direction
 from nat_lightning.text.languages import (
     base_language,
@@ -152,4 +151,4 @@ def prose(text: str, is_html: bool) -> str:
     """Return the words of a text, from which its language is told."""
     if not is_html:
         return text
-    return " ".join(re.sub(r"<.*?>|\{\d+\}", "", each.text) for each in passages(text))
+    return " ".join(each.prose for each in Document.parse(text, ("en", "en"), "html").sentences)

@@ -8,9 +8,10 @@ from dataclasses import replace
 import pytest
 from helpers import ROOT, nat
 
-from nat_lightning import TranslationWarning, Translator, UserError
+from nat_lightning import Translator, UserError
 from nat_lightning.inference.decoding import resolve_decoding
 from nat_lightning.inference.loading import open_engine
+from nat_lightning.inference.streams import read_terms
 
 STORED = ROOT / "tests/released/0.1.0"
 MODEL = STORED / "run"
@@ -41,22 +42,33 @@ def test_every_stored_model_keeps_layout_and_spans(path):
 
 def test_the_engine_is_the_model_alone_and_line_mode_leaves_ordinary_sentences_to_it():
     engine = open_engine(MODEL, "cpu", "fp32")
-    lines = ["Der Bus 5772 hält.", "Der Hund 🐕 rennt.", "https://example.com", " ".join(SENTENCES)]
+    lines = [SENTENCES[0], "Der Hund 🐕 rennt.", "https://example.com", " ".join(SENTENCES)]
     with warnings.catch_warnings(action="error"):
         alone = [each.text for each in engine.translate(lines, resolve_decoding(engine.model))]
-    number, emoji, link = Translator(engine).translate(lines[:3])
-    assert (number, "🐕" in emoji, "🐕" in alone[1], link) == (alone[0], True, False, lines[2])
+    plain, emoji, link = Translator(engine).translate(lines[:3])
+    assert (plain, "🐕" in emoji, "🐕" in alone[1], link) == (alone[0], True, False, lines[2])
 
 
-@pytest.mark.parametrize("paragraph", [" ".join(SENTENCES), "Der Hund\n\nDie Frau"])
-def test_line_mode_warns_once_about_paragraphs(paragraph):
+def test_a_line_keeps_its_numbers_and_spans():
+    spans = ["1.500", "24.12.2025", "12,5", "@anna", "#Hundeleben", ":smile:", "$1", ":name", "▁"]
+    spans += ["@anna@example.social", "/etc/hosts", "~/bilder/a.png", "--dry-run"]
+    outputs = Translator.load(MODEL).translate([f"Der Hund sieht {x} Katzen." for x in spans])
+    for span, output in zip(spans, outputs, strict=True):
+        assert output.count(span) == 1 and "Hund " not in output
+
+
+def test_a_line_without_a_word_comes_back():
+    lines = ["***", "42", "1.500", "- - -", "  ...  ", "?!", "▁", "3 + 4 = 7", ""]
+    assert Translator.load(MODEL).translate(lines) == lines
+
+
+def test_the_sentences_of_a_line_are_translated_one_by_one():
     translator = Translator.load(MODEL)
+    alone = translator.translate_scored(SENTENCES)
     with warnings.catch_warnings(action="error"):
-        translator.translate(["Dr. Ott malt z. B. am 3. Mai.\n", "Siehe a.de/X. https://b.de"])
-    with pytest.warns(TranslationWarning, match="Line 2 .*--document.*translate_document") as seen:
-        assert len(translator.translate(["Der Hund.", paragraph, paragraph])) == 3
-        assert "\n" not in translator.translate([paragraph])[0]
-    assert len(seen) == 1
+        spaced, broken = translator.translate_scored(map(str.join, " \n", [SENTENCES] * 2))
+    assert spaced.text == broken.text == " ".join(each.text for each in alone)
+    assert spaced.score == pytest.approx(sum(each.score for each in alone) / 3, abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::nat_lightning.TranslationWarning")
@@ -71,13 +83,13 @@ def test_a_long_line_into_chinese_is_rejoined_without_spaces(monkeypatch):
 
 def test_the_command_translates_a_document(tmp_path):
     (tmp_path / "terms.txt").write_bytes("\ufeffKatze\r\n\r\nZu Hause \r\n".encode())
-    text = "{} {}\r\n\r\n\t{} AB-1x".format(*SENTENCES)
+    text = "{} {}\r\n\r\n  {} AB-1x".format(*SENTENCES)
     flags = ("--document", "--terms", "terms.txt", "--protect", r"AB-\w+", "--iterations", 2)
     expected = Translator.load(MODEL).translate_document(
         text, terms=["Katze", "Zu Hause"], protect=r"AB-\w+", iterations=2
     )
-    assert re.fullmatch(r".*Katze.*Zu Hause.*\r\n\r\n\t.* AB-1x", expected)
-    assert nat("translate", MODEL, *flags, stdin="\ufeff" + text).ok().out == expected
+    assert re.fullmatch(r".*Katze.*Zu Hause.*\r\n\r\n  .* AB-1x", expected)
+    assert nat("translate", MODEL, *flags, stdin="\ufeff" + text).ok().out == "\ufeff" + expected
     saved = text.encode("utf-16")
     assert nat("translate", MODEL, *flags, "--encoding", "utf-16", stdin=saved).ok().out == expected
 
@@ -86,6 +98,30 @@ def test_the_command_translates_a_document(tmp_path):
     assert [each["source"] for each in record["sentences"]] == [*SENTENCES, "AB-1x"]
     assert [each["score"] is None for each in record["sentences"]] == [False] * 3 + [True]
     assert all(each["text"] in expected for each in record["sentences"])
+
+
+def test_the_command_takes_a_format_and_a_glossary(tmp_path):
+    (tmp_path / "glossary.tsv").write_text("Katze\tcat & co\nHund\n")
+    flags = ("--format", "html", "--terms", "glossary.tsv")
+    page = f"    <p>{SENTENCES[0]}</p>"
+    output = nat("translate", STORED / "export", "--document", *flags, stdin=page).ok().out
+    assert re.fullmatch(r"    <p>.*Hund.*cat &amp; co.*</p>", output) and "sieht" not in output
+    nat("translate", MODEL, *flags, stdin=page).refused("--document")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", '\ufeffHund\t"a ""dog"", too"\tnote\r\n\t\r\nKatze\t\r\n'),
+        ("a.txt", 'Hund\ta "dog", too\n\n\tKatze'),
+        ("a.csv", 'Hund,"a ""dog"", too"\nKatze,'),
+        ("a.CSV", 'Hund;"a ""dog"", too"\nKatze;'),
+    ],
+)
+def test_a_glossary_is_read_as_spreadsheets_save_it(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    entries = [entry for entry in read_terms(tmp_path / name) if entry[0]]
+    assert entries == [("Hund", 'a "dog", too'), ("Katze", "")]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ class FakeEngine(Engine):
     write: Callable = shout
     calls: list = field(default_factory=list)
 
-    def translate(self, lines, decoding, first_line=1):
+    def translate(self, lines, decoding, first_line=1, before_batch=None):
         self.calls.append((list(lines), decoding))
         found = [
             tuple(Candidate("ALSO " * rank + text, -rank) for rank in range(decoding.length_beam))

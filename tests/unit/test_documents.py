@@ -1,32 +1,24 @@
 import random
 import re
+from functools import partial
 
 import pytest
+from support.documents import Fake
+from support.documents import translated as in_format
 
 from nat_lightning import UserError
-from nat_lightning.documents.protection import MAX_BATCHES
+from nat_lightning.documents.layout import plain_markup
 from nat_lightning.documents.spans import SpanFinder
 from nat_lightning.documents.translation import (
+    FORMATS,
+    MAX_BATCHES,
     MAX_DOCUMENT_CHARACTERS,
     Document,
+    Draft,
     translate_documents,
 )
 
-
-class Fake:
-    """A model made of a function, which remembers its batches."""
-
-    def __init__(self, change=str.upper):
-        self.change, self.batches = change, []
-
-    def __call__(self, sentences):
-        self.batches.append(sentences)
-        return [self.change(sentence) for sentence in sentences]
-
-
-def translated(text, model, languages=("de", "en"), **protected):
-    document = Document.parse(text, languages, SpanFinder(**protected))
-    return translate_documents([document], model)[0].text
+translated = partial(in_format, format="text")
 
 
 def letters_only(sentence):
@@ -36,7 +28,7 @@ def letters_only(sentence):
 LAYOUTS = [
     ("", []),
     (" \n\t\n", []),
-    ("Ein Hund.  Eine Frau.\n\n\n\tEin Kind.  ", ["Ein Hund.", "Eine Frau.", "Ein Kind."]),
+    ("Ein Hund.  Eine Frau.\n\n\n  Ein Kind.  ", ["Ein Hund.", "Eine Frau.", "Ein Kind."]),
     ("\ufeff## Der Titel ##\nein Hund.\n---\n", ["Der Titel", "ein Hund."]),
     ("- Hund\n  * Katze\n12. Kind\n• [X] Frau", ["Hund", "Katze", "Kind", "Frau"]),
     ("> Ein Hund\n> rennt.\n>\n>> Eine Frau.\n", ["Ein Hund rennt.", "Eine Frau."]),
@@ -52,15 +44,17 @@ LAYOUTS = [
     ("„Komm her. Jetzt!“ (Er geht.)", ["Komm her.", "Jetzt!", "Er geht."]),
     ("Hund\n```\nEIN. WORT\n\nMEHR\n```\nKatze", ["Hund", "Katze"]),
     ("<P>Hund</P><P><I>Eins. Zwei.</I><BR>Drei</P>", ["Hund", "Eins.", "Zwei.", "Drei"]),
+    ("[00:00.000 --> 00:04.000]  Ein Hund.\n[00:04] Ja.", ["Ein Hund.", "Ja."]),
     ("🐕 12:30\n\n%S {0} 5", None),
 ]
 
 
+@pytest.mark.parametrize("format", ["markdown", "text"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(("text", "sentences"), LAYOUTS)
-def test_layout_comes_back_and_the_model_sees_only_sentences(text, sentences, line_end):
+def test_layout_comes_back_and_the_model_sees_only_sentences(text, sentences, line_end, format):
     text, model = text.replace("\n", line_end), Fake()
-    assert translated(text, model) == text.upper()
+    assert translated(text, model, format=format) == text.upper()
     if sentences is not None:
         assert model.batches == ([sentences] if sentences else [])
 
@@ -152,6 +146,49 @@ def test_terms_and_patterns_are_not_translated():
     assert output == "DER Rote Hund MAG AB-x."
 
 
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("model", "last_seen"),
+    [
+        (lambda text: text.replace("Hund", "hound"), "Ein Hund rennt."),
+        (lambda text: text.replace("Hund", "dog"), "Ein hound rennt."),
+        (lambda text: re.sub("Hund|hound", "dog", text), "Ein John rennt."),
+        (lambda text: "Ein rennt.", "Ein rennt."),
+    ],
+)
+def test_a_glossary_gives_a_term_its_translation(model, last_seen, format):
+    model = Fake(model)
+    output = translated("Ein Hund rennt.<br>Hund", model, format=format, terms={"Hund": "hound"})
+    assert (output, model.batches[-1]) == ("Ein hound rennt.<br>hound", [last_seen])
+
+
+def test_a_glossarys_translation_is_text():
+    terms = {"Hund & Co": "<b> & *c*"}
+    assert (
+        translated("Bei Hund &amp; Co", Fake(), format="html", terms=terms)
+        == "BEI &lt;b&gt; &amp; *c*"
+    )
+    assert (
+        translated("Bei Hund & Co", Fake(), format="markdown", terms=terms) == r"BEI \<b> & \*c\*"
+    )
+
+
+def test_a_draft_says_what_it_wants_and_what_the_model_was_given():
+    draft = Draft(Document.parse("Ja. Ja.\n\n- Ein 🐕 Hund.", ("de", "en")))
+    assert [each.start for each in draft.document.sentences] == [0, 4, 11]
+    assert draft.wanted == ["Ja.", "Ein 🐕 Hund."]
+    draft.receive({"Ja.": "Yes.", "Ein 🐕 Hund.": "A dog."})
+    assert draft.wanted == ["Ein Hund."]
+    draft.receive({"Ein Hund.": "A dog."})
+    assert (draft.wanted, draft.text) == ([], "Yes. Yes.\n\n- A 🐕 dog.")
+    assert draft.attempts[2].input == "Ein Hund."
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(UserError, match="markdown, html or text, not 'pdf'"):
+        Document.parse("Hund", ("de", "en"), "pdf")
+
+
 @pytest.mark.parametrize(
     "text", [["Hund"], "\ud800", "a" * (MAX_DOCUMENT_CHARACTERS + 1)], ids=type
 )
@@ -216,7 +253,9 @@ def test_every_span_comes_back_once_whatever_the_model_does(fault):
         )
         model = Fake(lambda sentence, rng=rng: FAULTS[fault](rng, sentence))
         output = translated(text, model, terms=["Zyx Corp"])
-        before, after = ([span.text for span in finder.find(each)] for each in (text, output))
+        before, after = (
+            [span.text for span in finder.find(each, plain_markup(each))] for each in (text, output)
+        )
         assert sorted(after) == sorted(before), (text, output)
         for ordered in (r"</?\w+>", r"%[ds]", r"\r?\n"):
             assert re.findall(ordered, output) == re.findall(ordered, text), (text, output)

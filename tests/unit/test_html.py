@@ -5,15 +5,13 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-from support.serving import fake, shout
-
-from nat_lightning.documents.html import passages
-from nat_lightning.server.direction import Job
+from support.documents import Fake
+from support.documents import translated as in_format
+from support.serving import shout
 
 
 def translated(page, write=shout):
-    direction = fake(write=write)
-    return direction.translate([Job(direction, direction.default, [page], is_html=True)])[0][0][0]
+    return in_format(page, Fake(write), format="html")
 
 
 @pytest.mark.parametrize(
@@ -40,14 +38,18 @@ def test_only_the_text_is_translated(page):
 
 
 def test_a_sentence_is_whole_across_inline_tags_and_lines_but_not_across_blocks():
-    found = passages("<td>\n Ein <a href='x'>kleiner\n\n  Hund</a> rennt </td><td>weg</td>")
-    assert [each.text for each in found if each.text] == ["Ein <0>kleiner Hund</0> rennt", "weg"]
+    model = Fake(shout)
+    page = "<td>\n Ein <i>kleiner\n\n  Hund</i> rennt </td><td>die Kat&shy;ze</td>"
+    assert in_format(page, model, format="html") == (
+        "<td>\n EIN <i>KLEINER\n\n  HUND</i> RENNT </td><td>DIE KATZE</td>"
+    )
+    assert model.batches[0] == ["Ein <i>kleiner Hund</i> rennt", "die Katze"]
 
 
 def test_what_the_model_writes_is_escaped():
     output = translated("<p>Hund</p>", lambda _: "<script>a & b &amp; </0></script>")
     assert output == "<p>&lt;script&gt;a &amp; b &amp;amp; &lt;/0&gt;&lt;/script&gt;</p>"
-    assert translated("a < b &copy c <0>") == "A &lt; B © C &lt;0&gt;"
+    assert translated("a < b &copy c <0>") == "A &lt; B &copy C <0>"
 
 
 def markup_of(page):
@@ -81,7 +83,7 @@ def test_any_page_keeps_its_tags_in_order_whatever_the_model_does():
 
     for _ in range(150):
         page = "".join(rng.choices(pieces, k=rng.randint(1, 14)))
-        assert "".join(each.original for each in passages(page)) == page
+        assert translated(page, str) == page
         ours, theirs = markup_of(page), markup_of(translated(page, garble))
         assert sorted(ours) == sorted(theirs), page
         # Inline code is a word of its sentence, and may move with it.
