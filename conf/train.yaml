@@ -3,8 +3,8 @@ defaults:
   - nat_schema/train
   - _self_
   - trainer: default
+  - size: small             # before the model, whose tuning may change its depth
   - model: layerglat
-  - size: small
   - optim: muon
   - recipe: fast
   - data: toy

@@ -103,6 +103,12 @@ def blank_figures(monkeypatch):
 
 
 @pytest.fixture
+def always_averaging(monkeypatch):
+    """The average ties with the best checkpoint. In an untrained model, chance would decide."""
+    monkeypatch.setattr("nat_lightning.training.run._Run._validate", lambda *_: (0, 0))
+
+
+@pytest.fixture
 def jobs_in_this_process(monkeypatch):
     """A sweep's jobs run in the test's own process, which saves importing torch for each."""
     from nat_lightning.launch.worker import work

@@ -1,11 +1,11 @@
 # @package _global_
 # An hour on one CPU core, for a corpus of about 50,000 pairs that you choose with data=.
-# Other models' numbers of updates are in tuned/midsize.
+# Every model gets the same updates, of the same size.
 defaults:
   - override /size: small
 
 model:
-  dropout: 0.05
+  dropout: ${oc.select:model.tuned_dropout,0.05}
 data:
   length_buckets: 3
 trainer:

@@ -1,11 +1,11 @@
 # @package _global_
-# A 15-minute run on two CPU cores. Other models' numbers of updates are in tuned/multi30k.
+# About 15 minutes on two CPU cores. Every model gets the same updates, of the same size.
 defaults:
   - override /data: multi30k
   - override /size: small
 
 model:
-  dropout: 0.05
+  dropout: ${oc.select:model.tuned_dropout,0.05}
 data:
   length_buckets: 3
 trainer:

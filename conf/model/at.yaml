@@ -1,4 +1,8 @@
 # The autoregressive Transformer: the teacher, and the baseline for speed.
+defaults:
+  - _self_
+  - optional /tuned: ${oc.select:experiment,none}/at  # here, so that derived models inherit it
+
 network:
   family: autoregressive
 objective:

@@ -1,4 +1,8 @@
 # The DA-Transformer (Huang, Zhou, Liu, Li and Huang 2022).
+defaults:
+  - _self_
+  - optional /tuned: ${oc.select:experiment,none}/dat  # here, so that derived models inherit it
+
 upsample: 8                 # vertices for each source token
 glance_ratio: 0.5
 final_glance_ratio: 0.1

@@ -248,7 +248,7 @@ def _checkpoint_3(checkpoint: Document, _: Path) -> None:
     if "config" in (ours := checkpoint[OURS]):
         upgrade_config(ours["config"])
         made_from = _made_from_config(ours["config"], ours["data_fingerprint"])
-        ours.update(release=None, made_from=made_from)
+        ours.update(release=None, made_from=made_from, target_tokens=None)
 
 
 def _status_2(status: Document, path: Path) -> None:
@@ -288,6 +288,8 @@ def _weights_beside(results: Document, run: Path) -> Any:
 
 def _results_3(results: Document, _: Path) -> None:
     results["made_from"] = None
+    if "training" in results:
+        results["training"].update(target_tokens=None, saved="average", validation=None)
     settings = results["trained_with"]
     # A file of hypotheses has a seed at most, and no corpus.
     if settings and "data.fingerprint" in settings:

@@ -262,7 +262,10 @@ def read_metrics(path: Path) -> dict[int, dict[str, float]]:
     """Read metrics.csv by step, without its empty cells."""
     reader = csv.DictReader(read_lines(path))
     try:
-        rows = [{name: float(cell) for name, cell in row.items() if cell} for row in reader]
+        whole = [*reader]
+        if whole and None in whole[-1].values():  # a kill cut the last row short
+            whole.pop()
+        rows = [{name: float(cell) for name, cell in row.items() if cell} for row in whole]
         return {int(row.pop("step")): row for row in rows if row}
     except (KeyError, TypeError, ValueError, csv.Error):
         raise UserError(

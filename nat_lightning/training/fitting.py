@@ -100,7 +100,7 @@ def fit(
         limit_val_batches=0,  # until the pacer finds a validation due
     ) as trainer:
         verb = f"Resuming from update {state.step}:" if checkpoint else "Training"
-        _announce(trainer, run, f"{verb} {_describe(job, module)}, in {job.folder}")
+        announce(run, f"{verb} {_describe(job, module)}, in {job.folder}")
         trainer.fit(module, data, ckpt_path=checkpoint, weights_only=True)
         _show_profile(trainer)
         if pacer.stopped_by is not None:
@@ -113,7 +113,7 @@ def fit(
             trainer.limit_val_batches = 1.0
             trainer.validate(module, data, verbose=False)
         if reason := schedule.early_end(state):
-            _announce(trainer, run, f"Stopping early at update {state.step}: {reason}.")
+            announce(run, f"Stopping early at update {state.step}: {reason}.")
 
 
 def fast_dev_run(job: Job, data: TranslationDataModule) -> None:
@@ -161,8 +161,9 @@ def _describe(job: Job, module: TranslationModule) -> str:
     )
 
 
-def _announce(trainer: pl.Trainer, run: RunFolder, message: str) -> None:
-    if trainer.is_global_zero:
+def announce(run: RunFolder, message: str) -> None:
+    """Say it in the terminal and in train.log, from the first process only."""
+    if is_first_process():
         say(message)
         run.log_line(message)
 

@@ -13,7 +13,7 @@ from nat_lightning.base.settings import settings_of
 from nat_lightning.base.terminal import say
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.inference.backends.pytorch import Model
-from nat_lightning.inference.folder import ModelCard
+from nat_lightning.inference.folder import ModelCard, choose_example
 from nat_lightning.layers.architecture import Architecture, SizeSettings
 from nat_lightning.layers.length import upsampled_lengths
 from nat_lightning.layers.network import Network
@@ -73,6 +73,7 @@ def initial_model(
         renumber_embeddings(network, warm_start, parent.tokenizer, data.tokenizer)
         rank_zero_only(say)(str(warm_start))
     source_counts = data.sources.counts(len(data.tokenizer)).tolist()
+    card = replace(card, example=choose_example(data.held_out["valid"].joined_sources))
     return Model(network, data.tokenizer, card, source_counts=source_counts)
 
 

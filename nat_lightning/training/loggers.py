@@ -15,25 +15,30 @@ from pytorch_lightning.loggers import Logger
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import say
-from nat_lightning.store.files import write_bytes
-from nat_lightning.store.ownership import OwnFiles
+from nat_lightning.store.files import cannot_write, write_bytes
+from nat_lightning.store.ownership import move_aside
 from nat_lightning.store.run_folder import RunFolder, flatten, read_metrics
 from nat_lightning.training.settings import LoggerSettings
 
+STEP = "update"
+# Seconds to wait for W&B's server. What has not been uploaded by then stays in the run folder.
+_CONNECT_SECONDS, _FINISH_SECONDS, _FINISH_WITH_MODEL_SECONDS = 30, 20, 300
+_TABLE_SECONDS = 10
+
 
 class MetricsFile(Logger):
-    """Rewrites metrics.csv atomically each time that something is logged."""
+    """Keeps metrics.csv at one row a step, with no gap or duplicate however often a run is killed.
+
+    A point is appended. The whole file is written only at the start, and for a new column.
+    """
 
     def __init__(self, path: Path, resumed_step: int) -> None:
         super().__init__()
         self._path = path
         # Rows after the checkpoint belong to updates that are about to be made again.
-        earlier = {}
-        try:
-            earlier = read_metrics(path) if resumed_step and path.exists() else {}
-        except UserError:
-            say(f"warning: {path} is damaged, so the curves start at update {resumed_step + 1}.")
-        self._rows = {step: row for step, row in earlier.items() if step <= resumed_step}
+        self._rows = {step: row for step, row in self._stored().items() if step <= resumed_step}
+        self._columns: dict[str, None] = {}
+        self._last_step, self._last_row_at, self._size = 0, 0, -1  # as the file was last written
 
     @property
     def name(self) -> str:
@@ -47,33 +52,60 @@ class MetricsFile(Logger):
         """Do nothing, since the run's config.yaml holds them."""
 
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
-        self._rows.setdefault(step or 0, {}).update(metrics)
-        columns = dict.fromkeys(name for row in self._rows.values() for name in row)
-        text = io.StringIO()
-        writer = csv.DictWriter(text, ["step", *columns], lineterminator="\n")
-        writer.writeheader()
-        for number, row in sorted(self._rows.items()):
-            writer.writerow(
-                {**{name: f"{value:.6g}" for name, value in row.items()}, "step": number}
-            )
-        own = OwnFiles(self._path.parent, "metrics", self._recognised)
-        with own.replacing(set_aside=True) as partial:
-            write_bytes(partial / self._path.name, text.getvalue().encode())
+        step = step or 0
+        self._rows.setdefault(step, {}).update(metrics)
+        line = self._line(step)
+        is_as_written = self._path.is_file() and self._path.stat().st_size == self._size
+        if is_as_written and step >= self._last_step and metrics.keys() <= self._columns.keys():
+            # An update's validation scores come after its losses, and join their row.
+            self._write_at(self._last_row_at if step == self._last_step else self._size, line)
+            self._last_step = step
+        else:
+            self._write_whole()
 
-    def _recognised(self) -> Iterator[Path]:
-        with suppress(UserError):
-            if self._path.exists() and read_metrics(self._path):
-                yield self._path
+    def _stored(self) -> dict[int, dict[str, float]]:
+        """Read the file's rows. One that cannot be read may be the user's, and is set aside."""
+        try:
+            return read_metrics(self._path) if self._path.exists() else {}
+        except UserError:
+            move_aside(self._path)
+            return {}
+
+    def _line(self, step: int) -> bytes:
+        row = self._rows[step]
+        return _csv([step, *(f"{row[name]:.6g}" if name in row else "" for name in self._columns)])
+
+    def _write_at(self, offset: int, line: bytes) -> None:
+        try:
+            with self._path.open("r+b") as stream:
+                stream.seek(offset)
+                stream.write(line)
+                stream.truncate()
+                os.fsync(stream.fileno())  # a checkpoint may follow, and relies on this row
+        except OSError as fault:
+            raise cannot_write(self._path, fault) from None
+        self._last_row_at, self._size = offset, offset + len(line)
+
+    def _write_whole(self) -> None:
+        self._stored()  # in case something else has been saved there
+        self._columns = dict.fromkeys(name for row in self._rows.values() for name in row)
+        lines = [_csv(["step", *self._columns]), *map(self._line, sorted(self._rows))]
+        write_bytes(self._path, b"".join(lines))
+        self._last_step, self._size = max(self._rows), sum(map(len, lines))
+        self._last_row_at = self._size - len(lines[-1])
 
 
-STEP = "update"
-# Seconds to wait for W&B's server. What has not been uploaded by then stays in the run folder.
-_CONNECT_SECONDS, _FINISH_SECONDS, _FINISH_WITH_MODEL_SECONDS = 30, 20, 300
-_TABLE_SECONDS = 10
+def _csv(cells: list[Any]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(cells)
+    return text.getvalue().encode()
 
 
 class WandbRun(Logger):
-    """Logs a run to W&B. Every method does nothing once W&B is off, absent or has failed."""
+    """Logs a run to W&B, offline unless the user has logged in. It can never stop training.
+
+    Every method does nothing once W&B is off, absent or has failed.
+    """
 
     def __init__(self, settings: LoggerSettings, run: RunFolder, config: dict[str, Any]) -> None:
         super().__init__()
@@ -83,7 +115,11 @@ class WandbRun(Logger):
         self._sends_tables = True
         if not settings.wandb or settings.mode == "disabled":
             return
-        run_id = run.read_status().get("wandb_id") or secrets.token_hex(6)
+        if run.path.name == os.environ.get("WANDB_RUN_ID"):  # a trial of `wandb agent`
+            run_id = run.path.name
+        else:
+            run_id = run.read_status().get("wandb_id") or secrets.token_hex(6)
+            os.environ.pop("WANDB_SWEEP_ID", None)  # or a trial's teacher would take the trial's id
         run.update_status(wandb_id=run_id)
         with self._guard():
             self._start(run_id, config)

@@ -53,8 +53,12 @@ class Pacer(pl.Callback):
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
         trainer.log_every_n_steps = int(self._schedule.logs_at(trainer.global_step + 1))
 
-    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Any, module: Any, outputs: Any, update: Update, _: int
+    ) -> None:
         step = self._state.step = trainer.global_step
+        if self._state.target_tokens is not None:
+            self._state.target_tokens += update.tokens
         validates = self._schedule.validates_at(step)
         # The first device's clock decides, since its time is the one that is saved.
         is_late = trainer.is_global_zero and self._schedule.is_out_of_time(self.seconds)

@@ -7,11 +7,13 @@ from typing import Any
 
 import safetensors.torch
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
+from torch import Tensor
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.terminal import say
 from nat_lightning.data.prepared import describe
 from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
+from nat_lightning.evaluation.metrics import named_metrics
 from nat_lightning.evaluation.results import write_results
 from nat_lightning.evaluation.samples import write_samples
 from nat_lightning.inference.backends.pytorch import Model
@@ -33,7 +35,7 @@ from nat_lightning.training.checkpoints import (
     remove_unlisted,
 )
 from nat_lightning.training.datamodule import TranslationDataModule
-from nat_lightning.training.fitting import fast_dev_run, fit, is_first_process
+from nat_lightning.training.fitting import announce, fast_dev_run, fit, is_first_process
 from nat_lightning.training.initialisation import count_unalignable
 from nat_lightning.training.job import Job
 from nat_lightning.training.loggers import MetricsFile, WandbRun
@@ -43,6 +45,7 @@ from nat_lightning.training.schedule import RunState, best_name
 from nat_lightning.version import __version__
 
 _TRAINING = (Action.START, Action.RESUME, Action.EXTEND)
+_CHOICE = ("saved", "averaged_steps", "validation")  # what results say of the saved weights
 
 
 def train(job: Job) -> None:
@@ -117,15 +120,20 @@ class _Run:
         return cls(job, found, decided.action, data, job.module(data, found.checkpoint), state)
 
     @property
-    def _model(self) -> Model:
-        return self.module.engine.model
+    def _engine(self) -> Engine[Model]:
+        """The module's network in fp32, whatever precision it trains in."""
+        model = replace(self.module.engine.model, precision="fp32")
+        return Engine(model, batch_tokens=self.job.data.micro_batch_tokens)
 
     def carry_out(self) -> None:
         """Make the updates that remain, and then the model and its results."""
         job, run = self.job, self.job.run
-        grid = expand_grid(self._model, job.config["decode"])  # so a wrong key costs no training
+        grid = expand_grid(
+            self._engine.model, job.config["decode"]
+        )  # so a wrong key costs no training
         if self.action is Action.EXTEND and self.found.weights is None:
             self._finalise_model()  # rebuilds it, while its checkpoints are still there
+            self.module.network.train()
         if self.action in _TRAINING:
             keep_earlier(run)
         self._record_start()
@@ -184,17 +192,11 @@ class _Run:
         A whole model that was scored at this update stays, whatever has become of the checkpoints.
         """
         run, stored = self.job.run, whole_weights(self.job.run)
+        self.module.network.to(self.job.trainer.device).eval()
         if (results := results_for(run, stored)) and updates_of(results) == self.state.step:
             self.module.network.load_state_dict(Model.load(run.model).network.state_dict())
-            return {"averaged_steps": results["training"]["averaged_steps"]}
-        steps = [step for _, step in readable_best(run.checkpoints, self.state.best)]
-        paths = [run.checkpoints / best_name(step) for step in steps]
-        if not paths:
-            newest = newest_checkpoint(run.checkpoints)[0]
-            assert newest is not None  # the run has resumed from it, or has just saved it
-            steps, paths = [self.state.step], [newest]
-            say(f"warning: no best checkpoint is whole, so the model is that of {newest}.")
-        weights = average_weights(paths)
+            return {key: results["training"][key] for key in _CHOICE}
+        weights, choice = self._choose_weights()
         self.module.network.load_state_dict(weights)
         if (checksum := hashlib.sha256(safetensors.torch.save(weights)).hexdigest()) != stored:
             keep_earlier(run)
@@ -202,19 +204,66 @@ class _Run:
                 # The old results are removed first, so that they never lie beside another model.
                 with replacing_results(run):
                     pass
-            self._model.save(run.model, set_aside=True)
+            self._engine.model.save(run.model, set_aside=True)
         remove_unlisted(run.checkpoints, self.state.best_names())
-        return {"averaged_steps": sorted(steps)}
+        return choice
+
+    def _choose_weights(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Return the best checkpoints' average, or the best one alone if it validates better."""
+        folder = self.job.run.checkpoints
+        paths = {
+            step: folder / best_name(step) for _, step in readable_best(folder, self.state.best)
+        }
+        if not paths:
+            newest = newest_checkpoint(folder)[0]
+            assert newest is not None  # the run has resumed from it, or has just saved it
+            paths = {self.state.step: newest}
+            say(f"warning: no best checkpoint is whole, so the model is that of {newest}.")
+        steps = {"average": [*paths], "best": [*paths][:1]}
+        weights = {name: average_weights([paths[s] for s in each]) for name, each in steps.items()}
+        saved, scores = "best", None
+        if len(paths) > 1:
+            # The best is scored again, since training may have validated it in another precision.
+            scores, merits = {}, {}
+            for name, each in weights.items():
+                scores[name], merits[name] = self._validate(each)
+            saved = "best" if merits["best"] > merits["average"] else "average"
+            kinds = {
+                "average": f"the average of {len(paths)} checkpoints",
+                "best": f"the best checkpoint, of update {steps['best'][0]}",
+            }
+            other = "best" if saved == "average" else "average"
+            announce(
+                self.job.run,
+                f"The model is {kinds[saved]}. Its validation {self.job.trainer.best_by or 'BLEU'} "
+                f"is {scores[saved]:.4g}, against {scores[other]:.4g} for {kinds[other]}.",
+            )
+        return weights[saved], dict(
+            zip(_CHOICE, (saved, sorted(steps[saved]), scores), strict=True)
+        )
+
+    def _validate(self, weights: dict[str, Tensor]) -> tuple[float, float]:
+        """Score weights as a validation does. Returns the score, and it as a number to maximise."""
+        self.module.network.load_state_dict(weights)
+        scorer = self.data.scorers["valid"]
+        translations = scorer.reading(self._engine).translate(
+            scorer.held_out.sources, self.module.validation_decoding()
+        )
+        outputs = [each.text for each in translations]
+        for metric in named_metrics((), self.job.trainer.best_by):  # none for BLEU
+            score = scorer.scored(outputs, [metric]).by_metric[metric.name].score
+            return score, metric.merit(score)
+        bleu = scorer.bleu(outputs).score
+        return bleu, bleu
 
     def _evaluate(self, grid: list[Decoding], **training: Any) -> list[dict[str, Any]]:
         """Write the run's samples and results, and return the rows. `training` is recorded too."""
-        job, scorers, state = self.job, self.data.scorers, self.state
-        self.module.network.to(job.trainer.device).eval()
-        engine = Engine(self._model, batch_tokens=job.data.micro_batch_tokens)
+        job, scorers, state, engine = self.job, self.data.scorers, self.state, self._engine
         chosen = {str(split): scorers[split] for split in job.evaluate.splits}
         context = describe_run(job.config, state.data_fingerprint, state.made_from)
         context["training"] = {
             "updates": state.step,
+            "target_tokens": state.target_tokens,
             "seconds": round(state.seconds, 1),
             "precision": job.precision,
             **training,

@@ -23,6 +23,7 @@ class RunState:
     made_from: dict[str, Any]  # a stored `MadeFrom`
     release: str | None  # the one that started the run
     step: int = 0
+    target_tokens: int | None = 0  # in all its updates; None if they were not counted
     seconds: float = 0.0  # spent training and validating, over all of the run's starts
     best: list[tuple[float, int]] = field(default_factory=list)  # (merit, step), best first
     validated_step: int = 0

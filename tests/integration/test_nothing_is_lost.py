@@ -183,11 +183,12 @@ def test_a_sweep_checks_a_job_before_it_skips_it(jobs_in_this_process):
     assert weights(job) == before
 
 
-def test_a_damaged_best_checkpoint_is_skipped_by_name(run, capsys):
+def test_a_damaged_best_checkpoint_is_skipped_by_name(run, capsys, always_averaging):
     truncate(run / "checkpoints/step-0000002.ckpt")
     train_to(6)
     assert "step-0000002.ckpt is missing or damaged, so it is skipped" in capsys.readouterr().err
-    assert results(run)["training"]["averaged_steps"] == [4, 6]
+    training = results(run)["training"]
+    assert (training["saved"], training["averaged_steps"]) == ("average", [4, 6])
     for path in (*run.glob("checkpoints/step-*"), run / "model/model.safetensors"):
         truncate(path)
     train_to(6)

@@ -31,7 +31,9 @@ def test_epochs_replace_the_presets_length_but_not_one_that_is_typed(corpus):
     assert updates() == 3
 
 
-def test_a_run_out_of_time_finishes_with_a_model_and_can_be_given_more(monkeypatch):
+def test_a_run_out_of_time_finishes_with_a_model_and_can_be_given_more(
+    monkeypatch, always_averaging
+):
     monkeypatch.setattr(Pacer, "seconds", property(lambda pacer: 25.0 * pacer._state.step))
     limited = ("trainer.max_steps=8", "trainer.max_time=00:00:01:00")
     assert "update 3: trainer.max_time=00:00:01:00 has passed" in train(RUN, *limited).ok().err
@@ -72,7 +74,7 @@ def test_the_profile_the_log_and_tensorboard():
     assert "validation_step" in (RUN / "fit-profile.txt").read_text()
     curves = read_metrics(RUN / "metrics.csv")
     assert list(curves) == [1, 2, 3, 4]
-    lines = [line for line in (RUN / "train.log").read_text().splitlines() if "BLEU" in line]
+    lines = [line for line in (RUN / "train.log").read_text().splitlines() if "  BLEU" in line]
     for line, step in zip(lines, (2, 4), strict=True):
         assert f"Update {step}: loss {curves[step]['train/loss']:.3f}" in line
     points = EventAccumulator(str(RUN / "tensorboard")).Reload().Scalars("train/loss")

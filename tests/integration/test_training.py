@@ -48,7 +48,7 @@ def scripted_bleu(patch, scores):
     patch.setattr(TranslationModule, "held_out_bleu", lambda m: scores[m.global_step - 1])
 
 
-def test_the_model_is_the_mean_of_the_best_five_checkpoints(run, monkeypatch):
+def test_the_model_is_the_mean_of_the_best_five_checkpoints(run, monkeypatch, always_averaging):
     scripted_bleu(monkeypatch, [1, 9, 3, 8, 7, 2, 6, 5])
     train(run, LONGER, "trainer.validate_every=1").ok()
     best = sorted(run.glob("checkpoints/step-*.ckpt"))
@@ -60,6 +60,22 @@ def test_the_model_is_the_mean_of_the_best_five_checkpoints(run, monkeypatch):
     states = [read_checkpoint(path)["state_dict"] for path in best]
     for name, weight in safetensors.torch.load(weights(run)).items():
         assert_close(weight, torch.stack([state[f"network.{name}"] for state in states]).mean(0))
+
+
+def test_an_average_that_validates_worse_than_the_best_checkpoint_is_not_saved(
+    run, trained, monkeypatch
+):
+    before_update(monkeypatch, 2, lambda module: module.network.embedding.weight.data.neg_())
+    frozen = f"init_from={trained()}", "optim.lr=0", "optim.muon_lr=0", "trainer.precision=fp32"
+    length = "trainer.max_steps=2", "trainer.validate_every=1"
+    shown = train(run, *frozen, *length, "evaluate.splits=[valid]").ok().err
+    training, (row,) = results(run)["training"], results(run)["results"]
+    assert "The model is the best checkpoint, of update 1" in shown
+    assert (training["saved"], training["averaged_steps"]) == ("best", [1])
+    assert weights(run) == weights(trained())
+    best = read_metrics(run / "metrics.csv")[1]["val/bleu"]
+    assert row["bleu"] == training["validation"]["best"] == pytest.approx(best, abs=1e-3)
+    assert training["validation"]["average"] < best / 2
 
 
 def test_early_stopping_stays_stopped(run, monkeypatch):
@@ -80,6 +96,8 @@ def test_an_interrupted_run_resumes_exactly(run, tmp_path, monkeypatch):
     train(run, "trainer.max_steps=3").refused("trainer.max_steps=4")
     assert "Resuming from update 3" in train(run, LONGER, "trainer.log_every=1").ok().err
     assert weights(run) == weights(tmp_path / "whole")
+    seen = [results(each)["training"]["target_tokens"] for each in (run, tmp_path / "whole")]
+    assert seen[0] == seen[1] == pytest.approx(8 * 120, rel=0.1)
 
 
 def test_a_stop_is_named_by_its_first_signal(run, monkeypatch):

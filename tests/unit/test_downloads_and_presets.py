@@ -5,9 +5,7 @@ import io
 import tarfile
 
 import pytest
-import yaml
 from helpers import (
-    ROOT,
     config,
     data_settings,
     small_splits,
@@ -98,15 +96,6 @@ def test_presets_have_the_papers_settings(preset, expected):
         None,
         10_000,
     )
-
-
-def test_every_tuned_preset_gives_its_model_its_updates():
-    paths = list(ROOT.glob("conf/tuned/*/*.yaml"))
-    assert paths
-    for path in paths:
-        composed = config(f"experiment={path.parent.name}", f"model={path.stem}")
-        own = yaml.safe_load(path.read_text()).get("trainer", {"max_steps": 1600})  # dat's
-        assert composed["trainer"]["max_steps"] == own["max_steps"], path
 
 
 @pytest.mark.parametrize("model", ["layerglat", "at"])

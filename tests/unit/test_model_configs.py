@@ -1,10 +1,16 @@
 """The toy grammar's splits, and the parts that each model config names."""
 
+from pathlib import Path
+
 import pytest
-from helpers import config
+import yaml
+from helpers import ROOT, config, write
 from support.toy_grammar import TEST
 
+from nat_lightning.base.plugins import use_config_dir
+from nat_lightning.config.composition import Composer, resolved
 from nat_lightning.data.toy import DEMO_GRAMMAR, GRAMMAR
+from nat_lightning.store.run_folder import flatten
 
 
 def test_toy_splits_are_disjoint_and_ambiguous():
@@ -39,3 +45,36 @@ def test_each_variant_is_composed_of_its_own_parts(model, feedback, reveal, supe
         supervise,
     )
     assert composed["decoding"].get("iterations", 1) == passes
+
+
+def test_no_model_and_no_tuning_changes_how_much_a_preset_trains():
+    paths = [*ROOT.glob("conf/tuned/*/*.yaml")]
+    assert paths
+    for path in paths:
+        assert yaml.safe_load(path.read_text()).keys() <= {"model", "size"}, path
+    assert not any("@package" in path.read_text() for path in ROOT.glob("conf/model/*.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("model", "tuned"),
+    [
+        ("glat", {"model.dropout": 0.05, "size.decoder_layers": 3}),
+        ("at", {"model.dropout": 0.15}),
+        ("layerglat_ctc", {"model.network.upsample": 1.5, "size.decoder_layers": 2}),
+        ("dat", {"model.network.upsample": 2, "model.objective.bigram_measure": "precision"}),
+    ],
+)
+@pytest.mark.usefixtures("isolated_plugins")
+def test_a_derived_model_inherits_its_parents_tuning_and_keeps_its_own_values(model, tuned):
+    def composed(name):
+        arguments = ["experiment=multi30k", f"model={name}", "run_dir=run", "model.name=any"]
+        with Composer("train", "train").composed(arguments) as found:
+            return flatten(resolved(found))
+
+    write(Path("mine/model/same.yaml"), [f"defaults: [{model}, _self_]"])
+    write(Path("mine/model/wider.yaml"), [f"defaults: [{model}, _self_]", "upsample: 3"])
+    use_config_dir("mine")
+    tuned |= {"trainer.max_steps": 1400, "data.tokens_per_update": 2048}
+    assert composed("same") == composed(model)
+    assert composed("same").items() >= tuned.items()
+    assert composed("wider")["model.upsample"] == 3

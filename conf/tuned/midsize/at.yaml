@@ -1,5 +1,3 @@
 # @package _global_
 model:
-  dropout: 0.1
-trainer:
-  max_steps: 4600
+  tuned_dropout: 0.1

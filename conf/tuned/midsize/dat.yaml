@@ -5,8 +5,3 @@ model:
   bigram_measure: precision
 size:
   decoder_layers: 2
-data:
-  tokens_per_update: 1024
-  length_buckets: 2
-trainer:
-  max_steps: 4000

@@ -1,5 +1,3 @@
 # @package _global_
 model:
-  dropout: 0.15
-trainer:
-  max_steps: 2150
+  tuned_dropout: 0.15

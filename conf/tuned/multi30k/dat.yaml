@@ -1,8 +1,7 @@
 # @package _global_
-defaults: [/tuned/multi30k/ctc, _self_]
-
 model:
   upsample: 2
+  bigram_share: 0.2
   bigram_measure: precision
-trainer:
-  max_steps: 1600
+size:
+  decoder_layers: 2

@@ -1,3 +1,0 @@
-# @package _global_
-trainer:
-  max_steps: 2150
