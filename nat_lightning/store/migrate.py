@@ -36,6 +36,8 @@ VERSIONS = {
     "attention": 1,
     "comparison": 1,
     "own-files": 1,
+    "command": 1,
+    "teachers": 1,
 }
 OURS = "nat_lightning"  # a checkpoint's key for what Lightning does not keep itself
 
@@ -288,8 +290,6 @@ def _weights_beside(results: Document, run: Path) -> Any:
 
 def _results_3(results: Document, _: Path) -> None:
     results["made_from"] = None
-    if "training" in results:
-        results["training"].update(target_tokens=None, saved="average", validation=None)
     settings = results["trained_with"]
     # A file of hypotheses has a seed at most, and no corpus.
     if settings and "data.fingerprint" in settings:
@@ -298,6 +298,8 @@ def _results_3(results: Document, _: Path) -> None:
                 settings.setdefault(key, value)
         names = (settings[key] for key in ("init_from", "data.distilled", "data.fingerprint"))
         results["made_from"] = _made_from_names(*names)
+    if "training" in results:
+        results["training"].update(target_tokens=None, saved="average", validation=None)
 
 
 def _benchmark_2(benchmark: Document, _: Path) -> None:
