@@ -4,7 +4,6 @@ from argparse import BooleanOptionalAction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import reporting_errors, say
 from nat_lightning.cli.parser import command_parser
 
@@ -48,11 +47,11 @@ def main() -> None:
     )
     options = parser.parse_args()
     with reporting_errors():
-        from nat_lightning.convert.from_fairseq import import_checkpoint
+        from nat_lightning.convert.from_fairseq import import_checkpoint, save_import
+        from nat_lightning.store.ownership import require_place_for
 
         out = options.out
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise UserError(f"{out} exists already. Choose another folder.")
+        require_place_for(out, "model")
         model = import_checkpoint(
             options.checkpoint,
             options.dictionaries or options.checkpoint.parent,
@@ -64,7 +63,7 @@ def main() -> None:
             arch=options.arch,
             training_only=options.training_only.split(","),
         )
-        model.save(out.resolve())
+        save_import(model, out.resolve())
         say(_how_text_is_read(model.tokenizer))
         say(f"The {model.direction} {model.card.name} model is in {out}")
 

@@ -20,7 +20,7 @@ def _parser() -> argparse.ArgumentParser:
         "references",
         metavar="REF",
         type=Path,
-        help="text, compressed or not, IWSLT XML or WMT SGML; or a run folder, for its test set",
+        help="text, compressed or not, XML or SGML; or a run folder, for its test set",
     )
     add(
         "--convention",
@@ -49,7 +49,8 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--out", metavar="DIR", type=Path, help="write the scores there, as a system for nat-report"
     )
-    add("--system", metavar="NAME", help="that system's name (the folder's)")
+    add("--system", metavar="NAME", help="that system's name (the folder's), or one in WMT's XML")
+    add("--translator", metavar="NAME", help="whose references, where WMT's XML has several")
     add("--seed", metavar="N", type=int, help="its seed; a report averages the seeds of one name")
     add("--json", action="store_true", help="write one JSON object")
     return parser
@@ -62,11 +63,11 @@ def main() -> None:
 
         if options.config_dir is not None:
             use_config_dir(options.config_dir)
-        system = None
+        system, is_xml = None, ".xml" in map(str.lower, options.hypotheses.suffixes)
         if options.out is not None:
             name = (options.system or "").strip() or options.out.resolve().name
             system = NamedSystem(name, options.out, options.seed)
-        elif options.system is not None or options.seed is not None:
+        elif options.seed is not None or (options.system and not is_xml):
             raise UserError("--system and --seed describe a folder to write. Add --out DIR.")
         scores = score_files(
             options.hypotheses,
@@ -75,6 +76,7 @@ def main() -> None:
             split=options.split,
             metrics=options.metric,
             system=system,
+            authors=(options.system, options.translator),
             convention=options.convention,
             language=options.language,
             lowercase=options.lowercase,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.network import Network
 from nat_lightning.layers.positions import FAIRSEQ_FIRST_POSITION
 from nat_lightning.models.families import build_network
+from nat_lightning.store.ownership import described_checksums
+from nat_lightning.text.languages import base_language
 from nat_lightning.text.listed_pieces import (
     CONTINUES,
     RESERVED,
@@ -26,12 +29,14 @@ from nat_lightning.text.listed_pieces import (
     Segmenter,
     read_codes,
     read_dictionary,
+    require_own_codes,
 )
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.words import WordRules
 
 # What our reserved ids are in fairseq, whose mask is unk. The list of pieces begins with unk.
 _OUR_RESERVED = ["<pad>", "<s>", "</s>", UNKNOWN]
+_ELIDED = r"\w+&apos;|&apos;\w+"
 _CODES_NAMES = ("code", "codes", "bpe.codes", "bpecodes", "sentencepiece.bpe.model")
 
 
@@ -96,14 +101,30 @@ def joint_tokenizer(
             f"{codes_path} does not write the {marker} pieces of {source.path}. "
             "A SentencePiece model's name must end in .model."
         )
+    if codes_path is not None:
+        # The right codes leave a dictionary's whole words, and the ends of its words, in one piece.
+        whole = (p for p in pieces if (p[0] == marker if starts > continued else marker not in p))
+        require_own_codes(codes_path, whole, marker, f"the text of {source.path}")
     if moses is None:
         marks = {"&apos;", "&quot;", "@-@"} & {piece.removeprefix(WORD_START) for piece in pieces}
         moses = marker == CONTINUES or bool(marks)
     words = ([piece.removeprefix(WORD_START) for piece in each.counts] for each in (source, target))
-    rules = WordRules(*languages, moses=moses).as_seen_in(*words)
+    tags = [tag for tag in languages if base_language(tag) != tag]
+    knows = bool(tags) and not any(
+        tag in tags and _has_loose_apostrophes(each, tag)
+        for tag, each in zip(languages, (source, target), strict=True)
+    )
+    rules = WordRules(*languages, moses=moses, knows_languages=knows).as_seen_in(*words)
     if lowercase is not None:
         rules = replace(rules, lowercase=lowercase)
     return Tokenizer(rules, ListedPieces(marker, codes, pieces))
+
+
+def _has_loose_apostrophes(dictionary: Dictionary, tag: str) -> bool:
+    """Tell whether Moses cut `l ' eau`, as it does when given `fra` in place of `fr`."""
+    counts = {piece.removeprefix(WORD_START): n for piece, n in dictionary.counts.items()}
+    attached = sum(n for piece, n in counts.items() if re.fullmatch(_ELIDED, piece))
+    return base_language(tag) in ("en", "fr", "it") and counts.get("&apos;", 0) > attached
 
 
 _SOURCE, _TARGET = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
@@ -182,6 +203,16 @@ def import_checkpoint(
     _load_weights(network, _without_unused_norm(weights, architecture))
     counts = [source.counts.get(piece, 0) for piece in tokenizer.pieces]
     return Model(network.eval(), tokenizer, card, source_counts=counts)
+
+
+def save_import(model: Model, folder: Path) -> None:
+    """Save the model, unless the folder holds another. So a stopped import can be rerun."""
+    if present := described_checksums(folder, "model"):
+        with TemporaryDirectory() as scratch:
+            model.save(Path(scratch))
+            if described_checksums(Path(scratch), "model") != present:
+                raise UserError(f"{folder} exists and holds another model. Choose another folder.")
+    model.save(folder)
 
 
 def _languages(checkpoint: Checkpoint, src: str | None, tgt: str | None) -> tuple[str, str]:

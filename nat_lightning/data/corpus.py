@@ -1,7 +1,5 @@
 """Finds a corpus's three splits: in the user's folder or archive, or else by download."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -9,9 +7,9 @@ from itertools import chain
 from pathlib import Path
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.data import splits as pair_sources
 from nat_lightning.data.downloads import extract, fetch, file_name, is_archive
-from nat_lightning.data.formats.columns import Pair, Reading
+from nat_lightning.data.formats.records import HubSplit
+from nat_lightning.data.formats.source import Pair, PairSource, Reading
 from nat_lightning.data.held_out import with_samples
 from nat_lightning.data.settings import (
     NAMED_SET,
@@ -20,7 +18,17 @@ from nat_lightning.data.settings import (
     Layout,
     is_in_working_folder,
 )
-from nat_lightning.data.splits import TABLE_SUFFIXES, Corpus, PairSource, Split, form_of
+from nat_lightning.data.splits import (
+    GRAMMARS,
+    TABLES,
+    Corpus,
+    Generated,
+    Split,
+    TwoFiles,
+    form_of,
+    sacrebleu_set,
+    table,
+)
 from nat_lightning.text.lines import format_suffix, only_copy, uncompressed_name
 
 # For each pattern: the files of each language, or of the one table, by the name looked for.
@@ -167,9 +175,9 @@ def _assemble(
             )
     if splits["train"].form == "raw" and not settings.codes and settings.tokenizer != "bpe":
         codes = None  # they only happen to lie beside the text
-    return Corpus(
-        with_samples(splits, sample_sizes) if sample_sizes else splits, valid_every, codes
-    )
+    sources = [part for split in splits.values() for part in split.parts]
+    drawn = with_samples(splits, sample_sizes) if sample_sizes else {}
+    return Corpus(splits | drawn, valid_every, codes, sources)
 
 
 def _parts(
@@ -182,18 +190,18 @@ def _parts(
         for path in chain(*sides):
             only_copy(path)
         if len(sides) == 1:
-            return [pair_sources.table(_table_in(path, settings), reading) for path in sides[0]]
+            return [table(_table_in(path, settings), reading) for path in sides[0]]
         if len(sides[0]) != len(sides[1]):
             raise UserError(
                 f"{pattern} matches {len(sides[0])} {languages[0]} files, "
                 f"but {len(sides[1])} {languages[1]} files."
             )
-        return [pair_sources.two_files(a, b, reading) for a, b in zip(*sides, strict=True)]
+        return [TwoFiles(a, b, reading) for a, b in zip(*sides, strict=True)]
     kind, _, name = pattern.partition(":")
-    if kind in pair_sources.GRAMMARS:
-        return [pair_sources.generated(kind, name, languages)]
+    if kind in GRAMMARS:
+        return [Generated(kind, name, reading)]
     if kind == "sacrebleu":
-        return [pair_sources.sacrebleu_set(name, languages)]
+        return [sacrebleu_set(name, languages)]
     if kind == "every":
         raise UserError(f"{pattern}: only data.valid can be every:N, with N of at least 2.")
     if kind == "sample":
@@ -203,7 +211,7 @@ def _parts(
         )
     if settings.dataset is None:
         raise UserError(f"data={settings.name} needs data.dataset=NAME, a Hugging Face dataset.")
-    return [pair_sources.hub(settings.dataset, settings.subset, name, reading)]
+    return [HubSplit(settings.dataset, settings.subset, name, reading)]
 
 
 def _table_in(path: Path, settings: DataSettings) -> Path:
@@ -223,7 +231,7 @@ def _tables_in(archive: Path, settings: DataSettings) -> list[Path]:
     return [
         path
         for path in files
-        if format_suffix(path) in TABLE_SUFFIXES and not _NOT_A_CORPUS.match(path.name)
+        if format_suffix(path) in TABLES and not _NOT_A_CORPUS.match(path.name)
     ]
 
 

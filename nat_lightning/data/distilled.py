@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.data.formats.columns import Pair
+from nat_lightning.data.checks import require_aligned
+from nat_lightning.data.formats.source import Pair
+from nat_lightning.data.held_out import Unsampled
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Split, count_and_hash, count_and_hash_sources
 from nat_lightning.store.files import lines_hash, read_versioned, write_versioned
@@ -150,26 +152,33 @@ def _saved_lines(path: Path) -> Iterator[str]:
 _SAMPLE_LINES = 500
 
 
+@dataclass(frozen=True)
 class DistilledFile(Distillation):
     """A distillation without a record, whose `folder` is the file itself."""
 
+    is_training: bytes | None = None  # for each line, where some belong to a sample's pairs
+
     @classmethod
     def open(cls, path: Path, train: Split, settings: DataSettings) -> DistilledFile:
-        """Check the file against the training split: its number of lines, and its form."""
-        count, source_hash = count_and_hash_sources(train)
-        lines = read_lines(path)
-        found, target_hash = count_and_hash(islice(lines, count))
-        found += max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)
+        """Check the file against the training split: its number of lines, its form, its order."""
+        filled = max((n for n, line in enumerate(read_lines(path), 1) if line.strip()), default=0)
+        whole, is_training, (part, *_) = train, None, train.parts
+        if isinstance(part, Unsampled) and filled > train.count():
+            whole, is_training = part.corpus, part.is_training
+        count, source_hash = count_and_hash_sources(whole)
+        found, target_hash = count_and_hash(islice(read_lines(path), max(count, filled)))
         if found != count:
+            pairs = part.corpus.count() if isinstance(part, Unsampled) else count
             raise UserError(
-                f"{path} has {found:,} lines but {train.name} has {count:,} pairs. It needs one "
-                "line for each, in order, including the pairs that cleaning drops."
+                f"{path} has {found:,} lines but {train.name} has {pairs:,} pairs. It needs one "
+                "line for each, in order, including the pairs that are dropped or held out."
             )
         if target_hash == source_hash:
             raise UserError(f"{path} holds the training sources, not their translations.")
         _require_form(path, train)
+        require_aligned(path, zip(whole, read_lines(path), strict=False), count)
         about = (str(settings.name), *settings.languages, train.form, count, source_hash)
-        return cls(path, *about, {"text": train.form}, count, target_hash)
+        return cls(path, *about, {"text": train.form}, count, target_hash, is_training=is_training)
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -177,7 +186,8 @@ class DistilledFile(Distillation):
         return {"file": self.folder.name, "lines": self.lines, "sha256": self.target_sha256}
 
     def targets(self) -> Iterator[str]:
-        return islice(read_lines(self.folder), self.lines)
+        lines = islice(read_lines(self.folder), self.lines)
+        return lines if self.is_training is None else compress(lines, self.is_training)
 
     def aligned(self, train: Split, settings: DataSettings) -> Split:
         return train

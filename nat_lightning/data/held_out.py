@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import heapq
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.data.formats.columns import Pair, Reading
-from nat_lightning.data.splits import PairSource, Split, form_of, two_files
+from nat_lightning.data.formats.source import Pair, PairSource, Reading
+from nat_lightning.data.splits import Split, TwoFiles, form_of
 from nat_lightning.store.files import lines_hash, read_versioned, write_versioned
 from nat_lightning.text.lines import Encoding
 from nat_lightning.text.listed_pieces import (
@@ -61,7 +60,7 @@ class HeldOutSet:
     ) -> HeldOutSet:
         """Read a set from two files. Without a `form`, subwords are recognised."""
         reading = Reading(encoding=Encoding(encoding, "encoding="))
-        part = two_files(Path(source).expanduser(), Path(reference).expanduser(), reading)
+        part = TwoFiles(Path(source).expanduser(), Path(reference).expanduser(), reading)
         return cls.of(Split([part], part.form or form or form_of(Split([part], "raw"))), None)
 
     @property
@@ -125,59 +124,54 @@ class HeldOutSentences:
 _SEED = b"nat-lightning"
 
 
+def sample_rank(key: str) -> int:
+    """Hash a source's `comparison_key`. A sample takes the lowest."""
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8, key=_SEED).digest())
+
+
 def with_samples(splits: dict[str, Split], sizes: dict[str, int]) -> dict[str, Split]:
-    """Add a held-out split of each size, and take what they share out of the training split."""
+    """Return a held-out split of each size, and the training split without what they share."""
     train = splits["train"]
-    given = [split for name, split in splits.items() if name != "train"]
-    sampler = _Sampler(train, sizes, given)
-
-    def fingerprint() -> str:
-        return json.dumps([train.fingerprint(), sizes])
-
-    part = PairSource(
-        train.name, sampler.training_pairs, fingerprint, None, train.parts[0].from_ids
-    )
-    parts = {"train": replace(part, skipped=sampler.skipped)}
-    for name, size in sizes.items():
-        pairs = partial(sampler.held_out_pairs, name)
-        parts[name] = replace(part, name=f"sample:{size}", pairs=pairs, fingerprint=str)
-    return splits | {name: Split([each], train.form) for name, each in parts.items()}
+    rest = Unsampled(train, sizes, [split for name, split in splits.items() if name != "train"])
+    parts = {"train": rest, **{name: _Sample(rest, name) for name in sizes}}
+    return {name: Split([part], train.form) for name, part in parts.items()}
 
 
-@dataclass
-class _Sampler:
-    """Takes the sources with the lowest hashes, so a sample is uniform over distinct sources.
+class Unsampled(PairSource):
+    """Draws the samples, and is itself the training pairs that they leave.
 
-    It reads the corpus only when pairs are first asked for. It keeps the candidates and one byte
-    for each pair in memory.
+    It takes the sources with the lowest hashes, so a sample is uniform over distinct sources. It
+    reads the corpus only when pairs are first asked for, and keeps one byte for each in memory.
     """
 
-    corpus: Split
-    sizes: dict[str, int]
-    given: list[Split]  # a held-out set from a file, which a sample must not overlap either
-    skipped: Counter[str] = field(default_factory=Counter)
+    def __init__(self, corpus: Split, sizes: dict[str, int], given: list[Split]) -> None:
+        super().__init__(corpus.parts[0].path, corpus.parts[0].reading)
+        self.name, self.from_ids = corpus.name, corpus.parts[0].from_ids
+        self.corpus, self.sizes = corpus, sizes
+        self._given = given  # a held-out set from a file, which a sample must not overlap either
 
-    def held_out_pairs(self, name: str) -> Iterator[Pair]:
-        return (pair for _, pair in sorted(self._samples[name]))
+    def pairs(self) -> Iterator[Pair]:
+        return compress(self.corpus, self.is_training)
 
-    def training_pairs(self) -> Iterator[Pair]:
-        return compress(self.corpus, self._is_training)
+    def fingerprint(self) -> list[object]:
+        return [self.corpus.fingerprint(), self.sizes]
 
     @cached_property
-    def _is_training(self) -> bytes:
-        drawn = [pair for sample in self._samples.values() for _, pair in sample]
+    def is_training(self) -> bytes:
+        """For each pair of the corpus, whether it is left to train on."""
+        drawn = [pair for sample in self.samples.values() for _, pair in sample]
         keys = {comparison_key(line) for pair in drawn for line in pair}
         flags = bytes(keys.isdisjoint(map(comparison_key, pair)) for pair in self.corpus)
         if not any(flags):
             raise self._too_small()
         shared = {"sharing a sentence with a sample": flags.count(0) - len(drawn)}
-        self.skipped += self.corpus.skipped + Counter(shared)
+        self.skipped = self.corpus.skipped + Counter(shared)
         return flags
 
     @cached_property
-    def _samples(self) -> dict[str, list[tuple[int, Pair]]]:
+    def samples(self) -> dict[str, list[tuple[int, Pair]]]:
         """Each sample's pairs, with their positions in the corpus."""
-        given = {comparison_key(line) for split in self.given for pair in split for line in pair}
+        given = {comparison_key(line) for split in self._given for pair in split for line in pair}
         wanted = sum(self.sizes.values())
         count = 4 * wanted
         while True:
@@ -201,8 +195,7 @@ class _Sampler:
         members: dict[int, tuple[int, Pair]] = {}
         for position, pair in enumerate(self.corpus):
             key = comparison_key(pair[0])
-            digest = hashlib.blake2b(key.encode(), digest_size=8, key=_SEED).digest()
-            rank = -int.from_bytes(digest)
+            rank = -sample_rank(key)
             if rank in members or (len(heap) == count and rank < heap[0]):
                 continue
             if key and comparison_key(pair[1]) and max(map(len, pair)) <= MAX_CHARACTERS:
@@ -218,3 +211,16 @@ class _Sampler:
             f"{self.corpus.name} has too few different sentences for {asked}, with some left to "
             "train on. Ask for fewer."
         )
+
+
+class _Sample(PairSource):
+    def __init__(self, rest: Unsampled, split: str) -> None:
+        super().__init__(rest.path, rest.reading)
+        self.name, self.from_ids = f"sample:{rest.sizes[split]}", rest.from_ids
+        self._rest, self._split = rest, split
+
+    def pairs(self) -> Iterator[Pair]:
+        return (pair for _, pair in sorted(self._rest.samples[self._split]))
+
+    def fingerprint(self) -> list[object]:
+        return []  # the training split's covers it

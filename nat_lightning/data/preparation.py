@@ -1,7 +1,5 @@
 """Turns a corpus into prepared data, once: the cache is keyed by content and settings."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -19,10 +17,11 @@ from numpy.typing import NDArray
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.data import prepared
+from nat_lightning.data.checks import require_right_sides
 from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.distilled import Distillation, DistilledFile
 from nat_lightning.data.downloads import writing_to_cache
-from nat_lightning.data.formats.columns import Pair
+from nat_lightning.data.formats.source import Pair
 from nat_lightning.data.held_out import HeldOutSentences, HeldOutSet
 from nat_lightning.data.prepared import (
     ID_TYPE,
@@ -32,7 +31,7 @@ from nat_lightning.data.prepared import (
     warn_of_unknown_tokens,
 )
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.data.splits import Corpus, count_and_hash_sources
+from nat_lightning.data.splits import Corpus
 from nat_lightning.data.tokenizing import Cleaner, learn_cases, make_tokenizer
 from nat_lightning.store.files import (
     file_hash,
@@ -50,7 +49,9 @@ from nat_lightning.text.words import Side
 
 _SIDES: tuple[Side, Side] = ("source", "target")
 _BLOCK_PAIRS, _BLOCK_BYTES = 10_000, 1 << 24
-_CONTENT_SETTINGS = (
+_REVISION = 1  # raise it when reading or a check changes, so that no cached corpus escapes that
+# The settings on which prepared data depends, besides those that decide how files are read.
+CONTENT_SETTINGS = (
     *("src", "tgt", "tokenizer", "vocab_size", "character_coverage", "lowercase", "romanian"),
     *("max_length", "max_words", "max_ratio", "convention", "robust"),
 )
@@ -94,8 +95,9 @@ def _prepare(
     given_files = tokenizer.files() if tokenizer else {}
     key = [
         VERSIONS["prepared-data"],
+        _REVISION,
         corpus.fingerprint(),
-        {name: getattr(settings, name) for name in _CONTENT_SETTINGS},
+        {name: getattr(settings, name) for name in CONTENT_SETTINGS},
         corpus.codes and file_hash(corpus.codes),
         [plain.name, file_hash(plain)] if plain else distillation and distillation.fingerprint(),
         {name: hashlib.sha256(content).hexdigest() for name, content in given_files.items()},
@@ -106,6 +108,7 @@ def _prepare(
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not folder.exists():  # unless another process made it while this one waited
+                require_right_sides(corpus)
                 if plain:
                     distillation = DistilledFile.open(plain, corpus.train, settings)
                 with writing_folder(folder) as partial:
@@ -127,12 +130,10 @@ def _write(
         for name, split in corpus.splits.items()
         if name != "train"
     }
-    if distillation is None:
-        pair_count = count_and_hash_sources(corpus.train)[0]
-    else:
+    if distillation is not None:
         train = distillation.aligned(corpus.train, settings)
         corpus = replace(corpus, splits=corpus.splits | {"train": train})
-        pair_count = distillation.lines
+    pair_count = corpus.train.count()
     is_new = tokenizer is None
     tokenizer = tokenizer or make_tokenizer(corpus, settings, pair_count)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nat_lightning.base.errors import UserError, warn
+from nat_lightning.data.formats.source import Pair
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.splits import Corpus
 from nat_lightning.data.tokenizing import Cleaner
@@ -23,6 +24,7 @@ from nat_lightning.text.words import Side
 
 DESCRIPTION = "prepared.json"
 ID_TYPE, LENGTH_TYPE = np.dtype("<u4"), np.dtype("<u2")
+_SAMPLE_PAIRS = 100_000
 
 
 class Sentences:
@@ -85,9 +87,6 @@ class PreparedData:
         )
 
 
-_SAMPLE_PAIRS = 100_000
-
-
 def summarise(
     folder: Path,
     corpus: Corpus,
@@ -108,7 +107,9 @@ def summarise(
         "train": {
             "text": corpus.train.form,
             "pairs": len(sources),
-            "first_pair": _first_pair(corpus, clean.settings.languages),
+            "first_pair": _first_pair(
+                folder, tokenizer, corpus.train.form, clean.settings.languages
+            ),
             "dropped": dict(clean.dropped),
             "source_tokens": _spread(sources),
             "target_tokens": _spread(targets),
@@ -134,10 +135,15 @@ def summarise(
     return report
 
 
-def _first_pair(corpus: Corpus, languages: tuple[str, str]) -> dict[str, str]:
-    """Return the start of the first training pair by language, so that a wrong direction shows."""
-    pair = next((pair for pair in corpus.train if all(map(str.strip, pair))), ("", ""))
-    shown = (" ".join(remove_invisible(line[:200]).split()) for line in pair)
+def _first_pair(folder: Path, tokenizer: Tokenizer, form: str, languages: Pair) -> dict[str, str]:
+    """Return the start of the first pair that is trained on, by language, from its ids."""
+    rules, shown = tokenizer.rules, []
+    for side in get_args(Side):
+        (length,) = np.fromfile(folder / f"{side}.lengths", LENGTH_TYPE, 1)
+        ids = np.fromfile(folder / f"{side}.ids", ID_TYPE, length).tolist()
+        text = tokenizer.decode(ids, "segmented" if form == "segmented" else "tokenized")
+        text = rules.detokenize(text, side) if form == "raw" else text
+        shown.append(" ".join(remove_invisible(text[:200]).split()))
     return dict(zip(languages, shown, strict=True))
 
 

@@ -9,7 +9,7 @@ import platformdirs
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import setting, settings
-from nat_lightning.data.formats.columns import Reading
+from nat_lightning.data.formats.source import Reading
 from nat_lightning.text.lines import Encoding
 
 SPLITS = ("train", "valid", "test")
@@ -75,6 +75,9 @@ class DataSettings:
         None, "A table's source and target columns, by heading or by position from 1."
     )
     encoding: str | None = setting(None, "The files' encoding, such as `cp1252`; by default UTF-8.")
+    tmx_variables: bool | None = setting(
+        None, "Whether a TMX's `<ph>%s</ph>` and the like stay in the text; by default they do."
+    )
     mirror: str | None = setting(None, "A URL from which to download the same file names.")
     distilled: str | None = setting(
         None, "A folder written by `nat-distill`, or a file of another teacher's output."
@@ -141,7 +144,10 @@ class DataSettings:
     def reading(self) -> Reading:
         """What the readers need to know about the corpus's files."""
         fields = (self.fields[0], self.fields[1]) if self.fields else None
-        return Reading(self.languages, fields, Encoding(self.encoding, "data.encoding="))
+        encoding = Encoding(self.encoding, "data.encoding=")
+        return Reading(
+            self.languages, fields, encoding, tmx_variables=self.tmx_variables is not False
+        )
 
     @property
     def cache(self) -> Path:

@@ -1,149 +1,110 @@
 """A corpus and its splits, as streams of sentence pairs. A file's name chooses its reader."""
 
-from __future__ import annotations
-
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from nat_lightning.base.errors import UserError, import_extra
+from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.data import toy
-from nat_lightning.data.formats import fairseq, markup, records
-from nat_lightning.data.formats.columns import Pair, Reading
-from nat_lightning.data.formats.markup import TranslationMemory
+from nat_lightning.data.formats import fairseq, markup
+from nat_lightning.data.formats.records import JsonLines, Parquet
+from nat_lightning.data.formats.source import Pair, PairSource, Reading
 from nat_lightning.data.formats.tables import Table
-from nat_lightning.store.files import file_hash, lines_hash
+from nat_lightning.data.formats.tmx import TranslationMemory
+from nat_lightning.store.files import lines_hash
 from nat_lightning.text.lines import UTF8, Encoding, format_suffix, read_lines, read_pairs
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import looks_tokenized
 
-
-def line_reader(path: Path, reading: Reading) -> Callable[..., Iterator[str]]:
-    """Return the function that reads this file's sentences, given its path and `encoding`."""
-    if path.name.startswith("train.tags."):
-        return markup.read_tagged
-    readers: dict[str, Callable[..., Iterator[str]]] = {
-        ".bin": fairseq.read_binarised,
-        ".sgm": markup.read_segments,
-        ".sgml": markup.read_segments,
-        ".xml": markup.read_xml_as_recipe if reading.iwslt_recipe else markup.read_xml,
-    }
-    return readers.get(format_suffix(path), read_lines)
-
-
-def read_any(path: Path, encoding: Encoding = UTF8) -> Iterator[str]:
-    """Yield the sentences of plain text, IWSLT XML, WMT SGML or a fairseq `.bin`."""
-    return line_reader(path, Reading())(path, encoding=encoding)
-
-
-_RECORD_READERS = {
-    ".jsonl": records.read_json_lines,
-    ".ndjson": records.read_json_lines,
-    ".json": records.read_json_lines,
-    ".parquet": records.read_parquet,
+# The readers of files that hold both languages, and of those that hold one.
+TABLES: dict[str, type[PairSource]] = {
+    **dict.fromkeys((".tsv", ".csv", ".txt", ".tab"), Table),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonLines),
+    ".parquet": Parquet,
+    ".tmx": TranslationMemory,
 }
-TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".tab", ".tmx", *_RECORD_READERS)
+_LineReader = Callable[..., Iterator[str]]  # takes a path and `encoding`
+_LINE_READERS: dict[str, _LineReader] = {
+    ".bin": fairseq.read_binarised,
+    ".sgm": markup.read_segments,
+    ".sgml": markup.read_segments,
+    ".xml": markup.read_xml,
+}
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-
 GRAMMARS = {"toy": toy.GRAMMAR, "demo": toy.DEMO_GRAMMAR}
 
 
-@dataclass(frozen=True)
-class PairSource:
-    """Sentence pairs that can be read any number of times."""
-
-    name: str
-    pairs: Callable[[], Iterator[Pair]]
-    fingerprint: Callable[[], str]  # changes whenever the pairs do, and is quicker to find
-    form: str | None = None  # raw or segmented, where the format itself decides it
-    from_ids: bool = False  # the text is rebuilt from a data-bin
-    # How many rows gave no pair, by reason. It is complete once the pairs have been read.
-    skipped: Counter[str] = field(default_factory=Counter)
+def _line_reader(path: Path, iwslt_recipe: bool = False) -> _LineReader:
+    if path.name.startswith("train.tags."):
+        return markup.read_tagged
+    reader = _LINE_READERS.get(format_suffix(path), read_lines)
+    return markup.read_xml_as_recipe if iwslt_recipe and reader is markup.read_xml else reader
 
 
-def two_files(source: Path, target: Path, reading: Reading) -> PairSource:
-    """Pair the sentences of two aligned files."""
-
-    def read(path: Path) -> Iterator[str]:
-        return line_reader(path, reading)(path, encoding=reading.encoding)
-
-    from_ids = source.suffix == ".bin"
-    files = [source, target]
-    if from_ids:
-        files += [*fairseq.companions(source), *fairseq.companions(target)]
-    is_markup = format_suffix(source) in (".xml", ".sgm", ".sgml")
-    form = "segmented" if from_ids else "raw" if is_markup else None
-    reader = line_reader(source, reading).__name__
-    fingerprint = partial(_fingerprint, files, reader, reading.fingerprint())
-    return PairSource(
-        str(source), partial(read_pairs, source, target, read), fingerprint, form, from_ids
-    )
+def read_any(path: Path, encoding: Encoding = UTF8) -> Iterator[str]:
+    """Yield the sentences of plain text, XML, SGML or a fairseq `.bin`."""
+    return _line_reader(path)(path, encoding=encoding)
 
 
 def table(path: Path, reading: Reading) -> PairSource:
-    """Read a file that holds both languages. An unknown suffix is taken for TSV or CSV."""
+    """Open a file that holds both languages. An unknown suffix is taken for TSV or CSV."""
     suffix = format_suffix(path)
-    fingerprint = partial(_fingerprint, [path], suffix, reading.fingerprint())
     if suffix in _WORKBOOKS:
         raise UserError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
-    if suffix in _RECORD_READERS:
-        return PairSource(str(path), partial(_RECORD_READERS[suffix], path, reading), fingerprint)
-    rows = TranslationMemory(path, reading) if suffix in (".tmx", ".xml") else Table(path, reading)
-    return PairSource(str(path), rows.__iter__, fingerprint, skipped=rows.skipped)
+    return TABLES.get(".tmx" if suffix == ".xml" else suffix, Table)(path, reading)
 
 
-def _fingerprint(files: list[Path], *settings: Any) -> str:
-    for path in files:
-        if not path.is_file():
-            raise UserError(f"{path} is missing.")
-    return json.dumps([[file_hash(path) for path in files], settings])
+class TwoFiles(PairSource):
+    """The sentences of two aligned files."""
+
+    def __init__(self, source: Path, target: Path, reading: Reading) -> None:
+        super().__init__(source, reading)
+        self.files, self.from_ids = [source, target], source.suffix == ".bin"
+        if self.from_ids:
+            self.files += [*fairseq.companions(source), *fairseq.companions(target)]
+        if format_suffix(source) in _LINE_READERS:
+            self.form = "segmented" if self.from_ids else "raw"
+
+    def pairs(self) -> Iterator[Pair]:
+        source, target = self.files[:2]
+        return read_pairs(source, target, (self._side(0, "src"), self._side(1, "ref")))
+
+    def _side(self, side: int, role: str) -> Iterator[str]:
+        path, reading = self.files[side], self.reading
+        reader = _line_reader(path, reading.iwslt_recipe)
+        if reader is markup.read_xml:  # WMT's holds several texts
+            reader = partial(reader, role=role, language=reading.languages[side])
+        return reader(path, encoding=reading.encoding)
+
+    def fingerprint(self) -> list[object]:
+        return [*super().fingerprint(), _line_reader(self.path).__name__]
 
 
-def generated(grammar: str, split: str, languages: Pair) -> PairSource:
-    """Generate a split of one of the `GRAMMARS`, in either direction."""
-    if set(languages) != {"de", "en"}:
-        raise UserError(f"data={grammar} is German and English. For your own files, use data=text.")
-    if split not in GRAMMARS[grammar].sizes:
-        raise UserError(f"There is no {grammar}:{split}. The splits are train, valid and test.")
+class Generated(PairSource):
+    """A split of one of the `GRAMMARS`, in either direction."""
 
-    def pairs() -> Iterator[Pair]:
-        drawn = GRAMMARS[grammar].pairs(split)
-        return (pair if languages[0] == "de" else (pair[1], pair[0]) for pair in drawn)
+    form, is_trusted = "raw", True
 
-    name = f"{grammar}:{split}"
-    return PairSource(name, pairs, lambda: lines_hash(map("\t".join, pairs())), "raw")
+    def __init__(self, grammar: str, split: str, reading: Reading) -> None:
+        super().__init__(Path(f"{grammar}:{split}"), reading)
+        self._grammar, self._split = GRAMMARS[grammar], split
+        if set(reading.languages) != {"de", "en"}:
+            raise UserError(
+                f"data={grammar} is German and English. For your own files, use data=text."
+            )
+        if split not in self._grammar.sizes:
+            raise UserError(f"There is no {self.name}. The splits are train, valid and test.")
 
+    def pairs(self) -> Iterator[Pair]:
+        drawn = self._grammar.pairs(self._split)
+        return drawn if self.reading.languages[0] == "de" else ((en, de) for de, en in drawn)
 
-def hub(dataset: str, subset: str | None, split: str, reading: Reading) -> PairSource:
-    """Load a split of a Hugging Face dataset. The subset defaults to the language pair."""
-    datasets = import_extra("datasets", "hub")
-    try:
-        if subset is None:
-            subsets = datasets.get_dataset_config_names(dataset)
-            pairs = ("-".join(reading.languages), "-".join(reversed(reading.languages)))
-            subset = next((name for name in subsets if name.endswith(pairs)), None)
-        rows = datasets.load_dataset(dataset, subset, split=split)
-    except Exception as fault:  # its errors have no common base
-        raise UserError(
-            f"Cannot load the {split} split of the dataset {dataset}: "
-            + " ".join(str(fault).split())
-        ) from None
-    name = f"{dataset} ({split})"
-
-    def read() -> Iterator[Pair]:
-        for start in range(0, len(rows), 10_000):
-            block = rows.with_format("arrow")[start : start + 10_000].to_pylist()
-            for number, record in enumerate(block, start + 1):
-                yield records.pair_in(record, reading, f"{name}, row {number}")
-
-    files = [Path(cached["filename"]) for cached in rows.cache_files]
-    return PairSource(name, read, partial(_fingerprint, files, split, reading.fingerprint()))
+    def fingerprint(self) -> list[object]:
+        return [lines_hash(map("\t".join, self.pairs()))]
 
 
 def sacrebleu_set(name: str, languages: Pair) -> PairSource:
@@ -164,8 +125,9 @@ def sacrebleu_set(name: str, languages: Pair) -> PairSource:
             f"sacrebleu cannot download {name} ({fault}). Give the split as files instead, "
             "with data.valid=PATTERN or data.test=PATTERN."
         ) from None
-    files = two_files(Path(source), Path(reference), Reading())
-    return PairSource(f"sacrebleu:{name}", files.pairs, files.fingerprint, "raw")
+    files = TwoFiles(Path(source), Path(reference), Reading())
+    files.name, files.form, files.is_trusted = f"sacrebleu:{name}", "raw", True
+    return files
 
 
 @dataclass(frozen=True)
@@ -178,7 +140,7 @@ class Split:
 
     def __iter__(self) -> Iterator[Pair]:
         for part in self.parts:
-            yield from part.pairs() if self.keeps_blank_ends else _without_blank_end(part.pairs())
+            yield from part.pairs() if self.keeps_blank_ends else part
 
     @property
     def name(self) -> str:
@@ -190,21 +152,21 @@ class Split:
         """How many rows gave no pair, by reason. It is complete once the split has been read."""
         return sum((part.skipped for part in self.parts), Counter())
 
+    def count(self) -> int:
+        """Return the number of pairs. An empty split is refused."""
+        if self.keeps_blank_ends:
+            return sum(1 for _ in self)
+        if count := sum(part.survey.count for part in self.parts):
+            return count
+        raise UserError(f"{self.name} is empty.")
+
+    def sample(self) -> list[Pair]:
+        """Return pairs from all over each part."""
+        return [pair for part in self.parts for pair in part.survey.sample]
+
     def fingerprint(self) -> list[object]:
         """Return plain values that change whenever the pairs do."""
         return [self.form, [part.fingerprint() for part in self.parts]]
-
-
-def _without_blank_end(pairs: Iterator[Pair]) -> Iterator[Pair]:
-    blanks: list[Pair] = []
-    for pair in pairs:
-        if not pair[0].strip() and not pair[1].strip():
-            blanks.append(pair)
-            continue
-        if blanks:
-            yield from blanks
-            blanks = []
-        yield pair
 
 
 @dataclass(frozen=True)
@@ -214,6 +176,7 @@ class Corpus:
     splits: dict[str, Split]  # without "valid" if `valid_every` is set
     valid_every: int | None  # every Nth training pair that passes cleaning is validation
     codes: Path | None
+    sources: list[PairSource]  # all that the splits are read or drawn from
 
     @property
     def train(self) -> Split:

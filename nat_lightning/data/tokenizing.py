@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import get_args
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.terminal import say
-from nat_lightning.data.formats.columns import Pair
+from nat_lightning.data.formats.source import Pair
 from nat_lightning.data.settings import DataSettings
-from nat_lightning.data.splits import Corpus
+from nat_lightning.data.splits import Corpus, Split
 from nat_lightning.text.languages import base_language, count_words, is_unspaced
 from nat_lightning.text.lines import in_blocks
 from nat_lightning.text.listed_pieces import (
@@ -22,13 +23,15 @@ from nat_lightning.text.listed_pieces import (
     join_pieces,
     piece_marker,
     read_codes,
+    require_own_codes,
     split_at_spaces,
+    words_in_pieces,
 )
 from nat_lightning.text.normalization import remove_invisible
 from nat_lightning.text.sentence_pieces import SentencePieces
 from nat_lightning.text.sentences import MAX_CHARACTERS
 from nat_lightning.text.tokenizer import Tokenizer
-from nat_lightning.text.words import JOINT, Side, WordRules
+from nat_lightning.text.words import JOINT, LOOSE_MARK, Side, WordRules
 
 
 @dataclass
@@ -99,6 +102,7 @@ class Cleaner:
 # Subwords are learned from an even sample of at most this many pairs. All of IWSLT14 fits.
 SAMPLE_PAIRS = 200_000
 _CASE_PAIRS = 50_000
+_CHECKED_PAIRS = 10_000
 
 
 def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> Tokenizer:
@@ -117,6 +121,9 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> T
                 f"{corpus.codes} writes {marker} pieces, but the text has {seen} pieces."
             )
         marker = seen or marker
+        if corpus.codes is not None:
+            words = _usual_words(corpus.train, marker)
+            require_own_codes(corpus.codes, words, marker, corpus.train.name)
     is_listed = form == "segmented" or codes is not None or settings.tokenizer == "bpe"
     is_learned = form != "segmented" and codes is None
     rules = WordRules(
@@ -130,6 +137,8 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> T
             base_language(tag) != tag or is_unspaced(tag) for tag in settings.languages
         ),
     )
+    if rules.robust and rules.moses:
+        rules = replace(rules, keeps_spacing=_loses_spacing(rules, corpus.train.sample() + head))
     if form != "raw":
         sides = ([join_pieces(line, marker) for line in side] for side in zip(*head, strict=True))
         rules = rules.as_seen_in(*sides)
@@ -155,6 +164,25 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> T
         return Tokenizer(rules, ListedPieces(marker, merges, robust=rules.robust))
     size, coverage = settings.vocab_size, settings.character_coverage
     return Tokenizer(rules, SentencePieces.learn(lines, size, coverage, rules.robust))
+
+
+def _usual_words(train: Split, marker: str) -> list[str]:
+    """Return the segmented words that a sample has often enough to show how they are cut."""
+    lines = (line for pair in train.sample()[:_CHECKED_PAIRS] for line in pair)
+    words = Counter(word for line in lines for word in words_in_pieces(line, marker))
+    counts = Counter(join_pieces(word, marker) for word in words.elements())
+    return [word for word in words if counts[join_pieces(word, marker)] >= 3]
+
+
+def _loses_spacing(rules: WordRules, pairs: list[Pair]) -> bool:
+    """Tell whether any of these pairs comes back from Moses differently with `keeps_spacing`."""
+    both = rules, replace(rules, keeps_spacing=True)
+    for index, side in enumerate(get_args(Side)):
+        marked = (pair[index][:1000] for pair in pairs if LOOSE_MARK.search(pair[index]))
+        for line in islice(marked, 200):
+            if len({each.detokenize(each.tokenize([line], side)[0], side) for each in both}) > 1:
+                return True
+    return False
 
 
 def learn_cases(tokenizer: Tokenizer, corpus: Corpus, pair_count: int) -> Tokenizer:

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import listed
 from nat_lightning.base.terminal import ProgressBar, say
+from nat_lightning.data.checks import require_right_sides
 from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.distilled import RECORD, Distillation, MonolingualRecord
 from nat_lightning.data.held_out import HeldOutSentences
@@ -39,6 +40,9 @@ from nat_lightning.text.normalization import comparison_key
 from nat_lightning.text.sentences import MAX_CHARACTERS
 from nat_lightning.text.words import WordRules, looks_tokenized
 
+# With the teacher, these decide what a distillation holds.
+_DECIDING = ("src", "tgt", "text", "source_sha256", "monolingual")
+
 
 def distill_shard(
     settings: DistillationSettings,
@@ -48,6 +52,7 @@ def distill_shard(
 ) -> int:
     """Translate this process's shard. Returns the number of chunks that other shards still owe."""
     corpus = open_corpus(data)
+    require_right_sides(corpus)
     paths = [Path(each).expanduser() for each in listed(settings.monolingual)]
     monolingual = MonolingualText.open(paths, corpus, data.reading.encoding) if paths else None
     teacher = Teacher(settings, external, data.languages, corpus.train.form, decode)
@@ -190,8 +195,9 @@ def distill(
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         record = _start_or_resume(wanted)
-    if record.target_sha256 is not None:
-        return 0
+        if record.target_sha256 is not None:
+            return 0
+        mark = _mark_chunks(replace(wanted, chunk_lines=record.chunk_lines))
 
     chunks = _chunk_sizes(record)
     sources = chain((source for source, _ in train), monolingual or ())
@@ -208,7 +214,7 @@ def distill(
             return 0
         if missing := sum(not chunk.exists() for chunk in chunks):
             return missing
-        _join(record, chunks, monolingual or ())
+        _join(record, chunks, mark, monolingual or ())
     return 0
 
 
@@ -229,7 +235,7 @@ def _start_or_resume(wanted: Distillation) -> Distillation:
     if (wanted.folder / RECORD).exists():
         found = Distillation.read(wanted.folder)
         before, now = _identity(found), _identity(wanted)
-        for name in ("src", "tgt", "text", "source_sha256", "monolingual", *wanted.teacher):
+        for name in (*_DECIDING, *wanted.teacher):
             if before.get(name) != now[name]:
                 raise UserError(
                     f"{wanted.folder} holds another distillation: "
@@ -255,6 +261,22 @@ def _identity(record: Distillation) -> dict[str, Any]:
     extra = record.monolingual
     monolingual = extra and f"{extra.lines:,} lines with the hash {extra.source_sha256[:12]}"
     return {**Decoding().flat(), **record.teacher, **asdict(record), "monolingual": monolingual}
+
+
+def _mark_chunks(record: Distillation) -> Path:
+    """Leave a file in chunks/ that says what makes them, and refuse a folder with another's."""
+    about = _identity(record)
+    names = (*_DECIDING, "chunk_lines", *sorted(record.teacher))
+    lines = [f"{name}: {about[name]}" for name in names]
+    mark = record.folder / "chunks" / f"made-by-{lines_hash(lines)[:12]}"
+    for other in set(mark.parent.glob("made-by-*")) - {mark}:
+        differences = "; ".join(line for line in read_lines(other) if line not in lines)
+        raise UserError(
+            f"{mark.parent} holds chunks of another distillation, with {differences}. Every shard "
+            "needs the same teacher, corpus and settings. Move the folder away and rerun."
+        )
+    write_lines(mark, lines)
+    return mark
 
 
 def _chunk_sizes(record: Distillation) -> dict[Path, int]:
@@ -285,7 +307,9 @@ def _translate_chunks(
                 bar.update(done, "sentences")
 
 
-def _join(record: Distillation, chunks: dict[Path, int], extra_sources: Iterable[str]) -> None:
+def _join(
+    record: Distillation, chunks: dict[Path, int], mark: Path, extra_sources: Iterable[str]
+) -> None:
     """Write the final files from the chunks, mark the record finished, and remove the chunks."""
     for chunk, expected in chunks.items():
         if (found := chunk.read_bytes().count(b"\n")) != expected:
@@ -303,8 +327,8 @@ def _join(record: Distillation, chunks: dict[Path, int], extra_sources: Iterable
         extra_hash = _write_new(record.files[2], translations(record.lines, None))
         extra = replace(extra, target_sha256=extra_hash)
     replace(record, target_sha256=target_hash, monolingual=extra).save()
-    for chunk in chunks:
-        chunk.unlink()
+    for path in (*chunks, mark):
+        path.unlink()
     with suppress(OSError):  # the user has files of their own in it
         (record.folder / "chunks").rmdir()
 

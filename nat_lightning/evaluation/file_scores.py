@@ -1,6 +1,5 @@
 """Scores a file of hypotheses, and can write the result as a system for nat-report."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import say
+from nat_lightning.data.formats.markup import Segments, read_wmt
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.splits import read_any
 from nat_lightning.evaluation.external_results import HeldOutOfRun, write_external_results
@@ -18,7 +18,6 @@ from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import lines_hash
 from nat_lightning.store.results import replacing_results
 from nat_lightning.store.run_folder import RunFolder
-from nat_lightning.text.languages import is_unspaced
 from nat_lightning.text.lines import Encoding, format_suffix
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import WordRules, looks_tokenized
@@ -48,14 +47,18 @@ def score_files(
     encoding: str | None = None,
     hypotheses_encoding: str | None = None,
     system: NamedSystem | None = None,
+    authors: tuple[str | None, str | None] = (None, None),
 ) -> dict[str, Any]:
     """Compute every score with its signature, and the paired test against any `baseline`.
 
     `references` may be a run folder, whose `split` is then scored as that run scores it.
+    `authors` chooses the system and the translator, where a WMT XML file has several.
     """
     chosen, common = named_metrics(metrics), Encoding(encoding, "--encoding ")
     theirs = Encoding(hypotheses_encoding, "--hyp-encoding ") if hypotheses_encoding else common
-    files = [(path, list(read_any(path, theirs))) for path in (hypotheses, baseline) if path]
+    segments = None if references.is_dir() else read_wmt(references, common, "ref", authors[1])
+    files = [(hypotheses, _read(hypotheses, theirs, "hyp", segments, authors[0]))]
+    files += [(baseline, _read(baseline, theirs, "hyp", segments))] if baseline else []
     if references.is_dir():
         if source or language:
             raise UserError("A run has its own sources and language: drop --source and --language.")
@@ -66,9 +69,9 @@ def score_files(
         scorer = BleuScorer(held_out, rules, convention)
         outputs = [scorer.scored(lines, chosen, ter) for lines in systems]
     else:
-        sources = [(source, list(read_any(source, common)))] if source else []
+        sources = [(source, _read(source, common, "src", segments))] if source else []
         gold, *systems = _aligned(
-            [(references, list(read_any(references, common))), *files, *sources]
+            [(references, _read(references, common, "ref", segments, authors[1])), *files, *sources]
         )
         held_out, context = HeldOutSet(systems.pop() if source else [], gold), {}
         language = language or format_suffix(references)[1:]
@@ -90,6 +93,22 @@ def score_files(
             chance = p_value([ours.by_metric[name]], [found])
             scores["metrics"][name] |= {"baseline_score": found.score, "p_value": chance}
     return scores
+
+
+def _read(
+    path: Path,
+    encoding: Encoding,
+    role: str,
+    references: Segments | None,
+    author: str | None = None,
+) -> list[str]:
+    """Read a file's lines. Of WMT's XML, read one text, in the order of any such references."""
+    if (segments := read_wmt(path, encoding, role, author)) is None:
+        return list(read_any(path, encoding))
+    for document, number in references or ():
+        if (document, number) not in segments:
+            raise UserError(f"{path} has no <{role}> for segment {number} of {document}.")
+    return [segments[key] for key in references or segments]
 
 
 def _write_system(
@@ -139,14 +158,8 @@ def _warn_of_doubtful_text(system: Bleu, hypotheses: Path, references: Path) -> 
         system.convention != "sacrebleu"
     ):
         say(f"warning: the references are tokenised, and {hypotheses} does not look so.")
-    text = "".join(system.references)
-    if system.convention == "compound" and " @-@ " in text:
+    if system.convention == "compound" and " @-@ " in "".join(system.references):
         say("warning: the hyphens are already split (@-@), and splitting again inflates BLEU.")
-    if (
-        not is_unspaced(system.language)
-        and len(re.findall("[\u4e00-\u9fff]", text)) > len(text) / 4
-    ):
-        say("warning: the references look Chinese or Japanese. Add --language zh or ja.")
 
 
 def scores_as_text(scores: dict[str, Any]) -> str:

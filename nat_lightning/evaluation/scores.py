@@ -22,7 +22,13 @@ from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.metrics.ter import TER
 
 from nat_lightning.base.errors import UserError, warn
-from nat_lightning.text.languages import CHINESE, SOUTHEAST_ASIAN, base_language, is_unspaced
+from nat_lightning.text.languages import (
+    CHINESE,
+    HAN_AND_KANA,
+    SOUTHEAST_ASIAN,
+    base_language,
+    is_unspaced,
+)
 
 MAX_ORDER = 4
 Integers = NDArray[np.int64]
@@ -85,9 +91,13 @@ RESAMPLES = 1000
 _SEED = 12345  # sacrebleu's own, so that intervals and p-values equal its command's
 _INNER_HYPHEN = re.compile(r"(\S)-(\S)")
 _SOUTHEAST_ASIAN = re.compile(f"[{SOUTHEAST_ASIAN}]")
+_HAN_OR_KANA, _KANA = re.compile(f"[{HAN_AND_KANA}]"), re.compile("[\u3040-\u30ff]")
 _NEEDS_MECAB = {"ja": "Japanese", "ko": "Korean"}
 # TER tries up to 1,000 shifts, each in time linear in the line: seconds for a line of this length.
 MAX_TER_WORDS = 250
+# A line's time grows as the product of its two lengths. This is how much a file's lines may
+# together exceed that of the longest sentences.
+_SENTENCE_WORDS, _TER_BUDGET = 100, 500_000
 
 
 def split_compounds(line: str) -> str:
@@ -95,9 +105,21 @@ def split_compounds(line: str) -> str:
     return _INNER_HYPHEN.sub(r"\1 ##AT##-##AT## \2", line)
 
 
-def _raw_text_metric(language: str, references: Sequence[str], lowercase: bool) -> BLEU:
+def _scored_language(language: str, references: Sequence[str]) -> str:
+    """Return the language, unless the script shows one whose words no space separates."""
+    sample = "".join("".join(references[:: len(references) // 100 + 1]).split())
+    if is_unspaced(language) or base_language(language) in _NEEDS_MECAB:
+        return language
+    if len(_SOUTHEAST_ASIAN.findall(sample)) > len(sample) / 2:
+        return "th"  # all of those are scored alike
+    if (count := len(_HAN_OR_KANA.findall(sample))) > len(sample) / 4:
+        return "ja" if len(_KANA.findall(sample)) > count / 10 else "zh"
+    return language
+
+
+def _raw_text_metric(language: str, lowercase: bool) -> BLEU:
     """Make sacrebleu's metric with the tokeniser for `language`. None of them needs a download."""
-    code, sample = base_language(language), "".join(references[:100])
+    code = base_language(language)
     metric = partial(BLEU, lowercase, force=True, references=[[""]])
     if code in _NEEDS_MECAB:
         try:
@@ -110,9 +132,7 @@ def _raw_text_metric(language: str, references: Sequence[str], lowercase: bool) 
             return metric(tokenize="char")
     if is_unspaced(language) and code in CHINESE:
         return metric(trg_lang="zh")
-    if is_unspaced(language) or len(_SOUTHEAST_ASIAN.findall(sample)) > len(sample) / 2:
-        return metric(tokenize="char")
-    return metric()
+    return metric(tokenize="char") if is_unspaced(language) else metric()
 
 
 class _References:
@@ -121,9 +141,11 @@ class _References:
     def __init__(
         self, lines: tuple[str, ...], convention: str, language: str, lowercase: bool
     ) -> None:
+        self.language = language
         # A metric has no signature until it has seen references, so each is given a blank one.
         if convention == "sacrebleu":
-            self.metric = _raw_text_metric(language, lines, lowercase)
+            self.language = _scored_language(language, lines)
+            self.metric = _raw_text_metric(self.language, lowercase)
         else:
             self.metric = BLEU(lowercase, True, "none", "none", references=[[""]])
         self._splits_compounds = convention == "compound"
@@ -246,7 +268,7 @@ def full_scores(bleu: Bleu, ter: bool = True, raw: Bleu | None = None) -> dict[s
     }
     text = raw or bleu
     if ter:
-        by_character = base_language(text.language) in (*CHINESE, "ja")
+        by_character = base_language(text._references.language) in (*CHINESE, "ja")
         metrics["ter"] = TER(normalized=by_character, asian_support=by_character)
         if reason := _reason_against_ter(text, metrics["ter"]):
             warn(f"TER is left out: {reason}.")
@@ -263,16 +285,28 @@ def full_scores(bleu: Bleu, ter: bool = True, raw: Bleu | None = None) -> dict[s
 
 
 def _reason_against_ter(text: Bleu, metric: Metric) -> str | None:
-    if "tok:char" in text.signature and base_language(text.language) not in _NEEDS_MECAB:
+    if (
+        "tok:char" in text.signature
+        and base_language(text._references.language) not in _NEEDS_MECAB
+    ):
         return "it counts words, and this script does not mark them"
+    excess = 0
     for number, pair in enumerate(zip(text.hypotheses, text.references, strict=True), 1):
+        if pair[0] == pair[1]:
+            continue
         # Only a long reference with a long output gives TER many shifts to try.
         shorter, longer = sorted(len(metric._preprocess_segment(line).split()) for line in pair)
-        if shorter * longer > MAX_TER_WORDS**2 and pair[0] != pair[1]:
+        if shorter * longer > MAX_TER_WORDS**2:
             return (
                 f"line {number} has {longer} words, and TER is too slow beyond {MAX_TER_WORDS}. "
                 "Put one sentence on each line"
             )
+        excess += max(0, shorter * longer - _SENTENCE_WORDS**2)
+    if excess > _TER_BUDGET:
+        return (
+            f"it is too slow for so many lines of over {_SENTENCE_WORDS} words. "
+            "Put one sentence on each line"
+        )
     return None
 
 

@@ -6,6 +6,8 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
+from nat_lightning.base.errors import UserError
+
 CHINESE = ("zh", "yue", "wuu", "lzh")  # with Cantonese, Wu and Classical Chinese
 # Also Japanese, Thai, Lao, Khmer, Burmese, Shan, Tibetan and Dzongkha.
 _UNSPACED_LANGUAGES = {*CHINESE, "ja", "th", "lo", "km", "my", "shn", "bo", "dz"}
@@ -98,4 +100,10 @@ def language_probabilities(text: str) -> dict[str, float]:
 def _identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier  # takes 80 MB and half a second
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    try:
+        return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    except OSError as fault:  # which names no file
+        raise UserError(
+            f"Cannot unpack the language identifier in the temporary folder: {fault.strerror}. "
+            "Put that right, or choose another folder with TMPDIR."
+        ) from None

@@ -204,11 +204,11 @@ def read_lines(
 
 
 def read_pairs(
-    first: Path, second: Path, read: Callable[[Path], Iterator[str]] = read_lines
+    first: Path, second: Path, lines: tuple[Iterator[str], Iterator[str]] | None = None
 ) -> Iterator[tuple[str, str]]:
-    """Yield the aligned lines of two files. One of them may end in more blank lines."""
+    """Pair two files' lines, or the `lines` read from them. One may end in more blank lines."""
     counts, has_text, aligned = [0, 0], [False, False], True
-    for pair in zip_longest(read(first), read(second)):
+    for pair in zip_longest(*lines or map(read_lines, (first, second))):
         for side, line in enumerate(pair):
             if line is not None:
                 counts[side] += 1

@@ -8,9 +8,9 @@ import json
 import re
 import string
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 
 import sentencepiece
@@ -33,9 +33,9 @@ def read_dictionary(path: Path) -> tuple[list[str], list[int]]:
     pieces, counts = list(RESERVED), []
     for number, line in enumerate(read_lines(path, keep_inner_bom=True), 1):
         piece, _, count = line.rstrip(" ").removesuffix(" #fairseq:overwrite").rpartition(" ")
-        if piece and count.isdecimal():
+        if piece and re.fullmatch(r"[-+]?\d+", count):
             pieces.append(piece)
-            counts.append(int(count))
+            counts.append(max(0, int(count)))  # some tools write -1 for a count that they lack
         elif line.strip():
             raise UserError(f"{path}, line {number}: expected a piece, a space and its count.")
     return pieces, counts
@@ -151,6 +151,36 @@ def piece_marker(lines: list[str]) -> str | None:
     if sum(line.startswith(WORD_START) for line in lines) > len(lines) / 2:
         return WORD_START
     return CONTINUES if sum(f"{CONTINUES} " in line for line in lines) > len(lines) / 20 else None
+
+
+def words_in_pieces(line: str, marker: str) -> Iterator[str]:
+    """Yield the words of a segmented line, each as its pieces with spaces between them."""
+    boundary = f" (?={WORD_START})" if marker == WORD_START else f"(?<!{CONTINUES}) "
+    return filter(None, re.split(boundary, " ".join(split_at_spaces(line))))
+
+
+def require_own_codes(path: Path, words: Iterable[str], marker: str, owner: str) -> None:
+    """Refuse codes that would cut new text otherwise than these segmented words of `owner`."""
+
+    def boundaries(pieces: list[str]) -> frozenset[int]:
+        return frozenset(accumulate(len(piece.replace(marker, "")) for piece in pieces)) - {0}
+
+    cuts: dict[str, set[frozenset[int]]] = {}  # BPE-dropout gives a word several
+    for word in words:
+        if len(text := join_pieces(word, marker)) > 1 and text.isalpha():
+            cuts.setdefault(text, set()).add(boundaries(word.split(" ")))
+    codes = read_codes(path)
+    found = [(boundaries(codes.split(text)), seen) for text, seen in cuts.items()]
+    other = sum(ours not in seen for ours, seen in found)
+    # After a vocabulary threshold, the right codes make fewer cuts, but none inside a piece.
+    inside = sum(not any(map(ours.issubset, seen)) for ours, seen in found)
+    is_clear = len(found) >= 20 or other == len(found)
+    if is_clear and (inside > 0.03 * len(found) or other > 0.4 * len(found)):
+        raise UserError(
+            f"{path} is not what segmented {owner}: these codes cut {other / len(found):.0%} of "
+            "its words otherwise, so the model could not read raw text. Give the right codes, "
+            "or do without any."
+        )
 
 
 def _marked(parts: Sequence[str], ends_word: bool) -> list[str]:

@@ -29,6 +29,14 @@ _SPAN = re.compile(
     r"|[\u060c\u061b\u061f\u06d4\u0964\u0965]"  # Arabic and Indic stops, which it never rejoins
     rf"|[{NO_BREAK_SPACES}])"
 )
+# Quotation marks, dashes, currencies, symbols and emoji, whose spacing Moses loses or guesses.
+LOOSE_MARK = re.compile(
+    r"[$%/*+=&#@|~^_<>\\\xa2-\xa9\xab\xac\xae-\xb1\xb4\xb6\xb7\xbb\xd7\xf7\u2010-\u2027"
+    r"\u2030-\u205e\u20a0-\u20bf\u2122\u2190-\u2bff\U0001f000-\U0001faff]"
+)
+_SPAN_OR_MARK = re.compile(rf"{_SPAN.pattern[:-1]}|(?<!\w)\w+(?:’\w+)+|{LOOSE_MARK.pattern})")
+_DISGUISE = "\ue000"  # before a mark, it makes Moses take that for a word
+_LONE_MARK = re.compile(rf"(?<!\S)(?={LOOSE_MARK.pattern}(?!\S))")
 
 
 class Moses:
@@ -55,9 +63,11 @@ class Moses:
                 words[index] = self._cached(word, index == 0, after)
         return " ".join(filter(None, words))
 
-    def tokenize_around_spans(self, line: str) -> str:
+    def tokenize_around_spans(self, line: str, around_marks: bool = False) -> str:
         """Tokenise a line, but keep links, times, placeholders, tags and no-break spaces whole."""
-        parts = _SPAN.split(line.strip())  # text and spans in turn
+        parts = (_SPAN_OR_MARK if around_marks else _SPAN).split(
+            line.strip()
+        )  # text and spans in turn
         tokens, after_space = [], True
         for index, part in enumerate(parts):
             if not part:
@@ -142,6 +152,7 @@ class WordRules:
     writes_commas: bool = False  # where only the corpus, not the user, chose cedillas
     robust: bool = False  # the vocabulary has bytes and single digits, and keeps no-break spaces
     knows_languages: bool = False  # fr-CA has the rules of fr, and unspaced words are counted
+    keeps_spacing: bool = False  # robust Moses also records the spaces around each `LOOSE_MARK`
 
     def __post_init__(self) -> None:
         if self.romanian not in _ROMANIAN:  # as from a stored tokenizer that has been edited
@@ -151,7 +162,7 @@ class WordRules:
 
     def stored(self) -> dict[str, Any]:
         """Return the fields to store. Rules that use no newer switch are stored as they were."""
-        newer = ("robust", "knows_languages")
+        newer = ("robust", "knows_languages", "keeps_spacing")
         return {name: value for name, value in asdict(self).items() if value or name not in newer}
 
     def language(self, side: Side) -> str:
@@ -168,9 +179,10 @@ class WordRules:
             lines = [line.translate(_ROMANIAN[self.romanian]) for line in lines]
         if self.moses:
             splitter = self._moses(side)
-            lines = list(
-                map(splitter.tokenize_around_spans if self.robust else splitter.tokenize, lines)
-            )
+            if self.robust:
+                lines = [splitter.tokenize_around_spans(line, self.keeps_spacing) for line in lines]
+            else:
+                lines = list(map(splitter.tokenize, lines))
         return [line.lower() for line in lines] if self.lowercase else lines
 
     def detokenize(self, line: str, side: Side) -> str:
@@ -179,7 +191,11 @@ class WordRules:
             line = line.translate(_ROMANIAN["comma"])
         if not self.moses:
             return line
+        if self.keeps_spacing:
+            line = _LONE_MARK.sub(_DISGUISE, line)
         line = self._moses(side).detokenize(line)
+        if self.keeps_spacing:
+            line = line.replace(_DISGUISE, "")
         return close_joints(line) if self.robust else line
 
     def _moses(self, side: Side) -> Moses:

@@ -12,8 +12,8 @@ from helpers import (
 from support.corpus_formats import LANGUAGES, SPLITS, assert_is_the_corpus, loaded, write_data_bin
 
 from nat_lightning import UserError
-from nat_lightning.data.formats.columns import Reading
-from nat_lightning.data.formats.records import read_parquet
+from nat_lightning.data.formats.records import Parquet
+from nat_lightning.data.formats.source import Reading
 from nat_lightning.data.splits import read_any
 from nat_lightning.text.lines import read_lines
 
@@ -57,7 +57,7 @@ def test_parquet_files_and_hugging_face_datasets(hub_folder):
 
 def parquet_pairs(folder, **columns):
     pyarrow.parquet.write_table(pyarrow.table(columns), folder / "train.parquet")
-    return list(read_parquet(folder / "train.parquet", Reading(("de", "en"))))
+    return list(Parquet(folder / "train.parquet", Reading(("de", "en"))).pairs())
 
 
 def test_a_null_translation_is_a_blank_pair(tmp_path):

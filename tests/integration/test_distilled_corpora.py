@@ -7,13 +7,23 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, data_settings, nat, small_splits, text_data, training_text, write
+from helpers import (
+    ROOT,
+    data_settings,
+    nat,
+    small_splits,
+    text_data,
+    training_text,
+    write,
+    write_corpus,
+)
 
 from nat_lightning import Translator, UserError
 from nat_lightning.data.preparation import prepare, prepare_again
 from nat_lightning.data.toy import toy_pairs
 from nat_lightning.distillation.distill import Teacher
 from nat_lightning.store.files import lines_hash
+from nat_lightning.text.languages import language_probabilities
 from nat_lightning.text.lines import read_lines
 
 RELEASE = ROOT / "tests/released/0.1.0"
@@ -76,6 +86,24 @@ def test_monolingual_text_is_sharded_and_resumed_like_the_rest(distill, copying)
     distill(f"monolingual={write(Path('bpe.de'), ['Hun@@ d'])}").refused("The corpus is raw")
 
 
+def test_chunks_that_are_copied_together_must_have_one_teacher(distill, copying):
+    distill("shards=2").ok()
+    for name, beam in (("same", 1), ("other", 2)):
+        distill("shards=2", "shard=1", f"run_dir={name}", f"decode.beam={beam}").ok()
+    shutil.copytree("out/chunks", "other/chunks", dirs_exist_ok=True)
+    distill("shards=2", "run_dir=other", "decode.beam=2").refused("another distillation", "beam: 1")
+    assert not Path("other/train.en").exists()
+    shutil.copytree("same/chunks", "out/chunks", dirs_exist_ok=True)
+    distill("shards=2").ok()
+    assert len(list(read_lines(Path("out/train.en")))) == 150
+    assert not Path("out/chunks").exists()
+
+
+def test_a_swapped_corpus_is_not_distilled(distill, corpus):
+    write_corpus(corpus, languages=("en", "de"))
+    distill().refused("swapped")
+
+
 @pytest.mark.parametrize("names", ["train.{}.gz", "train.de-en.{}"])
 def test_the_teachers_output_never_passes_for_human_text(names, distill, corpus):
     for language in ("de", "en"):
@@ -129,9 +157,9 @@ def test_the_first_releases_distillation_of_files_that_end_in_blank_lines_matche
 
 
 def test_a_run_whose_corpus_now_reads_differently_does_not_get_it_back(corpus):
-    """Release 0.1.0 took an unknown header for a pair, and so trained in the file's direction."""
-    header = ("English", "German")
-    rows = {split: [header, *(p[::-1] for p in pairs)] for split, pairs in small_splits().items()}
+    """Release 0.1.0 took a header with the languages' names for a pair."""
+    header = ("German", "English")
+    rows = {split: [header, *pairs] for split, pairs in small_splits().items()}
     for split, pairs in rows.items():
         write(Path(f"tables/{split}.tsv"), map("\t".join, pairs))
         for side, language in enumerate(("de", "en")):
@@ -148,6 +176,7 @@ def test_a_run_whose_corpus_now_reads_differently_does_not_get_it_back(corpus):
 
 
 def test_a_file_size_limit_names_the_file(corpus):
+    language_probabilities("")  # its model is unpacked into a file too, once
     settings = data_settings(*text_data(corpus), "data.cache_dir=cache")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))

@@ -1,6 +1,7 @@
 """data.distilled=FILE: a plain file of another teacher's output."""
 
 import gzip
+import random
 
 import pytest
 from helpers import data_settings, small_splits, text_data, training_text, write
@@ -10,7 +11,7 @@ from nat_lightning.data.preparation import prepare
 from nat_lightning.store.files import lines_hash
 
 SOURCES, HUMAN = map(list, zip(*small_splits()["train"], strict=True))
-OUTPUT = HUMAN[::-1]
+OUTPUT = [line.replace(" the ", " a ") for line in HUMAN]
 
 
 def test_a_student_reads_the_file_however_it_was_saved(corpus, tmp_path):
@@ -40,3 +41,33 @@ def test_a_student_reads_the_file_however_it_was_saved(corpus, tmp_path):
 def test_a_file_that_does_not_fit_the_corpus(corpus, tmp_path, lines, message):
     with pytest.raises(UserError, match=message):
         prepare(data_settings(*text_data(corpus), distilled=write(tmp_path / "out.en", lines)))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [random.Random(0).sample(OUTPUT, 150), sorted(OUTPUT, key=len), [*OUTPUT[1:], OUTPUT[0]]],
+)
+def test_lines_in_another_order_are_refused(corpus, tmp_path, lines):
+    with pytest.raises(UserError, match="does not go with the corpus between lines 1 and 150"):
+        prepare(data_settings(*text_data(corpus), distilled=write(tmp_path / "out.en", lines)))
+
+
+def test_the_pair_that_is_shown_is_the_one_that_is_trained_on(corpus, tmp_path):
+    file = write(tmp_path / "out.en", ["", "The teacher sees a dog.", *OUTPUT[2:]])
+    report = prepare(data_settings(*text_data(corpus), distilled=file)).report
+    assert report["train"]["first_pair"] == {"de": SOURCES[1], "en": "The teacher sees a dog."}
+
+
+def test_with_a_sample_the_file_has_a_line_for_each_line_of_the_corpus(corpus, tmp_path):
+    def student(lines):
+        file = write(tmp_path / "out.en", lines)
+        return prepare(data_settings(*text_data(corpus), distilled=file, valid="sample:10"))
+
+    data = student(OUTPUT)
+    valid = data.held_out["valid"]
+    kept = [pair for pair in zip(SOURCES, OUTPUT, strict=True) if pair[0] not in valid.sources]
+    assert training_text(data) == kept
+    assert set(valid.targets) < set(HUMAN)
+    assert student(output for _, output in kept).fingerprint == data.fingerprint
+    with pytest.raises(UserError, match=r"has 149 lines but .* has 150 pairs"):
+        student(OUTPUT[1:])

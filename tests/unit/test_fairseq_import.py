@@ -16,7 +16,7 @@ from support.fairseq_models import FOLDER, MODELS, SOURCE, imported, on_subwords
 from nat_lightning.analysis.heads import gating, open_gates, without_closed_heads
 from nat_lightning.base.errors import UserError
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
-from nat_lightning.convert.from_fairseq import import_checkpoint
+from nat_lightning.convert.from_fairseq import Dictionary, import_checkpoint, joint_tokenizer
 from nat_lightning.data.batch import pad_sentences
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.engine import mean_scores
@@ -209,3 +209,28 @@ def test_heads_of_unequal_stacks_can_be_pruned():
         expected = network.forced_scores(source, source)
     pruned = without_closed_heads(network, gates)
     torch.testing.assert_close(pruned.forced_scores(source, source), expected)
+
+
+def test_unrelated_codes_are_refused():
+    codes = write(Path("codes.txt"), ["#version: 0.2", "t h", "th e</w>"])
+    arguments = "--dictionaries", FOLDER / "separate", "--codes", codes
+    nat("import", FOLDER / "nat.pt", "out", *arguments).refused("codes.txt is not what segmented")
+
+
+@pytest.mark.parametrize("left", [".nat-partial", ".nat-pending"])
+def test_a_killed_import_is_rerun_but_another_model_is_kept(left):
+    arguments = "--dictionaries", FOLDER / "separate"
+    nat("import", FOLDER / "nat.pt", "whole", *arguments).ok()
+    shutil.copytree("whole", f"out/{left}")
+    nat("import", FOLDER / "nat.pt", "out", *arguments).ok()
+    assert_same_weights(Model.load(Path("out")), "nat")
+    nat("import", FOLDER / "nat.pt", "out", *arguments, "--no-moses").refused("another model")
+
+
+@pytest.mark.parametrize("tokens", [["l&apos;", "eau"], ["l", "&apos;", "eau"]])
+def test_a_three_letter_code_tokenises_as_the_dictionary_shows(tokens):
+    write(Path("dict.fra.txt"), [*(f"{token} 9" for token in tokens), "b -1"])
+    write(Path("dict.deu.txt"), ["b 1"])
+    sides = (Dictionary.read(Path(), language) for language in ("fra", "deu"))
+    tokenizer = joint_tokenizer(*sides, ("fra", "deu"), None, None, None)
+    assert tokenizer.rules.tokenize(["l'eau"], "source") == [" ".join(tokens)]

@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape
 import pytest
 
 from nat_lightning import TranslationWarning, UserError
-from nat_lightning.data.formats.columns import Reading
+from nat_lightning.data.formats.source import Reading
 from nat_lightning.data.splits import read_any, table
 from nat_lightning.text import lines
 from nat_lightning.text.lines import Encoding, read_lines, stream_lines
@@ -323,3 +323,31 @@ def test_a_wrong_encoding_is_not_silent(tmp_path):
     for name in ("ansi-ish", "base64"):
         with pytest.raises(UserError, match=f"--encoding {name} is not a text encoding"):
             Encoding(name, "--encoding ")
+
+
+def test_a_tmx_segment_keeps_its_variables(read, tmp_path):
+    text = "Delete <ph>%s</ph> of <ph>{count}</ph> files<ph>&lt;img/&gt;</ph>"
+    assert read("a.tmx", tmx([{"de": "a", "en": text}])) == [("a", "Delete %s of {count} files")]
+    without = table(tmp_path / "a.tmx", Reading(("de", "en"), tmx_variables=False))
+    assert list(without) == [("a", "Delete of files")]
+
+
+@pytest.mark.parametrize("block", [1, 7, 1 << 18])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_characters_that_xml_forbids_are_removed_and_counted(block, encoding, read, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", block)
+    content = tmx([{"de": "a&#x1F;b&#11;c\x02&#228;", "en": "&amp;#x1F;"}]).encode(encoding)
+    assert read("a.tmx", content) == [("ab cä", "&#x1F;")]
+    assert read.source.skipped == {"characters that XML forbids": 3}
+
+
+def test_columns_of_numbers_are_passed_over(read):
+    rows = [(str(len(de)), de, en, str(len(en))) for de, en in PAIRS]
+    header = ("len_de", "source", "target", "len_en")
+    assert read("a.tsv", plain([header, *rows])) == PAIRS
+    records = (json.dumps(dict(zip(header, row, strict=True))) for row in rows)
+    assert read("a.jsonl", "\n".join(records)) == PAIRS
+    header = ("ID", "Source (English)", "Target (Indonesian)")
+    for key in ("{}", "menu.item{}"):
+        rows = [(key.format(number), *pair) for number, pair in enumerate(PAIRS)]
+        assert read("a.csv", written([header, *rows], ","), languages=("en", "id")) == PAIRS

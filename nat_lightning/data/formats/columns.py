@@ -1,48 +1,16 @@
 """Tells which columns of a table, or which variants of a TMX unit, hold the two languages."""
 
 import re
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
+from nat_lightning.data.formats.source import Pair
 from nat_lightning.text.languages import base_language
-from nat_lightning.text.lines import UTF8, Encoding
 from nat_lightning.text.normalization import comparison_key
 
-Pair = tuple[str, str]
 Columns = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The settings that decide which sentences a file gives."""
-
-    languages: Pair = ("source", "target")
-    fields: Pair | None = None  # data.fields: the two columns, by name or by position from 1
-    encoding: Encoding = UTF8
-    iwslt_recipe: bool = False
-
-    def fingerprint(self) -> list[object]:
-        """Return the settings as plain values, for the key of the cache."""
-        encoding = self.encoding.name and self.encoding.codec
-        return [self.languages, self.fields, encoding, self.iwslt_recipe]
-
-
-@dataclass
-class PairReader(ABC):
-    """Reads a file that holds both languages, and counts the rows that give no pair."""
-
-    path: Path
-    reading: Reading
-    skipped: Counter[str] = field(default_factory=Counter)  # by reason
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[Pair]:
-        """Yield the pairs, from the start of the file each time."""
 
 
 _ROLES = (
@@ -55,7 +23,8 @@ _LABELS = {*_ROLES[0], *_ROLES[1], *_FILLERS, "original", "translation", "refere
 _OTHER_LABELS = {
     *("column", "col", "field", "input", "output", "front", "back", "question", "answer", "ref"),
     *("orig", "translated", "prompt", "completion", "übersetzung", "ausgangssprache"),
-    *("zielsprache", "texte", "traduction", "cible", "texto", "traducción", "origen", "destino"),
+    *("zielsprache", "vorlage", "fassung"),
+    *("texte", "traduction", "cible", "texto", "traducción", "origen", "destino"),
     *("原文", "译文", "訳文", "оригинал", "перевод"),
 }
 _CAMEL_CASE = re.compile("(?<=[a-z])(?=[A-Z])")
@@ -63,6 +32,8 @@ _TAG = re.compile(r"[a-z]{2,3}(-[a-z]{4})?(-[a-z]{2}|-\d{3})?")
 _BRACKETS = re.compile(r"[()\[\]:,/]| - ")
 _SYMBOL = re.compile("[A-Z0-9]|[\U0001f1e6-\U0001f1ff]{2}")
 _LONGEST_HEADING = 60  # characters
+# Also a date with its time, and a key such as s-17 or menu.open.
+_NUMBER = re.compile(r"[!-~]*(\d|_|\w\.\w)[!-~]*|[\d./-]+ [\d:]+")
 
 
 @dataclass(frozen=True)
@@ -154,6 +125,28 @@ def columns_of_roles(headings: Sequence[str]) -> Columns | None:
     return _one_each(
         *([i for i, each in enumerate(words) if each and each <= role] for role in _ROLES)
     )
+
+
+def are_numbers(cells: Sequence[str]) -> bool:
+    """Tell whether nearly all of a column's filled cells are numbers or keys, and not text."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    numbers = (len(cell) <= _LONGEST_HEADING and bool(_NUMBER.fullmatch(cell)) for cell in filled)
+    return sum(numbers) > 0.9 * len(filled)
+
+
+def columns_of_text(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], languages: Pair
+) -> Columns | None:
+    """Return the columns of the two languages or roles, but not `len_de` or `ID` over numbers."""
+
+    def holds_numbers(column: int) -> bool:
+        return are_numbers([row[column] for row in rows if column < len(row)])
+
+    found = columns_of_languages(headings, languages) or columns_of_roles(headings)
+    if found is None or not any(map(holds_numbers, found)):
+        return found
+    others = ["" if holds_numbers(column) else each for column, each in enumerate(headings)]
+    return columns_of_languages(others, languages) or columns_of_roles(others) or found
 
 
 def columns_of_names(headings: Sequence[str], names: Pair) -> Columns | None:

@@ -11,18 +11,29 @@ from pathlib import Path
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.formats import columns as headings
-from nat_lightning.data.formats.columns import Columns, Pair, PairReader, Reading
+from nat_lightning.data.formats.columns import Columns
+from nat_lightning.data.formats.source import Pair, PairSource, Reading
 from nat_lightning.text.lines import format_suffix, read_lines
 
-DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _HEAD_LINES = 200  # examined for the delimiter and the number of columns
 _TITLE_LINES = 20  # the most that may stand above the header, not counting empty rows
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\s,;]*', re.IGNORECASE)  # Excel's hint
-_ASK = "Name the source and the target with 'data.fields=[SOURCE,TARGET]'"
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+# Which cells a program puts in quotes. Python and LibreOffice follow the first rule, Excel adds
+# the list separator, and R quotes all text.
+_QUOTING_RULES = [
+    re.compile(rule)
+    for rule in ('["\t\n]', '["\t\n,]', '["\t\n;]', '["\t\n,;]', "[\t\n,]", r"[\s\S]")
+]
+_LETTER = re.compile(r"[^\W\d_]")
+# A rule must explain this many quoted cells for each cell that breaks it, as an edit by hand may.
+_FITS_PER_MISFIT = 20
+_HOPELESS_MISFITS = 10_000
 
 
 @dataclass(frozen=True)
-class TableShape:
+class _Shape:
     """Where a table's pairs are."""
 
     delimiter: str
@@ -40,18 +51,19 @@ class _Row:
     cells: list[str]
 
 
-class Table(PairReader):
+class Table(PairSource):
     """A table's pairs. Its shape and quoting are worked out once, however often it is read."""
 
-    def __iter__(self) -> Iterator[Pair]:
+    def pairs(self) -> Iterator[Pair]:
         shape = self._shape
         (source, target), needed = shape.columns, max(shape.columns) + 1
         heading = shape.header and (shape.header[source].strip(), shape.header[target].strip())
+        self.fields = heading if heading and all(heading) else (str(source + 1), str(target + 1))
         for number, cells in self._quoted_rows() if self._is_quoted else self._plain_rows():
             if not "".join(cells).strip():
                 continue
-            if len(cells) < needed or (len(cells) > shape.width < filled_width(cells)):
-                name = DELIMITERS.get(shape.delimiter, shape.delimiter)
+            if len(cells) < needed or (len(cells) > shape.width < _filled_width(cells)):
+                name = _DELIMITERS.get(shape.delimiter, shape.delimiter)
                 raise UserError(
                     f"{self.path}, line {number}: {len(cells)} {name}-separated fields where "
                     f"{shape.width} are expected. A cell with a {name} or a line break in it "
@@ -65,8 +77,8 @@ class Table(PairReader):
                 yield pair
 
     @cached_property
-    def _shape(self) -> TableShape:
-        shape = find_shape(self.path, self.reading)
+    def _shape(self) -> _Shape:
+        shape = _find_shape(self.path, self.reading)
         above = islice(self._lines(), max(0, shape.lines_above - 1))
         # A title fills one cell. A fuller row might have been a pair, so the user is told.
         filled = ([c for c in line.split(shape.delimiter) if c.strip(' "')] for line in above)
@@ -78,7 +90,7 @@ class Table(PairReader):
         if self._shape.delimiter != "\t":
             return True
         has_quotes = any('"' in line for line in self._body())
-        return has_quotes and is_quoted_by_rule(self._body(), self._shape.columns)
+        return has_quotes and _is_quoted_by_rule(self._body(), self._shape.columns)
 
     def _lines(self) -> Iterator[str]:
         return read_lines(self.path, encoding=self.reading.encoding)
@@ -91,7 +103,7 @@ class Table(PairReader):
         for number, line in enumerate(self._body(), shape.lines_above + 1):
             cells = line.split("\t")
             if '"' in line:
-                cells = [unquote(cell, shape.is_header_quoted) for cell in cells]
+                cells = [_unquote(cell, shape.is_header_quoted) for cell in cells]
             yield number, cells
 
     def _quoted_rows(self) -> Iterator[tuple[int, list[str]]]:
@@ -115,7 +127,7 @@ class Table(PairReader):
             ) from None
 
 
-def find_shape(path: Path, reading: Reading) -> TableShape:
+def _find_shape(path: Path, reading: Reading) -> _Shape:
     """Work out a table's shape. Raises `UserError` rather than guess a direction."""
     numbered = enumerate(read_lines(path, encoding=reading.encoding), 1)
     head = list(islice(((n, t) for n, t in numbered if t.strip('\t,;|" \xa0')), _HEAD_LINES))
@@ -125,7 +137,7 @@ def find_shape(path: Path, reading: Reading) -> TableShape:
     elif not is_csv and any("\t" in line for _, line in head):
         delimiters = ["\t"]
     else:
-        delimiters = list(DELIMITERS)
+        delimiters = list(_DELIMITERS)
     if not head:
         raise UserError(f"{path} is empty.")
     tables = {each: list(_rows(head, each)) for each in delimiters}
@@ -135,7 +147,7 @@ def find_shape(path: Path, reading: Reading) -> TableShape:
         for shape in _shapes_with_header(delimiter, rows, reading)
     ]
 
-    def plausibility(shape: TableShape) -> tuple[int, bool]:
+    def plausibility(shape: _Shape) -> tuple[int, bool]:
         # A title such as "German, English" can pass for a header, but not of the table's width.
         fitting = sum(len(row.cells) == shape.width for row in tables[shape.delimiter])
         return fitting, headings.columns_of_languages(shape.header, reading.languages) is not None
@@ -151,7 +163,7 @@ def _rows(head: list[tuple[int, str]], delimiter: str) -> Iterator[_Row]:
     """Split the first lines into cells, leniently: their quoting is not yet known."""
     if delimiter == "\t":
         for number, line in head:
-            yield _Row(number, line, [unquote(cell, True) for cell in line.split("\t")])
+            yield _Row(number, line, [_unquote(cell, True) for cell in line.split("\t")])
         return
     lines = (line.replace("\r", " ")[: csv.field_size_limit() // len(head)] for _, line in head)
     reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
@@ -160,25 +172,26 @@ def _rows(head: list[tuple[int, str]], delimiter: str) -> Iterator[_Row]:
         start = reader.line_num
 
 
-def filled_width(cells: list[str]) -> int:
+def _filled_width(cells: list[str]) -> int:
     """Return the number of cells up to the last that holds text."""
     return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
 
 
 def _usual_width(rows: list[_Row]) -> int:
-    widths = Counter(width for row in rows if (width := filled_width(row.cells)) > 1)
+    widths = Counter(width for row in rows if (width := _filled_width(row.cells)) > 1)
     return widths.most_common(1)[0][0] if widths else 1
 
 
-def _shapes_with_header(delimiter: str, rows: list[_Row], reading: Reading) -> Iterator[TableShape]:
+def _shapes_with_header(delimiter: str, rows: list[_Row], reading: Reading) -> Iterator[_Shape]:
     fields = reading.fields
     # Numbers are positions, unless they are the very first row's headings.
-    for row in rows[: 1 if fields and headings.columns_at(fields) else _TITLE_LINES + 1]:
+    top = rows[: 1 if fields and headings.columns_at(fields) else _TITLE_LINES + 1]
+    for index, row in enumerate(top):
         if fields:
             columns = headings.columns_of_names(row.cells, fields)
         else:
-            columns = headings.columns_of_languages(row.cells, reading.languages)
-            columns = columns or headings.columns_of_roles(row.cells)
+            below = [each.cells for each in rows[index + 1 :]]
+            columns = headings.columns_of_text(row.cells, below, reading.languages)
         if columns and (fields or not _hold_languages(columns, rows, reading)):
             yield _below(row, delimiter, columns)
 
@@ -186,17 +199,17 @@ def _shapes_with_header(delimiter: str, rows: list[_Row], reading: Reading) -> I
 def _hold_languages(columns: Columns, rows: list[_Row], reading: Reading) -> bool:
     """Tell whether the columns hold each row's languages, and its sentences are elsewhere."""
     top = [row.cells for row in rows[: _TITLE_LINES + 1] if max(columns) < len(row.cells)]
-    pairs = ([cells[column] for column in columns] for cells in top if filled_width(cells) > 3)
+    pairs = ([cells[column] for column in columns] for cells in top if _filled_width(cells) > 3)
     count = sum(bool(headings.columns_of_languages(pair, reading.languages)) for pair in pairs)
     return count > max(2, len(top) // 2)
 
 
-def _below(header: _Row, delimiter: str, columns: Columns) -> TableShape:
+def _below(header: _Row, delimiter: str, columns: Columns) -> _Shape:
     cells, is_quoted = tuple(header.cells), header.line.startswith('"')
-    return TableShape(delimiter, columns, len(cells), header.number, cells, is_quoted)
+    return _Shape(delimiter, columns, len(cells), header.number, cells, is_quoted)
 
 
-def _past_second_header(shape: TableShape, rows: list[_Row], reading: Reading) -> TableShape:
+def _past_second_header(shape: _Shape, rows: list[_Row], reading: Reading) -> _Shape:
     """Skip a second row of headings, as where "Source, Target" stands under the languages."""
     row = next((row for row in rows if row.number > shape.lines_above), None)
     if row is not None and max(shape.columns) < len(row.cells):
@@ -223,21 +236,19 @@ def _delimiter_without_header(path: Path, tables: dict[str, list[_Row]], reading
         )
     if reading.fields and others and regular_rows(others[0]) == regular_rows(best):
         raise UserError(
-            f"{path} could be {DELIMITERS[best]}-separated or {DELIMITERS[others[0]]}-separated. "
+            f"{path} could be {_DELIMITERS[best]}-separated or {_DELIMITERS[others[0]]}-separated. "
             f"Add a header row, or a first line such as sep={others[0]}"
         )
     return best
 
 
-def _shape_by_position(
-    path: Path, delimiter: str, rows: list[_Row], reading: Reading
-) -> TableShape:
+def _shape_by_position(path: Path, delimiter: str, rows: list[_Row], reading: Reading) -> _Shape:
     """Shape a table in which no header names the columns."""
     width = max(2, _usual_width(rows))
     top = rows[: _TITLE_LINES + 1]
-    first = next((row for row in top if filled_width(row.cells) > 1), rows[0])
+    first = next((row for row in top if _filled_width(row.cells) > 1), rows[0])
     where = f"{path}, line {first.number}"
-    shown = ", ".join(first.cells[: filled_width(first.cells)])[:200]
+    shown = ", ".join(first.cells[: _filled_width(first.cells)])[:200]
     columns = headings.columns_at(reading.fields or ("1", "2"))
     if columns is None:
         raise UserError(
@@ -252,16 +263,17 @@ def _shape_by_position(
     if reading.fields is None:
         # A plain .tsv is by definition source, tab, target. Nothing else has a customary order.
         is_plain = format_suffix(path) == ".tsv" and delimiter == "\t"
-        is_wide = min(width, filled_width(first.cells)) > 2
+        is_wide = min(width, _filled_width(first.cells)) > 2
         if header or is_wide or not is_plain or _names_one_language(first, reading):
             raise UserError(
                 f"{where}: cannot tell which columns hold {' and '.join(reading.languages)}, from "
-                f"{shown}. {_ASK}, by their headings or their positions, as in 'data.fields=[2,1]'."
+                f"{shown}. Name the source and the target with 'data.fields=[SOURCE,TARGET]', "
+                "by their headings or their positions, as in 'data.fields=[2,1]'."
             )
         width = 2
     if header is None:
         # Leading rows that fill only their first cell are a title.
-        return TableShape(delimiter, columns, max(width, max(columns) + 1), first.number - 1)
+        return _Shape(delimiter, columns, max(width, max(columns) + 1), first.number - 1)
     if headings.columns_of_languages(header.cells, reading.languages) == columns[::-1]:
         raise UserError(
             f"{path}, line {header.number}: data.fields makes {header.cells[columns[0]]} the "
@@ -288,27 +300,14 @@ def _names_one_language(row: _Row, reading: Reading) -> bool:
     return any(len(found) == 1 and len(row.cells[found[0]].split()) == 1 for found in sides)
 
 
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
-# Which cells a program puts in quotes. Python and LibreOffice follow the first rule, Excel adds
-# the list separator, and R quotes all text.
-_QUOTING_RULES = [
-    re.compile(rule)
-    for rule in ('["\t\n]', '["\t\n,]', '["\t\n;]', '["\t\n,;]', "[\t\n,]", r"[\s\S]")
-]
-_LETTER = re.compile(r"[^\W\d_]")
-# A rule must explain this many quoted cells for each cell that breaks it, as an edit by hand may.
-_FITS_PER_MISFIT = 20
-_HOPELESS_MISFITS = 10_000
-
-
-def unquote(cell: str, is_any_quoted: bool = False) -> str:
+def _unquote(cell: str, is_any_quoted: bool) -> str:
     """Remove a cell's outer quotes if it has doubled ones inside, or if any cell may be quoted."""
     if (is_any_quoted or '""' in cell) and _QUOTED.fullmatch(cell):
         return cell[1:-1].replace('""', '"')
     return cell
 
 
-def is_quoted_by_rule(lines: Iterable[str], columns: Columns) -> bool:
+def _is_quoted_by_rule(lines: Iterable[str], columns: Columns) -> bool:
     """Tell whether one quoting rule explains where these rows have their quotation marks.
 
     The quotes of a plain file follow no rule: they stand inside cells, or round only some of the
