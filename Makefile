@@ -7,7 +7,7 @@ DEVICE = cuda
 FLOORS = .venv/floors
 EXTRAS = moses,hub,launchers,optuna,tensorboard,dashboard,benchmark,serve
 
-.PHONY: reference demo install test test-quick test-floors floors gpu-check lint results
+.PHONY: reference demo install test test-quick test-floors floors gpu-check lint
 
 demo: install
 	$(BIN)/nat-train experiment=demo run_dir=runs/demo
@@ -42,9 +42,6 @@ lint: .venv/.installed-dev
 # Rewrites the tables of docs/config.md from the schema.
 reference: install
 	$(BIN)/python -m nat_lightning.config.reference docs/config.md
-
-results: install
-	$(BIN)/python study/pages.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

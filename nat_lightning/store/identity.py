@@ -24,7 +24,7 @@ _NOT_IDENTIFYING = (
     *("init_from", "data.distilled", "data.codes", "data.fingerprint", "model.reported."),
     *("data.micro_batch_tokens", "trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
     *("trainer.compile", "trainer.log_every", "trainer.save_every", "trainer.diagnose_every"),
-    "trainer.profiler",
+    *("trainer.profiler", "model.tuned_dropout"),
 )
 
 
