@@ -115,7 +115,11 @@ class Answer:
             rows.append(
                 [
                     *(cell.run.system, str(len(cell.by_seed)), mean_cell(cell.values()), gain),
-                    *(interval_cell(found and found.interval, "+.2f"), p_cell(found), verdict),
+                    *(
+                        interval_cell(found.interval if found else None, "+.2f"),
+                        p_cell(found),
+                        verdict,
+                    ),
                     *(_tokens(_cost(cell, "target_tokens")), _time(_cost(cell, "seconds"))),
                 ]
             )

@@ -119,7 +119,11 @@ class Run:
         if name in self._checksums and file_hash(path) != self._checksums[name]:
             self.distrust(name, "has changed since it was scored")
             return []
-        return list(read_lines(path))
+        try:
+            return list(read_lines(path))
+        except UserError:
+            self.distrust(name, "cannot be read as text")
+            return []
 
     def distrust(self, name: str, reason: str) -> None:
         """Notes that one of the run's files is not used."""
@@ -205,7 +209,7 @@ def _share_training(runs: list[Run], given: list[Path]) -> None:
     for run in runs:
         by_weights[run.document.get("weights_sha256") or id(run)].append(run)
     for weights, same in by_weights.items():
-        training = next(
+        training: dict[str, Any] = next(
             (run.document["training"] for run in same if "training" in run.document), {}
         )
         is_teacher = any(

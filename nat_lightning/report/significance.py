@@ -33,7 +33,7 @@ class Resampled:
     sentences: int
 
     @classmethod
-    def of(cls, statistics: NDArray[Any], score: Callable[[list[float]], float]) -> Resampled:
+    def of(cls, statistics: NDArray[Any], score: Callable[[list[Any]], float]) -> Resampled:
         """Resamples a `score` of the sums of `statistics`, which is [sentences, statistics]."""
         sums = _sample_counts(len(statistics)) @ statistics
         samples = np.array([score(each) for each in sums.tolist()])

@@ -93,7 +93,8 @@ def _add_finished(
     alike = (
         [row for row in run.document.get("results", []) if is_alike(run, row)] for run in seeds
     )
-    rows = [found[0] for found in alike if found]
+    # A model that was scored both ways validates with its repeats merged.
+    rows = [max(found, key=lambda row: bool(row["remove_repeats"])) for found in alike if found]
     if rows and line in panel.lines:
         low, high = (fmean(row["bleu_interval"][side] for row in rows) for side in (0, 1))
         end = max(point.x for point in panel.lines[line])

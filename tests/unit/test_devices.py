@@ -1,5 +1,7 @@
 """Choosing a device, with torch and the driver answering as they do on machines with GPUs."""
 
+import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -139,9 +141,10 @@ def test_a_benchmarks_systems_share_one_device(monkeypatch):
 
 
 def test_an_old_benchmark_that_mixed_devices_says_so():
-    document = RunFolder(RELEASED / "benchmark").read_benchmark()
+    document = json.loads((RELEASED / "benchmark/benchmark.json").read_text())
     document["pytorch"]["device"], row = "cuda", document["results"][0]
     document["results"] = [row | {"runtime": name} for name in ("PyTorch", "ONNX int8")]
-    table = speed_table(document)
+    Path("benchmark.json").write_text(json.dumps(document))
+    table = speed_table(RunFolder(Path()).read_benchmark())
     assert [each[table.headers.index("Device")] for each in table.rows] == ["cuda", "cpu"]
     assert "different devices" in table.note
