@@ -99,7 +99,10 @@ def exported(trained):
 @pytest.fixture
 def blank_figures(monkeypatch):
     """Reports write empty image files, which saves seconds in a test that reads only tables."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr(
+        "nat_lightning.report.plotting.Picture.render",
+        lambda _, suffixes=("png", "pdf"): dict.fromkeys(suffixes, b""),
+    )
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ class Answer:
         interval, p = interval_cell(found.interval, "+.2f"), p_cell(found)
         text += f" (95% interval {interval}, p {p.replace('<', '< ') if '<' in p else f'= {p}'})."
         if found.p >= LEVEL:
-            text += f" Their difference is {_verdict(found)} BLEU."
+            return [text, f"Their difference is {_verdict(found)} BLEU."]
         return [text]
 
     def _lead_over(self, cell: Cell) -> Estimate | None:
