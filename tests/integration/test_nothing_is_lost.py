@@ -244,16 +244,15 @@ def test_a_report_replaces_only_its_own_files_and_only_when_it_is_whole(run, mon
     nat("report", run, "--out", "paper").refused("paper/tables/bleu.tex has changed")
 
 
-def test_a_report_of_the_first_release_is_replaced_unless_it_was_edited(run):
+def test_a_report_of_the_first_release_is_replaced_but_for_its_edited_files(run):
     names = ["bleu.tex", "figure2_1.png", "index.html"]
     write(Path("paper/.report-files"), names)
     for name in names:
         write(Path("paper", name), ['<meta name="generator" content="nat-report">'])
     later = Path("paper/index.html").stat().st_mtime + 60
     os.utime("paper/bleu.tex", (later, later))
-    nat("report", run, "--out", "paper").refused("paper/bleu.tex")
-    os.utime("paper/bleu.tex", (0, 0))
     nat("report", run, "--out", "paper").ok()
+    assert Path("paper/bleu.tex").exists()
     assert not Path("paper/figure2_1.png").exists()
 
 
