@@ -14,6 +14,7 @@ defaults:
   - optional tuned: ${experiment}/${model}
   - depth: null
   - sweep: null
+  - optional budget: ${experiment}/${sweep}
   - system: null
   - launcher: null
 

@@ -1,5 +1,6 @@
 # @package _global_
 # Hydra itself writes nothing into a run folder, so a refused command leaves it untouched.
+# nat-train writes .hydra/ once the run has started.
 hydra:
   run:
     dir: .
@@ -9,4 +10,4 @@ hydra:
   job:
     chdir: false
   job_logging: {version: 1, root: null, disable_existing_loggers: false}
-  hydra_logging: {root: {level: WARNING}}
+  hydra_logging: {root: null}

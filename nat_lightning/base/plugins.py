@@ -6,9 +6,12 @@ never a path to import.
 
 from __future__ import annotations
 
+import hashlib
 import importlib
+import logging
 import os
 import sys
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -48,6 +51,7 @@ class Registry(Generic[Item]):
         """Return the item of that name. `provider` is where a stored model says it came from."""
         if name not in self._items:
             if declared := _entry_points(self._group).get(name):
+                show_log_of(declared.module)
                 declared.load()
             else:
                 import_local_plugins()
@@ -112,9 +116,40 @@ def import_local_plugins() -> None:
         if files and str(folder) not in sys.path:
             sys.path.append(str(folder))
         for path in files:
+            show_log_of(path.stem)
             module: Any = importlib.import_module(path.stem)
             if Path(getattr(module, "__file__", None) or "").resolve() != path.resolve():
                 raise UserError(f"{path} has the name of another Python module. Rename it.")
+
+
+def show_log_of(module: str) -> None:
+    """Let a plug-in's package log at the level INFO, unless it has been given another level."""
+    logger = logging.getLogger(module.partition(".")[0])
+    if logger.level == logging.NOTSET:
+        logger.setLevel(logging.INFO)
+
+
+def plugin_versions(targets: Iterable[str] = ()) -> dict[str, str]:
+    """Return the version of each installed plug-in, and a checksum of each local one.
+
+    The packages that hold the classes `targets` count as plug-ins too.
+    """
+    from importlib.metadata import distributions, packages_distributions
+
+    modules = {each.partition(".")[0] for each in targets} - {"nat_lightning"}
+    owners = packages_distributions() if modules else {}
+    named = {name for module in modules for name in owners.get(module, [])}
+    versions = {
+        each.name: each.version
+        for each in distributions()
+        if any(point.group.startswith("nat_lightning.") for point in each.entry_points)
+        or (named and each.name in named)
+    }
+    versions.pop(_OUR_PACKAGE, None)
+    for folder in config_dirs():
+        for path in sorted((folder.expanduser() / "plugins").glob("*.py")):
+            versions[path.name] = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
+    return versions
 
 
 @cache

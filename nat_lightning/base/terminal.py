@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -15,11 +17,51 @@ from typing import Any
 from nat_lightning.base.errors import Interrupted, TranslationWarning, UserError
 
 _SECONDS_BETWEEN_LINES = 10
+# Warnings and log lines wait here until there is a file to copy them to.
+_notes: deque[str] = deque(maxlen=100)
+_note_takers: list[Callable[[str], None]] = [_notes.append]
 
 
 def say(message: str) -> None:
     """Print a line on standard error, so that standard output holds only results."""
     print(message, file=sys.stderr, flush=True)
+    if message.startswith("warning: "):
+        keep_note(message)
+
+
+def keep_note(note: str) -> None:
+    """Keep a line for the log file, without showing it."""
+    _note_takers[-1](note)
+
+
+def take_notes() -> list[str]:
+    """Remove and return the lines that no log file has had yet."""
+    return [_notes.popleft() for _ in range(len(_notes))]
+
+
+@contextmanager
+def copying_notes(write: Callable[[str], None]) -> Iterator[None]:
+    """Give `write` the warnings and log lines so far, and those of the block."""
+    for note in take_notes():
+        write(note)
+    _note_takers.append(write)
+    try:
+        yield
+    finally:
+        _note_takers.pop()
+
+
+class _LogLines(logging.Handler):
+    """Shows what plug-ins and libraries log, as we show our own lines."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        line = f"{level}{record.name}: {self.format(record)}"
+        print(line, file=sys.stderr, flush=True)
+        keep_note(line)
+
+
+_LOG_LINES = _LogLines()
 
 
 class ProgressBar:
@@ -69,7 +111,7 @@ class ProgressBar:
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """Turn a user's fault, a signal or a closed pipe into an exit without a traceback."""
-    _show_our_warnings_plainly()
+    show_notes()
     try:
         yield
     except BrokenPipeError:
@@ -92,14 +134,18 @@ def describe(fault: BaseException) -> str:
     return str(fault).strip()
 
 
-def _show_our_warnings_plainly() -> None:
-    usual, shown = warnings.showwarning, set()
+def show_notes() -> None:
+    """Show log lines, and each of our warnings once as a plain line."""
+    logging.getLogger().addHandler(_LOG_LINES)
+    usual, shown = getattr(warnings.showwarning, "usual", warnings.showwarning), set()
 
     def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
         if category is not TranslationWarning:
             usual(message, category, *rest, **named)
+            keep_note(f"warning: {category.__name__}: {message}")
         elif str(message) not in shown:
             shown.add(str(message))
             say(f"warning: {message}")
 
+    show.usual = usual  # type: ignore[attr-defined]  # so that a second call does not wrap it again
     warnings.showwarning = show

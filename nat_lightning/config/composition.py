@@ -1,21 +1,26 @@
 """Composes a command's config from the schema's defaults, YAML files and overrides."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins import file_config_source
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -62,6 +67,22 @@ class UserConfigs(SearchPathPlugin):
                 search_path.append("user", place)
 
 
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Reads users' YAML files, whose `# @package` line Hydra misses behind a byte-order mark.
+
+    Hydra lets a source be replaced only by a class of the same name.
+    """
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = Path(self.path, self._normalize_file_name(config_path))
+        try:
+            result = super().load_config(config_path)
+        except UnicodeDecodeError:
+            raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        result.header = self._get_header_dict(path.read_text(encoding="utf-8-sig"))
+        return result
+
+
 @dataclass(frozen=True)
 class Composer:
     """Composes and checks the configs of one command. A launcher can pickle it."""
@@ -69,6 +90,16 @@ class Composer:
     command: str
     config_name: str
     config_path: str = f"pkg://{CONFIGS}"
+    replayed: dict[str, Any] | None = None  # a run's config, in place of our YAML files
+
+    @classmethod
+    def replaying(cls, stored: dict[str, Any]) -> Self:
+        """Compose nat-train's config from a run's own. No text in it is interpolated."""
+        below = ["shared/hydra", "nat_schema/train", "_self_", {"logger": None}, {"launcher": None}]
+        text = json.dumps({key: stored[key] for key in stored if key != "hydra"}, default=str)
+        values = json.loads(text.replace("${", "\\\\${"))
+        ConfigStore.instance().store("nat_replay", {"defaults": below, **values})
+        return cls("train", "nat_replay", replayed=stored)
 
     def loader(self) -> ConfigLoaderImpl:
         search_path = create_config_search_path(self.config_path)
@@ -99,7 +130,8 @@ class Composer:
     def groups(self) -> dict[str, tuple[str | None, list[str]]]:
         """Return the current job's groups, each with its chosen option and all its options."""
         chosen, loader = HydraConfig.get().runtime.choices, self.loader()
-        names = [name for name in chosen if not name.startswith(("hydra/", "tuned", "trainer"))]
+        hidden = ("hydra/", "budget", "tuned", "trainer")
+        names = [name for name in chosen if not name.startswith(hidden)]
         return {name: (chosen[name], loader.get_group_options(name)) for name in reversed(names)}
 
     @contextmanager
@@ -112,6 +144,8 @@ class Composer:
 
     def _read_in_files(self) -> set[str]:
         """Find the keys that the job's files read, even where a later file replaces the reader."""
+        if self.replayed is not None:  # whose short names were read when it was first composed
+            return {*flatten(self.replayed)}
         loader, overrides = self.loader(), HydraConfig.get().overrides
         arguments = [*overrides.hydra, *overrides.task]
         _, files = loader._parse_overrides_and_create_caching_repo(self.config_name, arguments)
@@ -166,6 +200,7 @@ def _register() -> None:
     OmegaConf.register_new_resolver("nat.if", _choose, replace=True)
     OmegaConf.register_new_resolver("nat.parallel_jobs", parallel_jobs, replace=True)
     OmegaConf.register_new_resolver("nat.slurm_gpus", slurm_gpus, replace=True)
+    SourcesRegistry.instance().types["file"] = FileConfigSource
     store = ConfigStore.instance()
     for command in COMMANDS:
         store.store(command, _defaults(command), "nat_schema", package="_global_")

@@ -57,7 +57,7 @@ def as_typed(argument: str, keys: Mapping[str, Setting], is_sweep: bool) -> str:
     def text(typed: str) -> str:
         # Job folders are named by these strings. If one value needs quotes, all have them.
         is_kept = _is_kept(typed) and (whole is not None or typed in ("null", "???"))
-        return typed if is_kept or _QUOTED.fullmatch(typed) else _in_quotes(typed)
+        return typed if is_kept or _QUOTED.fullmatch(typed) else in_quotes(typed)
 
     def choice(typed: str) -> str:
         if takes_list and _is_list(typed):
@@ -79,7 +79,8 @@ def _is_kept(text: str) -> bool:
     return text == "null" or (type(value) in (int, float) and str(value) == text)
 
 
-def _in_quotes(text: str) -> str:
+def in_quotes(text: str) -> str:
+    """Write text as a value that Hydra takes for text."""
     return QuotedString(text, Quote.single).with_quotes()
 
 
@@ -95,8 +96,8 @@ def _split(text: str) -> list[str]:
     parts, start, depth, index = [], 0, 0, 0
     while index < len(text):
         starts_value = text[:index].rstrip()[-1:] in ("", ",", "[")
-        if starts_value and (in_quotes := _QUOTED.match(text, index)):
-            index = in_quotes.end()
+        if starts_value and (quote := _QUOTED.match(text, index)):
+            index = quote.end()
             continue
         depth += (text[index] in "[({") - (text[index] in "])}")
         if text[index] == "," and depth <= 0:

@@ -12,7 +12,7 @@ from nat_lightning.analysis.settings import (
     PruningSettings,
 )
 from nat_lightning.base.errors import UserError
-from nat_lightning.base.settings import Setting, keys_of, parse, settings_of
+from nat_lightning.base.settings import Setting, keys_of, parse, setting, settings, settings_of
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
 from nat_lightning.data.settings import DataSettings, is_in_working_folder
 from nat_lightning.distillation.settings import DistillationSettings
@@ -49,6 +49,18 @@ MODEL_ALIASES = {
 _BROUGHT_BY_CORPUS = ("size", "model", "trainer", "evaluate", "published")
 
 
+@settings()
+class TeacherSettings:
+    """The stages that nat-train does before a student, and turns into other keys."""
+
+    teacher: str | None = setting(
+        None, "Who to distil from: `auto` trains `model=at` first. Or a run, a model or a Hub name."
+    )
+    monolingual: str | list[str] | None = setting(
+        None, "A file of more source sentences for the teacher to translate, or a list of files."
+    )
+
+
 @dataclass(frozen=True)
 class Command:
     """A command that takes key=value."""
@@ -70,9 +82,10 @@ COMMANDS = {
             "",
             "data=text data.dir=DIR data.src=de data.tgt=en",
             "experiment=multi30k model=cmlm run_dir=DIR",
-            "-m experiment=multi30k model=glat,layerglat seed=1,2,3",
+            "-m experiment=multi30k model=glat,layerglat seed=1,2,3 teacher=auto",
+            "experiment=demo sweep=compare hydra.sweep.dir=DIR",
         ),
-        SECTIONS,
+        (*SECTIONS, TeacherSettings),
     ),
     "evaluate": Command(
         "Score a model. Lists under decode make a grid.",

@@ -196,6 +196,8 @@ def build(*overrides: str) -> tuple[TranslationModule, TranslationDataModule]:
     applies: the length, devices and precision are your Trainer's.
     """
     config = compose_config("train", overrides)
+    if any([config.pop("teacher"), config.pop("monolingual")]):
+        raise UserError("Only nat-train distils. Run nat-distill, and give data.distilled=DIR.")
     complete_config(config, typed_values(overrides))
     job = build_job(config)
     data = job.datamodule()

@@ -1,19 +1,20 @@
 """Runs a task as a Hydra application: one job, or a sweep with a folder for each job."""
 
 import os
+import re
 import signal
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra._internal.utils import compute_search_path_dir, get_args_parser
+from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.types import RunMode
@@ -22,30 +23,36 @@ from omegaconf import DictConfig, OmegaConf
 from nat_lightning.base.cores import keep_within_quota
 from nat_lightning.base.errors import Interrupted, UserError
 from nat_lightning.base.plugins import use_config_dir
-from nat_lightning.base.terminal import describe, reporting_errors, say
+from nat_lightning.base.terminal import reporting_errors, say, take_notes
 from nat_lightning.config.composition import CONFIGS, HYDRA_VERSION, Composer, UserConfigs
-from nat_lightning.config.overrides import as_typed, quoted, typed_values, with_keys_added
+from nat_lightning.config.overrides import (
+    as_typed,
+    in_quotes,
+    quoted,
+    typed_values,
+    with_keys_added,
+)
 from nat_lightning.config.reference import help_page
 from nat_lightning.config.schema import COMMANDS
+from nat_lightning.launch.invocation import (
+    CommandLine,
+    Invocation,
+    replayed_config,
+    warn_of_other_plugins,
+)
 from nat_lightning.launch.ranks import stop_workers
-from nat_lightning.launch.sweeps import Sweep
+from nat_lightning.launch.sweeps import Sweep, Task
 from nat_lightning.version import __version__
 
-
-@dataclass(frozen=True)
-class Invocation:
-    """What a task is given for one job."""
-
-    config: dict[str, Any]  # checked and resolved, with run_dir set to this job's own folder
-    typed: dict[str, str]  # what the user, or the sweep, set by name
-    sweep: str | None  # the name of the sweep's folder
+__all__ = ["Invocation", "run_app"]
 
 
-# A task may return a BLEU score, which Hydra's sweepers can optimise.
-Task = Callable[[Invocation], float | None]
-
-
-def run_app(command: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) -> None:
+def run_app(
+    command: str,
+    task: Task,
+    shared_by_jobs: tuple[str, ...] = (),
+    around_sweep: Callable[[Sweep], AbstractContextManager[object]] = nullcontext,
+) -> None:
     """Run `task` on the command line. Jobs that differ only in `shared_by_jobs` share a folder."""
     # argparse wants the overrides in one run, with no flag between them.
     typed = [each for each in sys.argv[1:] if each[:1] != "-" and ("=" in each or each[:1] == "~")]
@@ -57,13 +64,19 @@ def run_app(command: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) -> N
         signal.signal(number, _interrupt)
     with reporting_errors():
         options = _parse_flags(flags)
-        composer, keys = _composer(command, options), COMMANDS[command].keys
+        take_notes()  # of an earlier command in this process
+        composer, keys = _composer(command, options, typed), COMMANDS[command].keys
+        command_line = CommandLine(composer, [f"nat-{command}", *sys.argv[1:]])
+        flags += ["--config-path", composer.config_path, "--config-name", composer.config_name]
+        typed = _with_run_dir(typed)
         with composer.explaining_errors():
             hydras = _hydra_config(composer, typed)
             is_sweep = options.multirun or hydras.mode == RunMode.MULTIRUN
             if "BasicLauncher" in hydras.launcher._target_:
                 keep_within_quota()
             arguments = [as_typed(each, keys, is_sweep) for each in typed]
+            if not is_sweep:
+                arguments += _run_dir_of_files(hydras, typed)
             # A sweeper knows that an argument replaces one of its own only if they are spelt alike.
             arguments = with_keys_added(arguments, keys, hydras.sweeper.get("params") or ())
             if options.help:
@@ -72,11 +85,11 @@ def run_app(command: str, task: Task, shared_by_jobs: tuple[str, ...] = ()) -> N
                 _check_if_complete(composer, arguments)
             is_shown = options.cfg or options.info or options.hydra_help or options.shell_completion
             if is_shown or not is_sweep:
-                return _run_hydra(composer, partial(_alone, composer, task), [*arguments, *flags])
-            sweep = Sweep.of(composer, hydras.sweeper, typed, arguments, shared_by_jobs)
+                return _run_hydra(partial(_alone, command_line, task), [*arguments, *flags])
+            sweep = Sweep.of(command_line, hydras.sweeper, typed, arguments, shared_by_jobs)
             sweep.check()
-            with sweep.summarised():
-                _run_hydra(composer, partial(_in_sweep, sweep, task), [*sweep.arguments, *flags])
+            with _explaining_launcher(), around_sweep(sweep), sweep.summarised():
+                _run_hydra(partial(sweep.run_job, task), [*sweep.arguments, *flags])
 
 
 def _parse_flags(flags: list[str]) -> Namespace:
@@ -89,14 +102,37 @@ def _parse_flags(flags: list[str]) -> Namespace:
     return options
 
 
-def _composer(command: str, options: Namespace) -> Composer:
+def _with_run_dir(typed: list[str]) -> list[str]:
+    """Take hydra.run.dir for run_dir. Hydra would make that folder before any check."""
+    renamed = [re.sub(r"^\+*hydra\.run\.dir=", "run_dir=", each) for each in typed]
+    if renamed != typed and len({each for each in renamed if each.startswith("run_dir=")}) > 1:
+        raise UserError("hydra.run.dir is another name for run_dir. Give only one of them.")
+    return renamed
+
+
+def _run_dir_of_files(hydras: Any, typed: list[str]) -> list[str]:
+    """Do the same for a hydra.run.dir that a YAML file sets."""
+    given: Any = OmegaConf.to_container(hydras.run)
+    if given["dir"] == ".":
+        return []
+    named = [] if "run_dir" in typed_values(typed) else [f"run_dir={in_quotes(given['dir'])}"]
+    return [*named, "hydra.run.dir=."]
+
+
+def _composer(command: str, options: Namespace, typed: list[str]) -> Composer:
     if folder := options.config_dir:
         use_config_dir(folder)
         for file in Path(folder).rglob("*.yaml"):
             if (files(CONFIGS) / str(file.relative_to(folder))).is_file():
                 say(f"warning: {file} is ignored, since a built-in config has its name. Rename it.")
-    path = compute_search_path_dir(__file__, None, options.config_path or f"pkg://{CONFIGS}")
-    return Composer(command, options.config_name or command, str(path))
+    path, name = options.config_path or f"pkg://{CONFIGS}", options.config_name or command
+    if "://" not in path:
+        path = Path(path).expanduser().resolve()
+        is_stored = command == "train" and name.removesuffix(".yaml") == "config"
+        if stored := is_stored and replayed_config(path, typed):
+            warn_of_other_plugins(Path(stored["run_dir"]), stored)
+            return Composer.replaying(stored)
+    return Composer(command, name, str(path))
 
 
 def _hydra_config(composer: Composer, typed: list[str]) -> Any:
@@ -119,44 +155,27 @@ def _check_if_complete(composer: Composer, arguments: list[str]) -> None:
             composer.checked(composed)
 
 
-def _run_hydra(
-    composer: Composer, job: Callable[[DictConfig], float | None], arguments: list[str]
-) -> None:
+def _run_hydra(job: Callable[[DictConfig], float | None], arguments: list[str]) -> None:
     Plugins.instance().register(UserConfigs)
     sys.argv[1:] = arguments
+    # Hydra names the application after its function's file, which a partial lacks.
+    hydra.main(version_base=HYDRA_VERSION)(lambda composed: job(composed))()
+
+
+@contextmanager
+def _explaining_launcher() -> Iterator[None]:
     try:
-        # Hydra names the application after its function's file, which a partial lacks.
-        hydra.main(f"pkg://{CONFIGS}", composer.command, HYDRA_VERSION)(lambda each: job(each))()
+        yield
     except RuntimeError as fault:
         if "submitit" not in traceback.extract_tb(fault.__traceback__)[-1].filename:
             raise
         raise UserError(f"The launcher failed: {' '.join(str(fault).split())}") from None
 
 
-def _alone(composer: Composer, task: Task, composed: DictConfig) -> float | None:
+def _alone(command_line: CommandLine, task: Task, composed: DictConfig) -> float | None:
     # Errors are reported here, before Hydra can add a line of its own.
-    with reporting_errors(), composer.explaining_errors():
-        typed = typed_values(HydraConfig.get().overrides.task)
-        return task(Invocation(composer.checked(composed), typed, None))
-
-
-def _in_sweep(sweep: Sweep, task: Task, composed: DictConfig) -> float | None:
-    job = sweep.current_job()
-    say(f"Job {job.number}: {job.folder}")
-    sweep.record(job, "interrupted")  # unless it gets further
-    try:
-        config = sweep.composer.checked(composed) | {"run_dir": str(job.folder)}
-        typed = typed_values(HydraConfig.get().overrides.task)
-        score = task(Invocation(config, typed, sweep.folder.name))
-    except Exception as fault:
-        # Hydra would show nothing until the whole sweep is over.
-        say(f"error: job {job.name or job.number} failed: {describe(fault)}")
-        sweep.record(job, "failed")
-        raise UserError(
-            f"Not every job in {sweep.folder} finished. Rerun the sweep to retry those."
-        ) from None
-    sweep.record(job, "finished", score, config.get("trainer", config).get("best_by"))
-    return score
+    with reporting_errors(), command_line.composer.explaining_errors():
+        return task(Invocation.of(command_line, composed))
 
 
 def _interrupt(number: int, _: object) -> None:

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -44,7 +45,7 @@ def is_one_process(config: dict[str, Any]) -> bool:
 
 def rank_environments(config: dict[str, Any]) -> list[dict[str, str]]:
     """Make an environment for each of this node's devices, or one if SLURM has a task for each."""
-    inherited = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    inherited = _inherited()
     if is_one_process(config):
         return [inherited]
     settings = section(TrainerSettings, config, "trainer")
@@ -57,6 +58,10 @@ def rank_environments(config: dict[str, Any]) -> list[dict[str, str]]:
     }
     first = int(shared["NODE_RANK"]) * devices
     return [shared | {"LOCAL_RANK": str(rank), "RANK": str(first + rank)} for rank in ranks]
+
+
+def _inherited() -> dict[str, str]:
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
 def _local_ranks(devices: int, nodes: int) -> list[int]:
@@ -102,18 +107,29 @@ def _slurm_rendezvous(nodes: int) -> dict[str, str]:
     }
 
 
+@dataclass(frozen=True)
+class Order:
+    """What a worker is to do, as plain values: train, or distil for this config's student."""
+
+    config: dict[str, Any]
+    record: dict[str, Any] = field(default_factory=dict)  # of how the run was started
+    notes: list[str] = field(default_factory=list)  # warnings for its log, already shown
+    distillation: dict[str, Any] | None = None  # nat-distill's own keys
+
+
 def started_by_launcher() -> bool:
     """Tell whether a launcher such as torchrun has already started one process for each device."""
     return "LOCAL_RANK" in os.environ
 
 
-def run_in_processes(config: dict[str, Any]) -> None:
+def run_in_processes(order: Order) -> None:
     """Start a worker for each device, wait for them, and raise if one failed or was stopped."""
-    environments, run = rank_environments(config), RunFolder(Path(config["run_dir"]))
-    others = _OtherNodes(run, environments)
+    environments = [_inherited()] if order.distillation else rank_environments(order.config)
+    run = RunFolder(Path(order.config["run_dir"]))
+    others = _OtherNodes(run, [{}] if order.distillation else environments)
     with TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", _WORKER, scratch]
-        Path(scratch, "config").write_text(json.dumps(config))
+        Path(scratch, "order").write_text(json.dumps(asdict(order)))
         # A rank saves and stops when this pipe closes, also if this process is killed outright.
         theirs, ours = os.pipe()
         ranks = [subprocess.Popen(command, stdin=theirs, env=env) for env in environments]
@@ -124,6 +140,8 @@ def run_in_processes(config: dict[str, Any]) -> None:
             os.close(theirs)
             for rank in ranks:
                 rank.wait()
+    if failure is not None and order.distillation:
+        raise UserError(f"Cannot distil: {failure}")
     if failure is not None:
         with suppress(UserError, OSError), run.claimed("nat-train"):
             raise UserError(failure)  # recorded here if the first rank was killed before it could
@@ -194,7 +212,7 @@ def _own_failure(statuses: list[int | None], reports: Path) -> str | None:
     # A death is looked for first, since it breaks the connections of the ranks that are left.
     for index, status in enumerate(statuses):
         if status and status not in _STOPPED and (status < 0 or first is None):
-            who = f"The training process of device {index}" if statuses[1:] else "Training"
+            who = f"The training process of device {index}" if statuses[1:] else "The process"
             cause = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
             return f"{who} {cause}."
     if first is None:

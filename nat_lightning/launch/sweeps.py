@@ -6,23 +6,35 @@ import re
 import secrets
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
+import yaml
+from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override
-from omegaconf import OmegaConf
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
 
+from nat_lightning.base.errors import UserError
+from nat_lightning.base.terminal import describe, say, show_notes
 from nat_lightning.config.composition import Composer
 from nat_lightning.config.overrides import as_typed, overrides_in, quoted, typed_values
+from nat_lightning.launch.invocation import CommandLine, Invocation, recorded_command
 from nat_lightning.report.console_tables import print_table
 from nat_lightning.report.table_files import Table
 from nat_lightning.store.ownership import OwnFiles
-from nat_lightning.training.resuming import MAY_CHANGE
+from nat_lightning.store.run_folder import flatten
+from nat_lightning.training.resuming import MAY_CHANGE, is_under
+
+# A task may return a BLEU score, which Hydra's sweepers can optimise.
+Task = Callable[[Invocation], float | None]
 
 _SCORES = {"train": "validation {}", "evaluate": "{}"}
 # Hydra and its sweepers write these in a sweep's folder. Each is known by its first key.
@@ -34,20 +46,10 @@ _NOT_IN_SWEEP_NAME = tuple(
 
 
 @dataclass(frozen=True)
-class SweepJob:
-    """One job of a sweep."""
-
-    number: int
-    name: str  # empty if nothing is swept
-    folder: Path
-    swept: dict[str, str]  # the values that set it apart from the other jobs
-
-
-@dataclass(frozen=True)
 class Sweep:
     """A sweep, as its command line describes it. A launcher can pickle it."""
 
-    composer: Composer
+    command_line: CommandLine
     given: Path  # its folder, as the user wrote it
     folder: Path
     arguments: list[str]  # for Hydra
@@ -59,7 +61,7 @@ class Sweep:
     @classmethod
     def of(
         cls,
-        composer: Composer,
+        command_line: CommandLine,
         sweeper: Any,
         typed: list[str],
         arguments: list[str],
@@ -69,7 +71,8 @@ class Sweep:
         overrides = (each for each in overrides_in(arguments) if not each.is_sweep_override())
         fixed = {each.key_or_group: each.value() for each in overrides}
         named = fixed.get("hydra.sweep.dir", fixed.get("run_dir"))
-        default = f"runs/{composer.command}_{sweep_name(overrides_in(map(quoted, typed)))}"
+        command = command_line.composer.command
+        default = f"runs/{command}_{sweep_name(overrides_in(map(quoted, typed)))}"
         given = Path(default if named in (None, "") else str(named)).expanduser()
         typed_keys, folder = [each.partition("=")[0] for each in typed], given.absolute()
         ours = [
@@ -82,7 +85,11 @@ class Sweep:
         unnamed = [*(key for key in fixed if not _mark(folder, key).exists()), *shared_by_jobs]
         outcomes = folder / f".outcomes-{secrets.token_hex(4)}"
         arguments = [*ours, *arguments]
-        return cls(composer, given, folder, arguments, presets, typed_keys, unnamed, outcomes)
+        return cls(command_line, given, folder, arguments, presets, typed_keys, unnamed, outcomes)
+
+    @property
+    def composer(self) -> Composer:
+        return self.command_line.composer
 
     def choices(self) -> dict[str, list[str]]:
         """Return each key's overrides, one for each value. A range or interval gives its ends."""
@@ -99,39 +106,109 @@ class Sweep:
         for job in (first, *others):
             with self.composer.composed(list(job.values())) as config:
                 self.composer.checked(config)
+        paths = (self.given / name for name in _HYDRAS_FILES if (self.given / name).is_file())
+        hydras = [path for path in paths if path.read_bytes().startswith(_HYDRAS_FILES[path.name])]
+        OwnFiles(self.given, "sweep", hydras.copy).require_replaceable(dict.fromkeys(_HYDRAS_FILES))
 
-    def current_job(self) -> SweepJob:
-        """Describe the job that is running in this process."""
-        state = HydraConfig.get()
-        # A name sorts its keys as they were typed, so the pluses that we added are undone.
-        spelt = {each.lstrip("+"): each for each in self.typed_keys}
-        values = typed_values(state.overrides.task)
-        keys = sorted(values.keys() - {*self.unnamed}, key=lambda key: f"{spelt.get(key, key)}=")
-        swept = {key: values[key] for key in keys if values[key]}
+    def combinations(self, varied: Collection[str]) -> Iterator[list[str]]:
+        """Yield the overrides of a job for each combination of the keys under `varied`."""
+        choices = [
+            each if is_under(key.lstrip("+"), varied) else each[:1]
+            for key, each in self.choices().items()
+            if not key.lstrip("+~").startswith(("hydra.", "hydra/"))
+        ]
+        return map(list, product(*choices))
+
+    def invocation_of(self, overrides: list[str]) -> Invocation:
+        """Compose one of its jobs, without running it."""
+        with self.composer.composed(overrides) as composed:
+            return self._invocation(composed, self._folder_of(composed))
+
+    def launch(self, task: Task, jobs: list[list[str]]) -> None:
+        """Have the sweep's launcher run `task` on these jobs' overrides, and wait for them."""
+
+        def run(composed: DictConfig) -> Exception | None:
+            show_notes()
+            try:
+                task(self._invocation(composed, self._folder_of(composed)))
+            except (UserError, OSError) as fault:
+                return fault  # since Hydra would add a line of its own
+            return None
+
+        if not jobs:
+            return
+        loader, name = self.composer.loader(), self.composer.config_name
+        with self.composer.composed(self.arguments, RunMode.MULTIRUN):
+            config = loader.load_configuration(name, self.arguments, RunMode.MULTIRUN)
+            HydraConfig.instance().set_config(config)
+            context = HydraContext(config_loader=loader, callbacks=Callbacks())
+            launcher = Plugins.instance().instantiate_launcher(
+                hydra_context=context, task_function=run, config=config
+            )
+            for outcome in launcher.launch(jobs, initial_job_idx=0):
+                if outcome.return_value is not None:
+                    raise outcome.return_value
+
+    def run_job(self, task: Task, composed: DictConfig) -> float | None:
+        """Run the job that Hydra has composed, and record how it ends."""
+        show_notes()  # a launcher may have started this process
+        state, swept = HydraConfig.get(), self._swept()
+        number = state.job.num
         for mark in (_mark(self.folder, key) for key in swept):
             mark.parent.mkdir(parents=True, exist_ok=True)
             mark.touch()
-        name = job_name(swept)
-        if "BasicSweeper" not in state.sweeper._target_:
-            # An optimiser draws long fractions, and may draw the same values twice.
+        if "BasicSweeper" in state.sweeper._target_:
+            folder = self._folder_of(composed)
+        else:  # an optimiser draws long fractions, and may draw the same values twice
             short = job_name({key: _rounded(swept[key]) for key in sorted(swept)})
-            name = f"trial-{state.job.num}_{short}".rstrip("_")
-        return SweepJob(state.job.num, name, self.folder / name, swept)
+            folder = self.folder / f"trial-{number}_{short}".rstrip("_")
 
-    def record(
-        self, job: SweepJob, state: str, score: float | None = None, metric: str | None = None
-    ) -> None:
-        """Leave a job's outcome for the table, unless the command that started it has ended."""
-        if self.outcomes.is_dir():
-            outcome = {"swept": job.swept, "state": state, "score": score, "metric": metric}
-            (self.outcomes / f"{job.number}.json").write_text(json.dumps(outcome))
+        def record(state: str, score: float | None = None, metric: str | None = None) -> None:
+            if self.outcomes.is_dir():  # unless the command that started the job has ended
+                outcome = {"swept": swept, "state": state, "score": score, "metric": metric}
+                (self.outcomes / f"{number}.json").write_text(json.dumps(outcome))
+
+        say(f"Job {number}: {folder}")
+        record("interrupted")  # unless it gets further
+        try:
+            job = self._invocation(composed, folder)
+            score = task(job)
+        except Exception as fault:
+            # Hydra would show nothing until the whole sweep is over.
+            say(f"error: job {folder.name if swept else number} failed: {describe(fault)}")
+            record("failed")
+            raise UserError(
+                f"Not every job in {self.folder} finished. Rerun the sweep to retry those."
+            ) from None
+        record("finished", score, job.config.get("trainer", job.config).get("best_by"))
+        return score
+
+    def _invocation(self, composed: DictConfig, folder: Path) -> Invocation:
+        job = Invocation.of(self.command_line, composed)
+        job.config["run_dir"] = str(folder)
+        return replace(job, sweep_folder=self.folder, swept=tuple(self._swept()))
+
+    def _swept(self) -> dict[str, str]:
+        """Return the values that set the current job apart from the others."""
+        values = typed_values(HydraConfig.get().overrides.task)
+        # A name sorts its keys as they were typed, so the pluses that we added are undone.
+        spelt = {each.lstrip("+"): each for each in self.typed_keys}
+        keys = sorted(values.keys() - {*self.unnamed}, key=lambda key: f"{spelt.get(key, key)}=")
+        return {key: values[key] for key in keys if values[key]}
+
+    def _folder_of(self, composed: DictConfig) -> Path:
+        """Name the current job's folder, unless it got one while other keys were swept."""
+        swept = self._swept()
+        named = self.folder / job_name(swept)
+        if swept and named.exists():
+            return named
+        naming = {*swept, *(mark.name for mark in self.folder.glob(".swept/*"))}
+        folders = [self.folder, *sorted(self.folder.glob("[!.]*/"))]
+        return next((each for each in folders if _holds_job(each, composed, naming)), named)
 
     @contextmanager
     def summarised(self) -> Iterator[None]:
         """Make the sweep's folder, and print the table of its jobs however the block ends."""
-        paths = (self.given / name for name in _HYDRAS_FILES if (self.given / name).is_file())
-        hydras = [path for path in paths if path.read_bytes().startswith(_HYDRAS_FILES[path.name])]
-        OwnFiles(self.given, "sweep", hydras.copy).require_replaceable(dict.fromkeys(_HYDRAS_FILES))
         self.outcomes.mkdir(parents=True)
         try:
             yield
@@ -158,6 +235,24 @@ def sweep_name(overrides: list[Override]) -> str:
 def job_name(swept: Mapping[str, str]) -> str:
     """Name a job's folder, as model-glat_seed-2. The name needs no quotes in an override."""
     return "_".join(f"{key.rpartition('.')[2]}-{_safe(value)}" for key, value in swept.items())
+
+
+def _holds_job(folder: Path, composed: DictConfig, naming: Collection[str]) -> bool:
+    """Tell whether a run was started as the current job, but for keys that may change on a rerun.
+
+    No key of `naming` may differ, since those tell one job from another.
+    """
+    command, groups = recorded_command(folder), HydraConfig.get().runtime.choices
+    if command is None or command["is_teacher"]:
+        return False
+    if any(command["groups"].get(key) != groups.get(key) for key in (*naming, "model")):
+        return False
+    with suppress(OSError, yaml.YAMLError):
+        configs: list[Any] = [OmegaConf.load(folder / ".hydra/config.yaml"), composed]
+        old, new = (flatten(OmegaConf.to_container(each)) for each in configs)  # type: ignore[arg-type]
+        differing = (key for key in {*old, *new} if old.get(key) != new.get(key))
+        return all(is_under(key, MAY_CHANGE) and not is_under(key, naming) for key in differing)
+    return False
 
 
 def _safe(text: str) -> str:
@@ -214,7 +309,7 @@ def _table(command: str, sweep: Path, jobs: dict[int, dict[str, Any]]) -> Table:
         score = "" if job["score"] is None else f"{job['score']:.{4 if job['metric'] else 2}f}"
         rows.append(row + [score] * (command in _SCORES))
     note = ""
-    if command != "distill" and any(job["state"] == "finished" for job in jobs.values()):
+    if metrics and command not in ("train", "distill"):  # nat-train writes the report itself
         report = shlex.join(["nat-report", str(sweep), "--out", f"{sweep.absolute()}_report"])
         note = f"For figures and tables, run: {report}"
     return Table(

@@ -1,4 +1,4 @@
-"""Does one device's part of a training job. `ranks.py` runs this module for each device."""
+"""Does one device's part of a training job, or a distillation. `ranks.py` runs this module."""
 
 import json
 import os
@@ -14,39 +14,63 @@ from typing import Any, NoReturn
 import torch.distributed as dist
 
 from nat_lightning.base.errors import Interrupted, UserError
-from nat_lightning.base.terminal import describe, reporting_errors
+from nat_lightning.base.plugins import show_log_of
+from nat_lightning.base.settings import settings_of
+from nat_lightning.base.terminal import describe, keep_note, reporting_errors
+from nat_lightning.config.schema import section
 from nat_lightning.config.training import build_job
+from nat_lightning.data.settings import DataSettings
+from nat_lightning.distillation.distill import distill_shard
+from nat_lightning.distillation.settings import DistillationSettings
+from nat_lightning.inference.external import ExternalSettings
+from nat_lightning.launch.invocation import recording, targets_in
+from nat_lightning.launch.ranks import Order
 from nat_lightning.report.console_tables import print_guide, print_results, print_samples
+from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import DamagedFileError, write_bytes
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.training.fitting import is_first_process
 from nat_lightning.training.run import train
+from nat_lightning.training.settings import TrainerSettings
 
 
-def work(config: dict[str, Any]) -> None:
+def work(order: Order) -> None:
     """Train on this process's device, and print the results from the first process."""
-    job = build_job(config)
+    if order.distillation:
+        return _distil(order.config, order.distillation)
+    for note in order.notes:
+        keep_note(note)
+    for target in targets_in(order.config):
+        show_log_of(target)
+    job = build_job(order.config)
     expected = job.trainer.process_count
     if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) != expected:
         raise UserError(
             f"The launcher started {os.environ.get('WORLD_SIZE', 1)} processes, "
             f"but trainer.devices times trainer.num_nodes is {expected}."
         )
-    train(job)
+    train(job, while_running=recording(job.run, order.record))
     if is_first_process() and not job.trainer.fast_dev_run:
         run, is_demo = RunFolder(job.folder), job.data.name == "demo" and job.card.iterative
         with suppress(DamagedFileError):  # a run without checkpoints cannot make them again
             print_samples(run, most_improved=is_demo)
         print_results(run)
         print(f"The model is in {run.model}")
-        if is_demo:
+        if is_demo and order.config["logger"]["group"] is None:  # not after each job of a sweep
             print_guide(run)
 
 
-def work_here(config: dict[str, Any]) -> None:
+def _distil(student: dict[str, Any], keys: dict[str, Any]) -> None:
+    trainer = section(TrainerSettings, student, "trainer")
+    data = section(DataSettings, student, "data")
+    settings = DistillationSettings(**keys, device=str(trainer.device), precision=trainer.precision)
+    distill_shard(settings, ExternalSettings(), data, dict.fromkeys(settings_of(Decoding)))
+
+
+def work_here(order: Order) -> None:
     """Train in the command's own process, which may be one of torchrun's ranks."""
     try:
-        work(config)
+        work(order)
     except Exception as fault:
         if dist.is_initialized() and dist.get_world_size() > 1:
             _fail(fault, dist.get_rank(), None)
@@ -81,12 +105,12 @@ def _stop_when_input_closes() -> None:
 
 def _main() -> None:
     reports = Path(sys.argv[1])
-    config = json.loads((reports / "config").read_text())
+    order = Order(**json.loads((reports / "order").read_text()))
     rank = int(os.environ["RANK"]) if "RANK" in os.environ else None
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     with reporting_errors():
         try:
-            work(config)
+            work(order)
         except Interrupted as stop:
             if not is_first_process():
                 sys.exit(stop.exit_status)

@@ -107,7 +107,13 @@ class WandbRun(Logger):
     Every method does nothing once W&B is off, absent or has failed.
     """
 
-    def __init__(self, settings: LoggerSettings, run: RunFolder, config: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        settings: LoggerSettings,
+        run: RunFolder,
+        config: dict[str, Any],
+        run_id: str | None = None,
+    ) -> None:
         super().__init__()
         self._settings, self._folder = settings, run.path
         self._wandb: Any = None
@@ -115,14 +121,19 @@ class WandbRun(Logger):
         self._sends_tables = True
         if not settings.wandb or settings.mode == "disabled":
             return
+        run_id = run_id or self._stored_id(run)
+        with self._guard():
+            self._start(run_id, config)
+
+    @staticmethod
+    def _stored_id(run: RunFolder) -> str:
         if run.path.name == os.environ.get("WANDB_RUN_ID"):  # a trial of `wandb agent`
             run_id = run.path.name
         else:
             run_id = run.read_status().get("wandb_id") or secrets.token_hex(6)
             os.environ.pop("WANDB_SWEEP_ID", None)  # or a trial's teacher would take the trial's id
         run.update_status(wandb_id=run_id)
-        with self._guard():
-            self._start(run_id, config)
+        return run_id
 
     def _start(self, run_id: str, config: dict[str, Any]) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")

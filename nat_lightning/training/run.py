@@ -1,7 +1,7 @@
 """A whole run of nat-train: plan it, train, choose the model and score it."""
 
 import hashlib
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,8 +48,11 @@ _TRAINING = (Action.START, Action.RESUME, Action.EXTEND)
 _CHOICE = ("saved", "averaged_steps", "validation")  # what results say of the saved weights
 
 
-def train(job: Job) -> None:
-    """Do one device's part in a job. The first process alone writes to the run folder."""
+def train(job: Job, while_running: AbstractContextManager[object] | None = None) -> None:
+    """Do one device's part in a job. The first process alone writes to the run folder.
+
+    That process enters `while_running` once the job has proved to have work, and not before.
+    """
     job.require_installed()
     if job.trainer.fast_dev_run:
         fast_dev_run(job, job.datamodule())
@@ -61,7 +64,7 @@ def train(job: Job) -> None:
             if decided.action is Action.NOTHING:
                 say(f"{job.folder} is already finished.")
             else:
-                _Run.of(job, found, decided, data).carry_out()
+                _Run.of(job, found, decided, data).carry_out(while_running or nullcontext())
     else:
         found, decided, data = _decide(job)
         if decided.action in _TRAINING:
@@ -125,7 +128,7 @@ class _Run:
         model = replace(self.module.engine.model, precision="fp32")
         return Engine(model, batch_tokens=self.job.data.micro_batch_tokens)
 
-    def carry_out(self) -> None:
+    def carry_out(self, while_running: AbstractContextManager[object]) -> None:
         """Make the updates that remain, and then the model and its results."""
         job, run = self.job, self.job.run
         grid = expand_grid(
@@ -137,6 +140,11 @@ class _Run:
         if self.action in _TRAINING:
             keep_earlier(run)
         self._record_start()
+        with while_running:
+            self._train_and_score(grid)
+
+    def _train_and_score(self, grid: list[Decoding]) -> None:
+        job, run = self.job, self.job.run
         unalignable = count_unalignable(self.module.network, self.data.prepared)
         wandb, succeeded = WandbRun(job.logger, run, job.config), False
         try:

@@ -36,13 +36,12 @@ def test_a_key_that_a_later_job_lacks_stops_the_sweep_before_the_first(jobs):
     assert not Path("sweep").exists()
 
 
-def test_the_table_has_every_job_and_the_reports_command(jobs):
+def test_the_table_has_every_job(jobs):
     outcome = nat("train", "-m", "seed=2,13", "run_dir=my sweep")
     rows = [line.split() for line in outcome.out.splitlines()]
     assert outcome.status != 0
     assert ["0", "2", "finished", "20.00"] in rows
     assert ["1", "13", "failed"] in rows
-    assert "nat-report 'my sweep' --out" in outcome.out
 
 
 def test_paths_in_a_sweep_are_taken_as_typed(jobs):
@@ -82,6 +81,7 @@ def test_optuna_is_given_the_bleu_of_three_trials():
     best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())
     assert best["best_value"] == max(scores)
     assert outcome.out.count("finished") == 3
+    assert "nat-report sweep --out" in outcome.out
 
 
 def test_a_local_searchs_own_key_sweeps_without_a_plus(jobs, tmp_path, isolated_plugins):

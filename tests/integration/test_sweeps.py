@@ -29,7 +29,9 @@ def states(sweep):
     }
 
 
-def test_a_failing_job_stops_no_other_and_a_rerun_skips_the_finished(tmp_path, request):
+def test_a_failing_job_stops_no_other_and_a_rerun_skips_the_finished(
+    tmp_path, request, blank_figures
+):
     command = ("train", "-m", *QUICK, "logger=wandb", "hydra.sweep.dir=sweep", "size.heads=5,4")
     command = tuple(each for each in command if each != "logger=csv")
     first, sweep = nat(*command), tmp_path / "sweep"
@@ -72,14 +74,16 @@ def test_parallel_jobs_share_prepared_data_and_all_save_on_sigterm(tmp_path):
 def test_part_of_a_sweep_is_retried_in_its_own_folders(monkeypatch):
     folders = []
     monkeypatch.setattr(
-        train_job, "run_in_processes", lambda c: folders.append(Path(c["run_dir"]).name)
+        train_job,
+        "run_in_processes",
+        lambda order: folders.append(Path(order.config["run_dir"]).name),
     )
     nat("train", "-m", "model=glat,cmlm", "seed=1,2", "hydra.sweep.dir=süß").ok()
     nat("train", "-m", "model=cmlm", "seed=2", "trainer.log_every=5", "run_dir=süß").ok()
     assert folders[3:] == ["model-cmlm_seed-2"] * 2
 
 
-def test_jobs_can_differ_in_their_number_of_devices(tmp_path):
+def test_jobs_can_differ_in_their_number_of_devices(tmp_path, blank_figures):
     nat(
         "train", "-m", *QUICK, "trainer.accelerator=cpu", "trainer.devices=2,1", "run_dir=sweep"
     ).ok()
@@ -157,7 +161,7 @@ def test_the_slurm_launcher_asks_for_the_jobs_devices_and_requeue(tmp_path, monk
 def test_sweep_presets_make_distinct_jobs_on_top_of_an_experiment(preset, count, monkeypatch):
     jobs = []
     monkeypatch.setattr(
-        train_job, "run_in_processes", lambda config: jobs.append(build_job(config))
+        train_job, "run_in_processes", lambda order: jobs.append(build_job(order.config))
     )
     nat("train", f"sweep={preset}", "experiment=wmt14_en_de").ok()
     assert len({job.folder for job in jobs}) == count

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 import pytorch_lightning as pl
-from helpers import QUICK, config, nat, results, text_data, train
+from helpers import QUICK, nat, results, text_data, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from nat_lightning.launch.app import Invocation
+from nat_lightning.config.composition import Composer
+from nat_lightning.launch.invocation import CommandLine, Invocation
 from nat_lightning.launch.train_job import run_job
 from nat_lightning.store.run_folder import read_metrics
 from nat_lightning.training.monitor import Pacer
@@ -84,8 +85,10 @@ def test_the_profile_the_log_and_tensorboard():
 
 
 def test_a_job_returns_its_validation_bleu(monkeypatch):
-    def job(*overrides, sweep=None):
-        return run_job(Invocation(config(*QUICK, "run_dir=run", *overrides), {}, sweep))
+    def job(*overrides):
+        composer = Composer("train", "train")
+        with composer.composed([*QUICK, "run_dir=run", *overrides]) as composed:
+            return run_job(Invocation.of(CommandLine(composer, []), composed))
 
     monkeypatch.setattr(
         "nat_lightning.TranslationModule.held_out_bleu", lambda m: 9 / m.global_step
