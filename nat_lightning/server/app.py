@@ -117,7 +117,7 @@ class _Api:
             if asked.source == "auto":
                 detected = await asyncio.to_thread(
                     lambda: router.detect_sources(
-                        [prose(q, asked.is_html) for q in asked.texts], target
+                        [prose(q, asked.format) for q in asked.texts], target
                     )
                 )
                 sources = [each.language for each in detected]
@@ -141,7 +141,7 @@ class _Api:
             if direction := self.router.direction(source, target):
                 texts = [q for q, own in zip(asked.texts, sources, strict=True) if own == source]
                 decoding = self._decoding(direction, asked, asked.alternatives)
-                jobs[source] = Job(direction, decoding, texts, asked.is_html, asked.alternatives)
+                jobs[source] = Job(direction, decoding, texts, asked.format, asked.alternatives)
         done = {source: iter(await self.batcher.run(job)) for source, job in jobs.items()}
         return [
             next(done[source]) if source in done else [text]
@@ -156,8 +156,10 @@ class _Api:
     async def trace(self, request: Request) -> Response:
         async with self._admission(request) as fields:
             asked, router = TranslationRequest.of(fields, self.limits), self.router
-            if isinstance(fields["q"], list) or asked.is_html:
-                raise UserError("A trace is of plain text, so q cannot be a list or HTML.")
+            if isinstance(fields["q"], list) or asked.format != "text":
+                raise UserError(
+                    "A trace is of plain text, so q cannot be a list, HTML or Markdown."
+                )
             direction = router.direction(router.served(asked.source), router.served(asked.target))
             if direction is None:
                 raise UserError("The source and the target are one language, so no model runs.")

@@ -29,7 +29,7 @@ class Job:
     direction: Direction
     decoding: Decoding
     texts: Sequence[str]
-    is_html: bool = False
+    format: str = "text"
     alternatives: int = 0
     cursor: int | None = None  # a job with one asks for the trace of the sentence there
 
@@ -100,7 +100,9 @@ class Direction:
     ) -> list[list[Versions]]:
         """Translate jobs with equal settings together, on one part in `share` of the threads."""
         cached = CachedTranslator(self._engine_for(share), jobs[0].decoding, {}, before_batch)
-        documents = [self._parsed(text, job.is_html) for job in jobs for text in job.texts]
+        documents = [
+            Document.parse(q, self._languages, job.format) for job in jobs for q in job.texts
+        ]
         drafts = iter(translate_documents(documents, cached))
         return [
             [_versions(next(drafts), job.alternatives, cached.known) for _ in job.texts]
@@ -108,14 +110,24 @@ class Direction:
         ]
 
     def trace(self, job: Job, before_batch: Callable[[], None] | None = None) -> dict[str, Any]:
-        """Trace the last sentence that starts at or before the job's cursor, or else the first."""
-        sentences = self._parsed(job.texts[0], False).sentences
-        begun = [x for x in sentences if x.start <= (job.cursor or 0)] or sentences[:1]
-        sentence = begun[-1].text if begun else ""
-        return {"sentence": sentence, "trace": self.engine.trace(sentence, job.decoding)}
+        """Trace the last sentence that starts at or before the job's cursor, or else the first.
 
-    def _parsed(self, text: str, is_html: bool) -> Document:
-        return Document.parse(text, self._languages, "html" if is_html else "text")
+        It is translated first, since only that tells which of its spans the model gets to see.
+        """
+        document = Document.parse(job.texts[0], self._languages, job.format)
+        begun = [each for each in document.sentences if each.start <= (job.cursor or 0)]
+        alone = replace(document, sentences=begun[-1:] or document.sentences[:1])
+        if not alone.sentences:
+            return {"sentence": "", "input": "", "translation": "", "trace": []}
+        cached = CachedTranslator(self.engine, job.decoding, {}, before_batch)
+        (attempt,) = translate_documents([alone], cached)[0].attempts
+        given = attempt.input if attempt.has_words else ""
+        return {
+            "sentence": attempt.source,
+            "input": given,
+            "translation": attempt.translation,
+            "trace": self.engine.trace(given, job.decoding),
+        }
 
     def _engine_for(self, share: int) -> Engine:
         if share == 1 or self.threads is None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import Setting, setting, settings, settings_of
-from nat_lightning.documents.translation import require_document
+from nat_lightning.documents.translation import FORMATS, require_document
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.lines import read_lines
 
@@ -92,7 +92,7 @@ class TranslationRequest:
     texts: list[str]
     source: str
     target: str
-    is_html: bool
+    format: str
     alternatives: int
     decoding: tuple[tuple[str, Any], ...]  # the settings that it gives, by name
 
@@ -101,8 +101,8 @@ class TranslationRequest:
         """Raise `UserError` for a field that is missing, wrong or beyond the `limits`."""
         texts = checked_texts(fields, limits)
         source, target = _language(fields, "source"), _language(fields, "target")
-        if (form := str(_short_value(fields, "format") or "text").lower()) not in ("text", "html"):
-            raise UserError(f"format must be text or html, not {form!r}.")
+        if (form := str(_short_value(fields, "format") or "text").lower()) not in FORMATS:
+            raise UserError(f"format must be text, html or markdown, not {form!r}.")
         given = {
             name: each.checked(value)
             for name, each in _DECODING.items()
@@ -110,7 +110,7 @@ class TranslationRequest:
         }
         alternatives = whole_number(fields, "alternatives")
         _require_at_most(limits.max_candidates, "alternatives", alternatives)
-        return cls(texts, source, target, form == "html", alternatives, (*given.items(),))
+        return cls(texts, source, target, form, alternatives, (*given.items(),))
 
     def within(self, ceilings: Mapping[str, int], decoding: Decoding) -> Decoding:
         """Refuse a setting that the request states above its ceiling, and lower an implied one.

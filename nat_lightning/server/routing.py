@@ -147,8 +147,8 @@ class Router:
         return ", ".join(f"{source} to {target}" for source, target in self._by_pair)
 
 
-def prose(text: str, is_html: bool) -> str:
+def prose(text: str, format: str) -> str:
     """Return the words of a text, from which its language is told."""
-    if not is_html:
+    if format == "text":
         return text
-    return " ".join(each.prose for each in Document.parse(text, ("en", "en"), "html").sentences)
+    return " ".join(each.prose for each in Document.parse(text, ("en", "en"), format).sentences)

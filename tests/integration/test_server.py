@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.error import HTTPError
@@ -69,6 +70,7 @@ def test_lists_documents_and_html(client):
     expected = ["EIN HUND. ER BELLT.\r\n\r\n- SIEH www.example.org AN\n", "", " 12 "]
     assert client.translated(texts) == expected
     assert client.translated("<p id=a>Ein <b>Hund</b>", format="html") == "<p id=a>EIN <b>HUND</b>"
+    assert client.translated("Hund\n\n    code", format="markdown") == "HUND\n\n    code"
     assert client.translated("dog", source="en", target="pt") == "DOG"
     assert client.translated("dog", source="en", target="en") == "dog"
 
@@ -184,7 +186,7 @@ def test_bad_fields_get_400_and_a_reason(client):
         ({"source": "it"}, "de to en, fr to en, en to pt-BR"),
         ({"target": "fr"}, "de to fr is not supported"),
         ({"source": "auto", "target": "de"}, "No model writes de"),
-        ({"format": "pdf"}, "text or html"),
+        ({"format": "pdf"}, "text, html or markdown"),
         ({"alternatives": -1}, "alternatives must be"),
         ({"alternatives": 21}, "limit of 20"),
         ({"iterations": "17"}, "limit of 16"),
@@ -292,6 +294,28 @@ def test_the_waiting_work_of_clients_that_have_gone_is_dropped_and_frees_its_pla
     assert [lines for lines, _ in model.engine.calls] == [["Warte"], ["Hund"]]
 
 
+# A batch goes on if the larger part of it is still wanted, and otherwise starts again.
+@pytest.mark.parametrize(("gone", "calls"), [("Warte", 2), ("Warte\n\nEine Katze schläft.", 3)])
+def test_half_done_work_is_dropped_and_the_rest_of_its_batch_is_answered(gone, calls):
+    model = fake(write=(held := Held()))
+    with running(model) as client, ThreadPoolExecutor(2) as pool:
+        pool.submit(client.translated, "Warte")
+        assert held.entered.acquire(timeout=30)
+        with closing(begun(client, gone)):
+            wait_until(lambda: client.batcher._waiting)
+            staying = pool.submit(client.translated, "Der Hund")
+            wait_until(lambda: len(client.batcher._waiting) == 2)
+            result = client.batcher._waiting[0].result
+            first, held.released = held.released, threading.Event()
+            first.set()
+            assert held.entered.acquire(timeout=30)
+        wait_until(result.cancelled)
+        held.released.set()
+        assert staying.result() == "DER HUND"
+    assert held.seen == ["Warte", "Warte", "Der Hund"]
+    assert len(model.engine.calls) == calls
+
+
 def test_a_long_queue_is_batched_by_length_from_its_oldest_request():
     model, texts = fake(write=(held := Held())), []
     with running(model) as client, ThreadPoolExecutor(19) as pool:
@@ -337,7 +361,7 @@ def test_real_models_translate_as_the_translator_does(name, controls, has_altern
     texts = ["Ein Kind sucht 3 Katzen. Die Frau malt.", "- Der Hund"]
     expected = [[[Translator(direction.engine).translate_document(text)]] for text in texts]
     assert direction.translate([Job(direction, direction.default, [q]) for q in texts]) == expected
-    (found,) = direction.translate([Job(direction, direction.decoding((), 3), texts, False, 3)])
+    (found,) = direction.translate([Job(direction, direction.decoding((), 3), texts, "text", 3)])
     assert (len(found[0]) > 1) == has_alternatives
 
 
@@ -348,8 +372,14 @@ def test_a_trace_is_the_translators_for_the_sentence_at_the_cursor():
         for cursor, sentence in [(None, GERMAN), (29, GERMAN), (30, "Die Frau malt.")]:
             trace = Translator(direction.engine).trace(sentence, iterations=2, layers=1)
             reply = client.trace(text, cursor=cursor, layers=1)
-            assert reply == (200, {"sentence": sentence, "trace": trace}) and len(trace) == 2
-        assert client.trace(" \n") == (200, {"sentence": "", "trace": []})
+            assert (reply[1]["sentence"], reply[1]["trace"], len(trace)) == (sentence, trace, 2)
+        for wordless in (" \n", "12", "https://example.org"):
+            assert client.trace(wordless)[1]["trace"] == []
+        for q in ("Der <b>Hund</b> malt.", "Die Frau 🐕 malt.", "Er malt www.example.org nicht."):
+            reply = client.trace(q)[1]
+            assert reply["translation"] == client.translated(q) and reply["input"] != q
+            (output,) = direction.engine.translate([reply["input"]], direction.default)
+            assert reply["trace"][-1]["text"] == output.text
         status, reply = client.trace("Hund " * 390)
         assert status == 400 and "one sentence of at most" in reply["error"]
 

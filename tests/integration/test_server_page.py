@@ -104,7 +104,9 @@ def test_the_trace_follows_the_text_the_cursor_and_the_passes(page):
         page.get_by_label("Passes").fill("2")
         headers = page.get_by_role("table").first.get_by_role("rowheader")
         expect(headers).to_have_text(["pass 1, layer 1", "pass 2, layer 1"])
-        expect(page.locator("td.unsure.given small")).to_have_text(["0.50"] * 4)
+        expect(page.locator("td.unsure.given small")).to_have_text(
+            ["0.50"] * 3
+        )  # none for the emoji
 
 
 @pytest.mark.parametrize("route", ["translate", "trace"])

@@ -33,8 +33,10 @@ class Held:
 
     def __init__(self):
         self.entered, self.released = threading.Semaphore(0), threading.Event()
+        self.seen = []
 
     def __call__(self, line):
+        self.seen.append(line)
         if line == "Warte":
             self.entered.release()
             assert self.released.wait(30)
@@ -59,10 +61,12 @@ class FakeEngine(Engine):
 
     def translate(self, lines, decoding, first_line=1, before_batch=None):
         self.calls.append((list(lines), decoding))
-        found = [
-            tuple(Candidate("ALSO " * rank + text, -rank) for rank in range(decoding.length_beam))
-            for text in map(self.write, lines)
-        ]
+        found = []
+        for line in lines:  # each is a batch
+            if before_batch:
+                before_batch()
+            text, ranks = self.write(line), range(decoding.length_beam)
+            found.append(tuple(Candidate("ALSO " * rank + text, -rank) for rank in ranks))
         return [Translation(each[0].text, 0.0, 1, each) for each in found]
 
     def trace(self, line, decoding):
