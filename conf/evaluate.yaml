@@ -2,3 +2,4 @@ defaults:
   - shared/hydra
   - nat_schema/evaluate
   - _self_
+  - logger: wandb

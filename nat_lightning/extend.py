@@ -27,10 +27,11 @@ from nat_lightning.search.protocols import (
     ParallelDecoder,
 )
 from nat_lightning.search.registry import register_search
-from nat_lightning.text.vocabulary import BLANK, MASK, PAD
+from nat_lightning.text.vocabulary import BLANK, FIRST_CONTENT_ID, MASK, PAD
 
 __all__ = [
     "BLANK",
+    "FIRST_CONTENT_ID",
     "LENGTH_BEAM_SETTINGS",
     "MASK",
     "PAD",

@@ -148,7 +148,7 @@ class Outcome:
 
 def nat(command, *arguments, stdin=b""):
     """A command in this process, which saves importing torch again. Later overrides win."""
-    last = {}
+    last = {"logger": "logger=csv"} if command == "evaluate" else {}  # W&B is slow to start
     for index, argument in enumerate(map(str, arguments)):
         last[argument.partition("=")[0] if "=" in argument else index] = argument
     module = command + "_" * keyword.iskeyword(command)

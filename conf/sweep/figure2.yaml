@@ -5,3 +5,5 @@ hydra:
   sweeper:
     params:
       system: layerglat_exits,at_full,at_1_layer,at_2_layers
+decode:
+  remove_repeats: [null, false]   # the model's default, and as published

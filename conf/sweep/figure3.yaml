@@ -6,6 +6,7 @@ hydra:
     params:
       model.glance_ratio: 0,0.1,0.3,0.5,0.7
 decode:
+  remove_repeats: [null, false]   # the model's default, and as published
   iterations: [1, 10]
   layers: null
 evaluate:

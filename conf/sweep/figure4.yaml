@@ -6,6 +6,7 @@ hydra:
     params:
       model.glance_layer: random,last
 decode:
+  remove_repeats: [null, false]   # the model's default, and as published
   iterations: [1, 10]
   layers: all
 evaluate:

@@ -6,4 +6,5 @@ hydra:
     params:
       model: at,nat,glat,dslp,glat_dslp,cmlm,disco,layerglat
 decode:
+  remove_repeats: [null, false]   # the model's default, and as published
   length_beam: ${model.reported.length_beam}

@@ -6,4 +6,5 @@ hydra:
     params:
       model: cmlm,layerglat
 decode:
+  remove_repeats: [null, false]   # the model's default, and as published
   length_beam: ${model.reported.length_beam}

@@ -6,7 +6,6 @@ An untrained model has no natural stopping point, so we make its output as long 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -22,19 +21,17 @@ from nat_lightning.convert.to_ctranslate2 import convert, is_expressible
 from nat_lightning.convert.to_onnx import export
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.external_results import languages_of
-from nat_lightning.evaluation.grid import expand_grid
+from nat_lightning.evaluation.grid import expand_grid, own_grid
 from nat_lightning.evaluation.results import describe_machine, software_versions
 from nat_lightning.inference.backend import Backend
 from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
 from nat_lightning.inference.backends.pytorch import Model
-from nat_lightning.inference.decoding import requested_search
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.external import ExternalSettings, is_ours
 from nat_lightning.inference.folder import ModelCard, named_models, run_behind
 from nat_lightning.inference.loading import open_backend
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.models.families import build_network
-from nat_lightning.search.registry import declaration
 from nat_lightning.store.results import replacing_results
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.tokenizer import Tokenizer
@@ -198,7 +195,7 @@ def systems_of(
     A model that cannot be converted has one system, in its own runtime.
     """
     model, path, is_forced = named.model, Path(named.place), not named.is_trained
-    decodings = expand_grid(model, _own_grid(model, grid))
+    decodings = expand_grid(model, own_grid(model, grid))
     weights = "trained" if named.is_trained else "untrained"
 
     def system(runtime: str, library: str, load: Callable[[], Backend]) -> System:
@@ -240,22 +237,6 @@ def _open(path: Path, hardware: Hardware, forces_lengths: bool) -> Model:
     return model.compiled() if hardware.compile else model
 
 
-def _own_grid(model: Backend, grid: dict[str, Any]) -> dict[str, Any]:
-    """Cut a grid that all models share down to the searches and settings that this one honours."""
-    names = [name for name in listed(grid.get("search")) if model.searches.suits(declaration(name))]
-    searches: dict[str, Any] = {"search": names or [model.card.decoding.search]}
-    axes = {
-        name: (value or [None]) if isinstance(value, list) else [value]
-        for name, value in (grid | searches).items()
-        if name != "layers"  # it chooses no search, and may be "all"
-    }
-    points = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
-    honoured = {key for point in points for key in requested_search(model, point).keys}
-    if model.conversion is None:
-        honoured.discard("layers")
-    return {name: value for name, value in grid.items() if name in honoured} | searches
-
-
 @torch.no_grad()
 def untrained_model(architecture: Architecture, tokenizer: Tokenizer, card: ModelCard) -> Model:
     """Build a model with seeded random weights that writes as many tokens as it reads."""
@@ -264,4 +245,6 @@ def untrained_model(architecture: Architecture, tokenizer: Tokenizer, card: Mode
     network.initialise()
     network.embedding.weight[:FIRST_CONTENT_ID] = 0  # so that eos never comes by chance
     network.keep_source_length()
-    return Model(network, tokenizer, card)
+    # Random weights write one token again and again, which must not be merged.
+    decoding = replace(card.decoding, remove_repeats=False)
+    return Model(network, tokenizer, replace(card, decoding=decoding))

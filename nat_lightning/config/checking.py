@@ -185,7 +185,7 @@ class _Checker:
 
     def _check_decoding(self, parent: dict[str, Any], name: str, key: str) -> None:
         value, section = parent[name], key.rpartition(".")[0]
-        if (declared := DECODE_KEYS.get(f"decode.{name}")) is None:
+        if (declared := COMMANDS[self.command].keys.get(f"decode.{name}")) is None:
             from nat_lightning.search.registry import own_settings
 
             if (declared := own_settings().get(name)) is None:

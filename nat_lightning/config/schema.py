@@ -16,7 +16,7 @@ from nat_lightning.base.settings import Setting, keys_of, parse, setting, settin
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
 from nat_lightning.data.settings import DataSettings, is_in_working_folder
 from nat_lightning.distillation.settings import DistillationSettings
-from nat_lightning.evaluation.settings import EvaluationSettings
+from nat_lightning.evaluation.settings import EvaluationSettings, OracleSettings
 from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.layers.architecture import SizeSettings
 from nat_lightning.search.decoding import Decoding
@@ -88,13 +88,14 @@ COMMANDS = {
         (*SECTIONS, TeacherSettings),
     ),
     "evaluate": Command(
-        "Score a model. Lists under decode make a grid.",
+        "Score a model, or every job of a sweep. Lists under decode make a grid.",
         (
             "run=DIR run_dir=OUT 'decode.iterations=[1,2,4,10]' 'decode.length_beam=[1,3]'",
             "run=DIR run_dir=OUT source=FILE reference=FILE decode.layers=all",
+            "run=SWEEP run_dir=OUT 'decode.oracle_length=[false,true]'",
             "run=google-t5/t5-small held_out=DIR run_dir=OUT",
         ),
-        (EvaluationSettings, ExternalSettings),
+        (EvaluationSettings, ExternalSettings, OracleSettings, LoggerSettings),
     ),
     "distill": Command(
         "Translate a corpus's training source with a teacher, by default with beam 5 and on the "

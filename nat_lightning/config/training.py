@@ -86,6 +86,9 @@ def complete_config(config: Config, typed: Collection[str], is_replay: bool = Fa
         config["trainer"]["max_steps"] = None
     if config["init_from"] is not None:
         _adopt_parent(config, typed, chosen={*typed, *(flatten(config) if is_replay else ())})
+    # Spelt out, because a stored config without it means false.
+    _, card = describe_model(config, config["data"]["max_length"])
+    config["model"]["decoding"]["remove_repeats"] = card.decoding.remove_repeats
     _keep_stored_settings(config, typed)
 
 

@@ -29,12 +29,14 @@ from nat_lightning.convert.shortlist import (
     ShortlistEncoderGraph,
     shortlist_of_files,
 )
+from nat_lightning.inference.backends.onnx import Export
 from nat_lightning.inference.backends.pytorch import Model
-from nat_lightning.inference.decoding import checked_decoding
+from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
 from nat_lightning.inference.folder import Origin, model_folder, model_hash
-from nat_lightning.inference.graphs import DecoderGraph, EncoderGraph
+from nat_lightning.inference.graphs import DecoderGraph, DistributionGraph, EncoderGraph
 from nat_lightning.inference.sessions import (
     DECODER_FILE,
+    DISTRIBUTION_FILE,
     ENCODER_FILE,
     ONE_PASS_FILE,
 )
@@ -45,8 +47,10 @@ from nat_lightning.layers.length import LENGTH_CLASSES
 from nat_lightning.layers.network import Network
 from nat_lightning.models.families import build_network
 from nat_lightning.models.nonautoregressive import NonAutoregressiveNetwork
+from nat_lightning.search.decoding import BUILT_IN
+from nat_lightning.search.registry import SEARCHES, declaration
 from nat_lightning.store.ownership import require_place_for
-from nat_lightning.text.vocabulary import MASK
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, MASK
 
 _MAX_BYTES = 2**31  # of one ONNX file
 _POOLED_GUESSES = 4  # from each position of the first layer, for the layers above to choose among
@@ -91,11 +95,29 @@ def export(
     Model(network, model.tokenizer, card).write(
         out.resolve(),
         "export",
-        traced_graphs(network, int8, shortlist),
+        traced_graphs(network, int8, shortlist, _has_plugin_search(model)),
+        check=_try_export,
         origin=asdict(origin),
         family=asdict(model.searches),
         parameters=parameters,
     )
+
+
+def _has_plugin_search(model: Model) -> bool:
+    """Tell whether a search that is not ours suits the model. It may read distributions."""
+    others = (declaration(name) for name in SEARCHES.names() if name not in BUILT_IN)
+    return any(map(model.searches.suits, others))
+
+
+def _try_export(folder: Path) -> None:
+    """Refuse an export that cannot translate with its own decoding."""
+    sources = [[FIRST_CONTENT_ID] * 3, [FIRST_CONTENT_ID]]
+    try:
+        exported = Export.load(folder)
+        exported.generate(sources, resolve_decoding(exported))
+    except Exception as fault:  # a plug-in's code can raise anything
+        cause = str(fault) if isinstance(fault, UserError) else repr(fault)
+        raise UserError(f"The export cannot translate, so it was not written. {cause}") from None
 
 
 def cut_at(network: Network, depth: int | None) -> Network:
@@ -108,7 +130,7 @@ def cut_at(network: Network, depth: int | None) -> Network:
 
 
 def traced_graphs(
-    network: Network, int8: bool, shortlist: Shortlist | None = None
+    network: Network, int8: bool, shortlist: Shortlist | None = None, distributions: bool = False
 ) -> dict[str, bytes]:
     """Trace the graphs, and return the export's files by name. It leaves `network` unusable."""
     from nat_lightning.convert.onnx_files import joined, with_shared_weights  # needs the extra
@@ -120,7 +142,8 @@ def traced_graphs(
     else:
         encoder = ShortlistEncoderGraph(network, shortlist)
         decoder = ShortlistDecoderGraph(network, shortlist)
-    _swap_in_kernels(decoder, int8)
+    whole = DistributionGraph(decoder) if distributions else None
+    _swap_in_kernels(whole or decoder, int8)
 
     sentences, candidates = torch.export.Dim("sentences"), torch.export.Dim("candidates")
     source_length, length = (
@@ -160,6 +183,9 @@ def traced_graphs(
             list(decoder.network.graph_outputs),
         ),
     }
+    if whole is not None:
+        given = ["tokens", *names, *further]
+        graphs[DISTRIBUTION_FILE] = _traced(whole, inputs, axes, given, ["log_probs"])
     if network.decoder.__name__ in LAST_STEPS:
         first, last = _steps_around(config, type(decoder.network))
         graphs[ONE_PASS_FILE] = joined([graphs[ENCODER_FILE], first, graphs[DECODER_FILE], last])
@@ -196,7 +222,7 @@ def _steps_around(config: Architecture, family: type[NonAutoregressiveNetwork]) 
     return _traced_steps[key]
 
 
-def _swap_in_kernels(graph: DecoderGraph, int8: bool) -> None:
+def _swap_in_kernels(graph: DecoderGraph | DistributionGraph, int8: bool) -> None:
     """Replace blocks by the stand-ins that trace to fused and int8 operators."""
     network = graph.network
     for name, module in list(graph.named_modules()):

@@ -1,14 +1,20 @@
 """Translates held-out sets with every combination of decoding settings, and scores each."""
 
+import random
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+import torch
+
 from nat_lightning.base.errors import UserError
+from nat_lightning.base.settings import listed
 from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.evaluation.metrics import Metric
 from nat_lightning.evaluation.scorer import BleuScorer
@@ -16,6 +22,7 @@ from nat_lightning.inference.backend import Backend
 from nat_lightning.inference.decoding import checked_decoding, requested_search
 from nat_lightning.inference.engine import Engine
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.search.registry import declaration
 
 
 def expand_grid(model: Backend, grid: dict[str, Any], reranker: object = None) -> list[Decoding]:
@@ -40,6 +47,23 @@ def expand_grid(model: Backend, grid: dict[str, Any], reranker: object = None) -
     return list(dict.fromkeys(checked_decoding(model, reranker, point) for point in points))
 
 
+def own_grid(model: Backend, grid: dict[str, Any]) -> dict[str, Any]:
+    """Cut a grid that several models share down to the searches and settings that one honours."""
+    asked = filter(None, listed(grid.get("search")))
+    names = [name for name in asked if model.searches.suits(declaration(name))]
+    searches: dict[str, Any] = {"search": names or [model.card.decoding.search]}
+    axes = {
+        name: (value or [None]) if isinstance(value, list) else [value]
+        for name, value in (grid | searches).items()
+        if name != "layers"  # it chooses no search, and may be "all"
+    }
+    points = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+    honoured = {key for point in points for key in requested_search(model, point).keys}
+    if model.is_converted:  # its exit is fixed
+        honoured.discard("layers")
+    return {name: value for name, value in grid.items() if name in honoured} | searches
+
+
 def evaluate_grid(
     engine: Engine,
     scorers: dict[str, BleuScorer],
@@ -47,35 +71,54 @@ def evaluate_grid(
     folder: Path,
     ter: bool,
     metrics: Sequence[Metric] = (),
+    oracles: Sequence[bool] = (False,),
+    seed: int = 1,
 ) -> list[dict[str, Any]]:
-    """Score each split with each setting, as one row. The scored text is written under `folder`."""
+    """Score each split with each setting, as one row. The scored text is written under `folder`.
+
+    `oracles` says whether the settings are tried with predicted lengths, the references', or both.
+    """
     rows: list[dict[str, Any]] = []
-    with ProgressBar("Evaluating", len(scorers) * len(grid)) as bar:
-        for (split, scorer), decoding in product(scorers.items(), grid):
-            started = time.perf_counter()
-            found = scorer.reading(engine).translate(scorer.sources_for(engine), decoding)
-            seconds = round(time.perf_counter() - started, 3)
-            settings = engine.model.declared_search(decoding).recorded(decoding)
-            scored = scorer.scored([each.text for each in found], metrics, ter)
-            passes = [each.passes for each in found if each.passes]
-            rows.append(
-                {
-                    "split": split,
-                    **settings,
-                    "reranker": engine.reranker and engine.reranker.label,
-                    **scored.written(folder, split, _file_tag(settings, decoding)),
-                    "mean_passes": fmean(passes) if passes else None,
-                    "seconds": seconds,
-                }
-            )
-            bar.update(len(rows), "settings")
+    points = dict.fromkeys(
+        (replace(decoding, length_beam=1) if is_oracle else decoding, is_oracle)
+        for is_oracle, decoding in product(sorted(oracles), grid)
+    )
+    with ProgressBar("Evaluating", len(scorers) * len(points)) as bar:
+        for split, scorer in scorers.items():
+            reading, sources = scorer.reading(engine), scorer.sources_for(engine)
+            targets = scorer.held_out.targets
+            accuracy = reading.length_accuracy(sources, targets)
+            for decoding, is_oracle in points:
+                for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+                    set_seed(seed)  # for each row, which then does not depend on the others
+                started, told = time.perf_counter(), targets if is_oracle else None
+                found = reading.translate(sources, decoding, references=told)
+                seconds = round(time.perf_counter() - started, 3)
+                settings = engine.model.declared_search(decoding).recorded(decoding)
+                settings["oracle_length"] = is_oracle
+                scored = scorer.scored([each.text for each in found], metrics, ter)
+                passes = [each.passes for each in found if each.passes]
+                tag = _file_tag(engine.model, settings, decoding)
+                rows.append(
+                    {
+                        "split": split,
+                        **settings,
+                        "reranker": engine.reranker and engine.reranker.label,
+                        **scored.written(folder, split, tag),
+                        "length_accuracy": accuracy,
+                        "mean_passes": fmean(passes) if passes else None,
+                        "seconds": seconds,
+                    }
+                )
+                bar.update(len(rows), "settings")
     return rows
 
 
-def _file_tag(settings: dict[str, Any], decoding: Decoding) -> str:
+def _file_tag(model: Backend, settings: dict[str, Any], decoding: Decoding) -> str:
     short = {"iterations": "T", "length_beam": "m", "layers": "L", "beam": "beam", "path": "path-"}
     tags = []
-    usual_values = Decoding().flat()
+    merges = model.predicts_length and model.card.decoding.remove_repeats
+    usual_values = Decoding(remove_repeats=merges).flat() | {"oracle_length": False}
     # The family's own search goes unnamed.
     for name, value in (settings | {"search": decoding.search} | decoding.options).items():
         usual = usual_values.get(name)

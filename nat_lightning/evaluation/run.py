@@ -1,23 +1,73 @@
-"""Scores a stored model over a grid of decoding settings, and writes the results folder."""
+"""Scores a model, or each job of a sweep, over a grid of decoding settings."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nat_lightning.base.errors import UserError
+from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.settings import listed
+from nat_lightning.base.terminal import say
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.external_results import HeldOutOfRun, languages_of
-from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
+from nat_lightning.evaluation.grid import evaluate_grid, expand_grid, own_grid
 from nat_lightning.evaluation.metrics import named_metrics
 from nat_lightning.evaluation.results import of_stored_model, write_results
 from nat_lightning.evaluation.scorer import BleuScorer
 from nat_lightning.evaluation.settings import EvaluationSettings
+from nat_lightning.inference.backend import Backend
 from nat_lightning.inference.external import ExternalSettings, is_ours
-from nat_lightning.inference.folder import model_hash, run_behind
-from nat_lightning.inference.loading import open_engine
+from nat_lightning.inference.folder import model_hash, run_behind, sweep_jobs
+from nat_lightning.inference.loading import open_backend, open_engine
 from nat_lightning.store.results import replacing_results
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.words import WordRules
+
+
+def evaluate_sweep(
+    settings: EvaluationSettings,
+    external: ExternalSettings,
+    decode: dict[str, Any],
+    record: dict[str, Any],
+) -> Iterator[RunFolder]:
+    """Score each job of the sweep `settings.run` in a folder of its name, and yield that folder.
+
+    A job takes those settings of the `decode` grid that its model honours.
+    """
+    sweep, out = Path(settings.run).expanduser(), Path(settings.run_dir).expanduser()
+    if out.resolve() == sweep.resolve():
+        raise UserError(f"{out} holds the sweep's own results. Choose another run_dir.")
+    grids = {}
+    for job in sweep_jobs(sweep):
+        if (job / "model/model.json").is_file():
+            grids[job] = _grid_of_job(open_backend(job, "cpu", "fp32"), job, decode, settings)
+        else:
+            warn(f"{job} has no model yet, and is left out. Rerun its sweep to finish it.")
+    if not grids:
+        raise UserError(f"No job of {sweep} has a model yet.")
+    for key, value in {**decode, "reranker": settings.reranker}.items():
+        taken = [each for grid in grids.values() for each in _values(grid.get(key))]
+        for wanted in (x for x in _values(value) if x not in (None, False, *taken)):
+            raise UserError(f"No model in {sweep} can honour {key}={wanted}.")
+    for job, grid in grids.items():
+        say(f"Scoring {job}")
+        own = {"run": str(job), "run_dir": str(out / job.name), "reranker": grid.pop("reranker")}
+        yield evaluate(replace(settings, **own), external, grid, record | own | {"decode": grid})
+        (out / ".swept").mkdir(exist_ok=True)
+
+
+def _grid_of_job(
+    model: Backend, job: Path, decode: dict[str, Any], settings: EvaluationSettings
+) -> dict[str, Any]:
+    """Cut the grid down for one job, and check it before any job is scored."""
+    grid = own_grid(model, decode)
+    reranker = settings.reranker if model.is_parallel else None
+    try:
+        expand_grid(model, grid, reranker)
+    except UserError as fault:
+        raise UserError(f"{job}: {fault}") from None
+    oracle = decode.get("oracle_length") if model.predicts_length else None
+    return grid | {"oracle_length": oracle, "reranker": reranker}
 
 
 def evaluate(
@@ -44,7 +94,13 @@ def evaluate(
         external=external,
     )
     model = engine.model
-    grid = expand_grid(model, decode, engine.reranker)
+    oracles = {bool(each) for each in _values(decode.get("oracle_length"))}
+    if not oracles:
+        raise UserError("decode.oracle_length is an empty list.")
+    if any(oracles) and not model.predicts_length:
+        raise UserError(f"The {model.card.name} model predicts no length for an oracle to replace.")
+    searched = {key: value for key, value in decode.items() if key != "oracle_length"}
+    grid = expand_grid(model, searched, engine.reranker)
     training = run_behind(path) if is_stored else None
     context = of_stored_model(path, training) if is_stored else {}
     if is_stored and model_hash(path) != model.checksum:
@@ -68,11 +124,17 @@ def evaluate(
     with run.claimed("nat-evaluate"):
         run.update_status(state="running", error=None)
         with replacing_results(run) as new:
-            rows = evaluate_grid(engine, scorers, grid, new.path, settings.ter, metrics)
+            rows = evaluate_grid(
+                engine, scorers, grid, new.path, settings.ter, metrics, [*oracles], settings.seed
+            )
             write_results(new, engine, rows, model.checksum, **context)
         run.write_config(record)
         run.update_status(state="finished")
     return run
+
+
+def _values(axis: Any) -> list[Any]:
+    return axis if isinstance(axis, list) else [axis]
 
 
 def _rules_of_files(settings: EvaluationSettings) -> WordRules:

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
-from nat_lightning.data.batch import masked_targets
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.inference.backend import Stage
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.engine import Engine
-from nat_lightning.models.nonautoregressive import NonAutoregressiveNetwork
-from nat_lightning.search.length_beam import candidate_lengths
 from nat_lightning.store.files import write_versioned
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.vocabulary import UNK
@@ -84,35 +81,3 @@ def write_samples(run: RunFolder, engine: Engine, held_out: HeldOutSet) -> None:
     traces = trace(engine, [held_out.sources[i] for i in indices], iterations=4) if indices else []
     rows = sample_rows(engine, held_out, indices, traces)
     write_versioned(run.samples, "samples", {"samples": rows})
-
-
-def first_pass_by_layer(engine: Engine[Model], lines: Sequence[str]) -> list[list[str]]:
-    """Translate each line in one pass, from every exit layer of a parallel model.
-
-    One forward pass gives them all, since a layer's output does not depend on those above.
-    """
-    network, sources = cast(NonAutoregressiveNetwork, engine.model.network), engine.encode(lines)
-    decoding = replace(engine.model.card.decoding, iterations=1, length_beam=1)
-    outputs: list[list[str]] = [[] for _ in lines]
-    limit, ordinary_case = engine.model.source_limit, engine.model.tokenizer.ordinary_case
-    lengths = {
-        index: len(ids)
-        for index, (line, ids) in enumerate(zip(lines, sources, strict=True))
-        if 0 < len(ids) <= limit and ordinary_case(line) == line
-    }
-    for batch in engine.batches(lengths):
-        with engine.model.running():
-            memory = network.encode(engine.model.padded([sources[i] for i in batch]))
-            masks = masked_targets(candidate_lengths(network, memory, decoding))
-            for states in network.layer_states(memory, masks):
-                filled, _ = network.read_layer(network.norm(states), masks, memory, decoding)
-                rows = network.written(filled, decoding).tolist()
-                for index, row in zip(batch, rows, strict=True):
-                    outputs[index].append(engine.text_of(row))
-    # Blank, over-long and capitalised lines are translated as usual, once for each layer.
-    others = [index for index, output in enumerate(outputs) if not output]
-    for layer in range(1, network.depth + 1):
-        translations = engine.translate([lines[i] for i in others], replace(decoding, layers=layer))
-        for index, translation in zip(others, translations, strict=True):
-            outputs[index].append(translation.text)
-    return outputs

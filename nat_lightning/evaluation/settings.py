@@ -1,4 +1,4 @@
-"""The top-level keys of nat-evaluate."""
+"""The keys of nat-evaluate."""
 
 from typing import Literal
 
@@ -13,7 +13,9 @@ _Split = Literal["valid", "test"]
 class EvaluationSettings:
     """Which model is scored, on which text, and where the results go."""
 
-    run: str = setting(..., "A run or model folder, a Hugging Face model, or a CTranslate2 folder.")
+    run: str = setting(
+        ..., "A run, model or sweep folder, a Hugging Face model, or a CTranslate2 folder."
+    )
     run_dir: str = setting("runs/evaluate_${now:%Y-%m-%d_%H-%M-%S}", "The folder to write.")
     held_out: str | None = setting(None, "Another run, whose held-out sets are scored instead.")
     split: _Split | list[_Split] = setting("test", "Which of the run's held-out sets to score.")
@@ -34,6 +36,7 @@ class EvaluationSettings:
     metrics: list[str] = setting([], "More metrics, by name, such as `sentence_chrf`.")
     best_by: str | None = setting(None, "The metric that a sweeper optimises; by default BLEU.")
     reranker: str | None = setting(None, "An `at` or external model to choose among candidates.")
+    seed: int = setting(1, "Seeds each decoding, for a search that samples.", ge=0, le=2**32 - 1)
     device: str = setting("auto", "`auto`, `cpu`, `cuda` or `cuda:N`.")
     precision: Literal["auto", "bf16", "fp16", "fp32"] = setting("fp32", "What to decode in.")
     batch_tokens: int | None = setting(
@@ -47,3 +50,12 @@ class EvaluationSettings:
             raise UserError("source=FILE and reference=FILE go together.")
         if self.held_out is not None and self.source is not None:
             raise UserError("Name one test set: held_out=RUN, or source=FILE reference=FILE.")
+
+
+@settings("decode")
+class OracleSettings:
+    """The key under `decode` that only an evaluation can honour, since it needs references."""
+
+    oracle_length: bool | None = setting(
+        None, "Whether to decode at each reference's length. Such scores are marked."
+    )

@@ -103,6 +103,14 @@ class Backend(Protocol):
         """Record every layer of every pass, for the candidate that gives `translation`."""
         raise UserError(only_translates("trace"))
 
+    def likeliest_lengths(self, sources: list[Tokens]) -> list[int]:
+        """Return each target's likeliest number of tokens, if it `predicts_length`."""
+        raise UserError(f"The {self.card.name} model predicts no length.")
+
+    def given_lengths(self, lengths: list[int]) -> Self:
+        """Return a model for one batch, which `predicts_length` as these numbers of tokens."""
+        raise UserError(f"The {self.card.name} model predicts no length.")
+
     def compiled(self) -> Self:
         """Return the same model under torch.compile."""
         raise UserError(only_translates("compile"))
@@ -125,7 +133,7 @@ class Backend(Protocol):
         """Return the model on so many threads, shared by `streams` batches, if it can choose."""
         return self
 
-    def side_by_side(self, batches: int) -> tuple[int, Self]:
+    def side_by_side(self, batches: int, decoding: Decoding) -> tuple[int, Self]:
         """Say how many of these batches to run at once, and give the model that runs each."""
         return 1, self
 
@@ -142,6 +150,11 @@ class Backend(Protocol):
     @property
     def is_parallel(self) -> bool:
         """Whether one pass predicts every position."""
+        return False
+
+    @property
+    def predicts_length(self) -> bool:
+        """Whether it chooses a target's length before its tokens."""
         return False
 
     @property

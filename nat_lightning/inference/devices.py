@@ -89,7 +89,7 @@ def _install(build: str) -> str:
     )
 
 
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 # How CUDA, cuBLAS, cuDNN and NCCL fail when they find no room outside torch's own allocator.
 _CARD_IS_FULL = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED", "'out of memory'")
 
@@ -130,7 +130,7 @@ def count_gpus(accelerator: str, least: int = 1) -> int:
 
 def choose_precision(name: str, device: torch.device) -> str:
     """Check a precision. `auto` becomes bf16 where it is native, fp16 on older cards, or fp32."""
-    checked_argument("precision", name, Literal["auto", *_DTYPES])
+    checked_argument("precision", name, Literal["auto", *DTYPES])
     if device.type == "cuda":
         native = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
     elif name == "fp16":
@@ -163,7 +163,7 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     """Return the context in which a model computes in this precision."""
     if precision == "fp32":
         return torch.autocast(device.type, enabled=False)
-    return torch.autocast(device.type, _DTYPES[precision])
+    return torch.autocast(device.type, DTYPES[precision])
 
 
 @contextmanager

@@ -112,17 +112,28 @@ class Engine(Generic[Kind]):
         decoding: Decoding,
         first_line: int | None = 1,
         before_batch: Callable[[], None] | None = None,
+        references: Sequence[str] | None = None,
     ) -> list[Translation]:
         """Translate the lines in batches. An exception from `before_batch` ends the work.
 
         `first_line` numbers the lines in messages. It is None for the sentences of a text whose
-        size has been checked already.
+        size has been checked already. With `references`, the model is told their lengths.
         """
         for number, line in () if first_line is None else enumerate(lines, first_line):
             require_translatable(line, f"Line {number}")
         ordinary = self._in_ordinary_case(lines)
         texts, sources, ends = self._pieces(ordinary, first_line)
-        translated = self._in_batches(texts, sources, decoding, before_batch)
+        wanted = None
+        if references is not None:
+            # The pieces of a long line share its reference's length.
+            wanted = [
+                round(length * len(piece) / (sum(map(len, sources[start:end])) or 1))
+                for length, (start, end) in zip(
+                    self._reference_lengths(lines, references), pairwise(ends), strict=True
+                )
+                for piece in sources[start:end]
+            ]
+        translated = self._in_batches(texts, sources, decoding, before_batch, wanted)
         if len(texts) > len(lines):
             translated = [self._joined(translated[start:end]) for start, end in pairwise(ends)]
         restore = self.model.tokenizer.restore_case
@@ -159,6 +170,22 @@ class Engine(Generic[Kind]):
                 scores[index] = PairScore(math.fsum(row), (*pieces, END), tuple(row))
         return scores
 
+    def length_accuracy(self, lines: Sequence[str], references: Sequence[str]) -> float | None:
+        """Return the share of sentences whose likeliest length is their reference's, in tokens.
+
+        Blank and over-long lines do not count. It is None for a model that predicts no length.
+        """
+        if not self.model.predicts_length:
+            return None
+        sources, limit = self.encode(self._in_ordinary_case(lines)), self.model.source_limit
+        wanted = self._reference_lengths(lines, references)
+        fitting = {i: len(x) for i, x in enumerate(sources) if 0 < len(x) <= limit and wanted[i]}
+        right = 0
+        for batch in self.batches(fitting):
+            found = self.model.likeliest_lengths([sources[index] for index in batch])
+            right += sum(wanted[i] == length for i, length in zip(batch, found, strict=True))
+        return right / len(fitting) if fitting else None
+
     def trace(self, line: str, decoding: Decoding) -> Trace:
         """Show what every layer writes in every pass, as `translate` reads the line."""
         from nat_lightning.inference.tracing import Trace  # rich is slow to import
@@ -185,6 +212,17 @@ class Engine(Generic[Kind]):
         if ordinary == line:
             return stages
         return [replace(x, text=model.tokenizer.restore_case(x.text, line)) for x in stages]
+
+    def _reference_lengths(self, lines: Sequence[str], references: Sequence[str]) -> list[int]:
+        """Count the tokens of references, which are in the form of the sources."""
+        # A line in capitals is translated in ordinary case, which takes fewer tokens.
+        written = [
+            text.capitalize() if text.isupper() and line != ordinary else text
+            for text, line, ordinary in zip(
+                references, lines, self._in_ordinary_case(lines), strict=True
+            )
+        ]
+        return list(map(len, self.model.tokenizer.encode(written, "target", self.source_form)))
 
     def _in_ordinary_case(self, lines: Sequence[str]) -> Sequence[str]:
         if self.source_form != "raw" or self.target_form == "segmented":
@@ -223,16 +261,18 @@ class Engine(Generic[Kind]):
         sources: list[Tokens],
         decoding: Decoding,
         before_batch: Callable[[], None] | None,
+        wanted: list[int] | None,
     ) -> list[Translation]:
         translated = [_BLANK] * len(sources)
         lengths = {index: len(tokens) for index, tokens in enumerate(sources) if tokens}
         batches = self.batches(lengths, decoding.length_beam)
-        streams, model = self.model.side_by_side(len(batches))
+        streams, model = self.model.side_by_side(len(batches), decoding)
 
         def search(batch: list[int]) -> None:
             if before_batch is not None:
                 before_batch()
-            found = model.generate([sources[index] for index in batch], decoding)
+            told = model if wanted is None else model.given_lengths([wanted[i] for i in batch])
+            found = told.generate([sources[index] for index in batch], decoding)
             if self.reranker is not None:
                 found = self._reranked(self.reranker, [texts[index] for index in batch], found)
             for index, each in zip(batch, map(self._translation, *found), strict=True):

@@ -25,7 +25,7 @@ class ExternalSettings:
     """What a Hugging Face or CTranslate2 model needs to be told, besides its languages."""
 
     prefix: str | None = setting(
-        None, "Text put before each source for an external model. T5's is automatic."
+        None, "Text before an external model's sources. T5's, and a language tag, are automatic."
     )
     language_codes: list[str] | None = setting(
         None,
@@ -81,7 +81,8 @@ class ExternalTokenizer(ABC):
 
     rules: WordRules
     prefix = ""  # goes before each source
-    target_start: Tokens  # the target language's token, for a multilingual model
+    target_start: Tokens  # what a multilingual model is made to write first: its language
+    starts_with_language = False  # whether that stands in place of the decoder's start
 
     @abstractmethod
     def source(self, line: str) -> Tokens:
@@ -164,7 +165,7 @@ class ExternalModel(Backend):
         for batch in batches_by_length(lengths, self.batch_tokens):
             rows = self._forced_scores([given[i] for i in batch], [forced[i] for i in batch])
             scores.update(zip(batch, rows, strict=True))
-        return [scores[index][len(start) :] for index in range(len(targets))]
+        return [scores[index][len(start) - len(row) - 1 :] for index, row in enumerate(forced)]
 
     @abstractmethod
     def _search(self, sources: list[Tokens], decoding: Decoding, longest: int) -> list[Tokens]:

@@ -1,20 +1,22 @@
-"""The tokenizers of external models, and how such a model is told its task and languages."""
+"""The tokenizers of external models, and the loading of their parts."""
 
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import langcodes
 import sentencepiece
 
 from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.inference.backend import Tokens
 from nat_lightning.inference.external import ExternalName, ExternalTokenizer
-
-# As M2M100, NLLB and mBART write them: __de__, deu_Latn, de_DE.
-_LANGUAGE_TOKEN = re.compile(r"__[a-z]{2,3}__|[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")
+from nat_lightning.inference.external_languages import (
+    LANGUAGE_TOKEN,
+    MBART_TOKEN,
+    TARGET_TAG,
+    language_tokens,
+    require_direction,
+)
 
 
 class HubTokenizer(ExternalTokenizer):
@@ -23,21 +25,31 @@ class HubTokenizer(ExternalTokenizer):
     def __init__(self, loaded: Any, named: ExternalName, adds_special: bool = True) -> None:
         self.loaded, self.rules, self._adds_special = loaded, named.rules, adds_special
         self.target_start = []
-        codes = named.settings.language_codes or list(named.languages)
-        own = [getattr(loaded, side, None) for side in ("source_lang", "target_lang")]
-        if all(isinstance(code, str) and len(code) == 2 for code in own) and own != codes:
-            raise UserError(
-                f"{named.name} translates {'-'.join(map(str, own))}, not {'-'.join(codes)}."
-            )
-        if hasattr(loaded, "src_lang"):
-            source, target = language_tokens(named, loaded.all_special_tokens)
+        self.vocabulary = {*loaded.get_vocab(), *loaded.all_special_tokens}
+        # mBART-25 starts its decoder with the language. The others write it after their start.
+        self.starts_with_language = type(loaded).__name__.startswith("MBartTokenizer")
+        if isinstance(getattr(type(loaded), "src_lang", None), property):  # it can be chosen
+            source, target = language_tokens(named, self.vocabulary)
             loaded.src_lang, loaded.tgt_lang = source.strip("_"), target.strip("_")
             self.target_start = [loaded.convert_tokens_to_ids(target)]
+        elif any(map(LANGUAGE_TOKEN.fullmatch, loaded.all_special_tokens)):
+            raise UserError(
+                f"{named.name} is multilingual, but its tokenizer, a {type(loaded).__name__}, "
+                "cannot be told the languages. Save it with the tokenizer of its original."
+            )
+        else:
+            own = [  # by Marian's names, or else FSMT's
+                getattr(loaded, marian, None) or getattr(loaded, fsmt, None)
+                for marian, fsmt in (("source_lang", "src_lang"), ("target_lang", "tgt_lang"))
+            ]
+            require_direction(named, own, any(map(TARGET_TAG.fullmatch, self.vocabulary)))
 
     def source(self, line: str) -> Tokens:
         return list(self.loaded(line, add_special_tokens=self._adds_special)["input_ids"])
 
     def target(self, line: str) -> Tokens:
+        if getattr(self.loaded, "src_vocab_size", 0) != getattr(self.loaded, "tgt_vocab_size", 0):
+            raise UserError("An FSMT model with two vocabularies cannot rerank.")
         return list(self.loaded(text_target=line, add_special_tokens=False)["input_ids"])
 
     def text(self, tokens: Tokens) -> str:
@@ -50,6 +62,7 @@ class HubPieces(ExternalTokenizer):
     def __init__(self, by_ids: HubTokenizer) -> None:
         self._by_ids, self._pieces = by_ids, by_ids.loaded.convert_ids_to_tokens
         self.rules, self.target_start = by_ids.rules, self._pieces(by_ids.target_start)
+        self.starts_with_language = by_ids.starts_with_language
 
     def source(self, line: str) -> Tokens:
         return list(self._pieces(self._by_ids.source(line)))
@@ -73,66 +86,29 @@ class PieceTokenizer(ExternalTokenizer):
             self._source, self._target = (
                 sentencepiece.SentencePieceProcessor(model_file=str(path)) for path in files
             )
-        is_multilingual = any(map(_LANGUAGE_TOKEN.fullmatch, vocabulary))
-        has_codes = is_multilingual or named.settings.language_codes
+        is_multilingual = any(map(LANGUAGE_TOKEN.fullmatch, vocabulary))
+        has_tags = any(map(TARGET_TAG.fullmatch, vocabulary))
+        has_codes = is_multilingual or (named.settings.language_codes and not has_tags)
         tokens = language_tokens(named, vocabulary) if has_codes else []
-        self._start, self.target_start, self._end = tokens[:1], tokens[1:], end
-        self.rules = named.rules
+        self.rules, self.target_start = named.rules, tokens[1:]
+        # mBART-25, which has no Afrikaans, puts the language last. mBART-50 puts it first.
+        is_mbart = any(map(MBART_TOKEN.fullmatch, tokens))
+        self.starts_with_language = is_mbart and "af_ZA" not in vocabulary
+        self._around = ([], end + tokens[:1]) if self.starts_with_language else (tokens[:1], end)
 
     def source(self, line: str) -> Tokens:
-        return [*self._start, *self._source.encode(line, out_type=str), *self._end]
+        # Marian's tag is a token of the vocabulary that SentencePiece does not know.
+        match = TARGET_TAG.match(line) if self.prefix.startswith(">>") else None
+        tag, text = ([match[0]], line[match.end() :]) if match else ([], line)
+        return [*self._around[0], *tag, *self._source.encode(text, out_type=str), *self._around[1]]
 
     def target(self, line: str) -> Tokens:
         return list(self._target.encode(line, out_type=str))
 
     def text(self, tokens: Tokens) -> str:
-        known = [token for token in tokens[len(self.target_start) :] if token != "<unk>"]
+        known = [token for token in tokens if token not in ("<unk>", *self.target_start)]
         text = self._target.decode(known)
         return str(text).replace("▁", " ")  # a piece from the other side's model keeps its mark
-
-
-def language_tokens(named: ExternalName, tokens: Collection[str]) -> list[str]:
-    """Find a multilingual model's token for each of the two languages."""
-    codes, found = named.settings.language_codes or named.languages, []
-    for code in codes:
-        exact = [each for each in (f"__{code}__", code) if each in tokens]
-        if not named.settings.language_codes:  # "de" is also a piece of a word
-            exact = [each for each in exact if _LANGUAGE_TOKEN.fullmatch(each)]
-        if len(matches := exact[:1] or _of_language(code, tokens)) != 1:
-            raise UserError(
-                f"{named.name} has no language tokens {' and '.join(codes)}. Name its own, as in "
-                "'language_codes=[deu_Latn,eng_Latn]'."
-            )
-        found += matches
-    return found
-
-
-def _of_language(code: str, tokens: Collection[str]) -> list[str]:
-    if not langcodes.tag_is_valid(code):
-        return []
-    wanted = langcodes.get(code).maximize()
-    tags = {
-        each: langcodes.get(each.strip("_")) for each in filter(_LANGUAGE_TOKEN.fullmatch, tokens)
-    }
-    return [
-        token
-        for token, tag in tags.items()
-        if tag.language == wanted.language and tag.script in (None, wanted.script)
-    ]
-
-
-def task_prefix(named: ExternalName, config: Any) -> str:
-    """Find the words that tell T5 its task in its Hugging Face config. Other models have none."""
-    if named.settings.prefix is not None:
-        return named.settings.prefix
-    tasks = getattr(config, "task_specific_params", None) or {}
-    translations = {key: task for key, task in tasks.items() if key.startswith("translation_")}
-    if not translations:
-        return ""
-    if (key := "translation_{}_to_{}".format(*named.languages)) not in translations:
-        known = ", ".join(key.removeprefix("translation_") for key in translations)
-        raise UserError(f"{named.name} translates {known}, not {'_to_'.join(named.languages)}.")
-    return str(translations[key].get("prefix", ""))
 
 
 def from_pretrained(kind: str, name: str, failure: str) -> Any:

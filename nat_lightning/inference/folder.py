@@ -111,12 +111,19 @@ def _require_intact(path: Path, expected_hash: str, kind: str) -> None:
         )
 
 
+def sweep_jobs(path: Path) -> list[Path]:
+    """List the run folders of the sweep at `path`, its teacher's too. Any other path has none."""
+    is_sweep = (path / ".swept").is_dir() or (path / "multirun.yaml").is_file()
+    folders = sorted(path.glob("[!.]*/")) if is_sweep and not RunFolder(path).model.exists() else []
+    return [job for job in folders if (job / "model").is_dir() or (job / "checkpoints").is_dir()]
+
+
 def named_models(paths: list[str]) -> dict[str, Path]:
     """Model folders, by the shortest paths that tell them apart. A sweep gives all its jobs'."""
     folders = []
     for path in (Path(each).expanduser() for each in paths):
-        jobs = sorted(path.glob("*/model/model.json")) if (path / ".swept").is_dir() else []
-        folders += [job.parent.resolve() for job in jobs] or [model_folder(path).resolve()]
+        jobs = [job / "model" for job in sweep_jobs(path) if (job / "model/model.json").is_file()]
+        folders += [job.resolve() for job in jobs] or [model_folder(path).resolve()]
     named = {folder.parent if folder.name == "model" else folder: folder for folder in folders}
     root = os.path.commonpath([path.parent for path in named]) if named else ""
     return {os.path.relpath(path, root): folder for path, folder in named.items()}

@@ -16,8 +16,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from nat_lightning.base.errors import UserError
 from nat_lightning.inference.backend import Found
-from nat_lightning.inference.sessions import DECODER_FILE, ENCODER_FILE, Array, OnnxNetwork
+from nat_lightning.inference.sessions import (
+    DECODER_FILE,
+    DISTRIBUTION_FILE,
+    ENCODER_FILE,
+    Array,
+    OnnxNetwork,
+)
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import KeysValues
 from nat_lightning.layers.blocks import History
@@ -114,14 +121,30 @@ class DecoderGraph(nn.Module):
         return [each.view(tokens.shape) if each.dim() == 2 else each for each in found]
 
 
+class DistributionGraph(nn.Module):
+    """The pass of `decoder`, giving log-probabilities [sentences, m, length, ids] instead."""
+
+    def __init__(self, decoder: DecoderGraph) -> None:
+        super().__init__()
+        self.network, self.decoder, self.whole = decoder.network, decoder, Readout(decoder.network)
+
+    def forward(self, tokens: Tensor, memory: list[Tensor], *inputs: Tensor) -> list[Tensor]:
+        with self.network.recording() as layers:
+            self.decoder(tokens, memory, *inputs)
+        logits = self.whole.projection(layers[-1].states).float()
+        return [log_probabilities(logits, self.whole.with_mask).view(*tokens.shape, -1)]
+
+
 @dataclass
 class GraphNetwork:
-    """Answers a search from an encoder graph and a decoder graph, however they are run."""
+    """Answers a search from its graphs, however they are run."""
 
     architecture: Architecture
     repeatable_ids: Tensor
     encoder: Callable[[Tensor, int | None], list[Tensor]]
     decoder: Callable[..., list[Tensor]]
+    distributions: Callable[..., list[Tensor]] | None
+    further_inputs: Sequence[str]  # the decoder's, after the memory
 
     def encode(self, source: Tensor, depth: int | None = None) -> Memory:
         tensors = self.encoder(source, depth)
@@ -144,6 +167,15 @@ class GraphNetwork:
         inputs = [] if sees is None else [sees.unflatten(0, by_sentence)]
         best, scores = self.decoder(tokens.unflatten(0, by_sentence), as_tensors(memory), *inputs)
         return best.flatten(0, 1), scores.flatten(0, 1)
+
+    def log_probs(
+        self, memory: Memory, tokens: Tensor, depth: int | None = None, **inputs: Tensor
+    ) -> Tensor:
+        assert self.distributions is not None
+        blind = tokens.new_zeros(*tokens.shape, tokens.size(1)).bool()  # no token sees another
+        given = tokens, *(inputs.get(name, blind) for name in self.further_inputs)
+        rows, *rest = (each.unflatten(0, (len(memory.present), -1)) for each in given)
+        return self.distributions(rows, as_tensors(memory), *rest)[0].flatten(0, 1)
 
     def predict_frames(
         self, memory: Memory, tokens: Tensor, depth: int | None = None
@@ -169,9 +201,19 @@ def search_export(name: str, exported: OnnxNetwork, source: Array, decoding: Dec
         torch.from_numpy(exported.is_repeatable.nonzero()[0]),
         lambda source, _: run(ENCODER_FILE, source),
         lambda tokens, memory, *inputs: run(DECODER_FILE, tokens, *memory, *inputs),
+        lambda tokens, memory, *inputs: run(DISTRIBUTION_FILE, tokens, *memory, *inputs),
+        exported.further_inputs,
     )
-    with torch.inference_mode():
-        found = SEARCHES.get(name)(network, torch.from_numpy(source), decoding)
+    try:
+        with torch.inference_mode():
+            found = SEARCHES.get(name)(network, torch.from_numpy(source), decoding)
+    except AttributeError as fault:
+        if fault.obj is not network:
+            raise
+        raise UserError(
+            f"The search {name} uses network.{fault.name}, which an export does not have. It has "
+            "the methods of the search's protocol, and log_probs for whole distributions."
+        ) from None
     return Found(found.tokens.tolist(), found.scores.tolist(), found.passes.tolist())
 
 
@@ -220,8 +262,9 @@ def compiled(network: Network) -> GraphNetwork:
     )
     if not network.is_parallel:
         teacher = cast(AutoregressiveNetwork, network)
-        return _CompiledTeacher(*shared, in_row_buckets(_step_graph(teacher)), teacher)
-    decoder = in_row_buckets(DecoderGraph(network, Readout(network)))
+        return _CompiledTeacher(*shared, in_row_buckets(_step_graph(teacher)), None, (), teacher)
+    eager = DecoderGraph(network, Readout(network))
+    decoder = in_row_buckets(eager)
 
     def decode(tokens: Tensor, memory: list[Tensor], *inputs: Tensor) -> list[Tensor]:
         length = tokens.size(-1)
@@ -230,7 +273,7 @@ def compiled(network: Network) -> GraphNetwork:
         found = decoder(padded(tokens), memory, *pairwise)
         return [x[:, : length if x.size(1) > tokens.size(1) else None, :length] for x in found]
 
-    return GraphNetwork(*shared, decode)
+    return GraphNetwork(*shared, decode, DistributionGraph(eager), eager.network.graph_inputs)
 
 
 def _step_graph(network: AutoregressiveNetwork) -> Callable[..., list[Tensor]]:

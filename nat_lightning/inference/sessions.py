@@ -16,9 +16,11 @@ from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.layers.architecture import Architecture
 
 ONE_PASS_FILE, ENCODER_FILE, DECODER_FILE = "one_pass.onnx", "encoder.onnx", "decoder.onnx"
-WEIGHTS_FILE = "weights.bin"  # the external data of all three
+DISTRIBUTION_FILE = "distributions.onnx"  # only for plug-ins' searches
+WEIGHTS_FILE = "weights.bin"  # the external data of them all
 
 _SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # five times slower than the two nodes that it replaces
+_MEMORY_NAMES = "states", "present", "keys_", "values_", "shortlist"
 _WITHOUT_COPY = "session.use_external_initializer_file_buffers_directly"
 
 
@@ -30,7 +32,7 @@ class Sessions:
 
     def __init__(self, folder: Path, names: Collection[str]) -> None:
         self._runtime, self._folder = import_extra("onnxruntime", "export"), folder
-        ours = ONE_PASS_FILE, ENCODER_FILE, DECODER_FILE, WEIGHTS_FILE
+        ours = ONE_PASS_FILE, ENCODER_FILE, DECODER_FILE, DISTRIBUTION_FILE, WEIGHTS_FILE
         self.files = {name: _mapped(folder / name) for name in ours if name in names}
         self.opened: dict[tuple[str, int], tuple[Any, list[str]]] = {}
         self._lock = Lock()
@@ -45,6 +47,11 @@ class Sessions:
         return self.opened[name, threads]
 
     def _open(self, name: str, threads: int) -> Any:
+        if name == DISTRIBUTION_FILE and name not in self.files:
+            raise UserError(
+                f"{self._folder} gives only the best tokens, and this search reads distributions. "
+                "Export the model again, with the search's plug-in installed or in --config-dir."
+            )
         options = self._runtime.SessionOptions()
         options.log_severity_level = 3  # errors
         options.intra_op_num_threads = threads
@@ -102,11 +109,18 @@ class OnnxNetwork:
     is_repeatable: Array  # for each id, whether it is a digit or a byte, whose repeats are meant
     sessions: Sessions
     threads: int
+    lengths: Array | None = None  # of one batch's targets, in place of the predicted ones
+
+    @property
+    def further_inputs(self) -> list[str]:
+        """The decoder's inputs after the tokens and the memory."""
+        names = self.sessions.get(DECODER_FILE, self.threads)[1][1:]
+        return [x for x in names if not x.startswith(_MEMORY_NAMES)]
 
     @property
     def has_one_pass(self) -> bool:
-        """Whether `one_pass` is among the graphs."""
-        return ONE_PASS_FILE in self.sessions.files
+        """Whether `one_pass` can be used. It predicts its own lengths."""
+        return ONE_PASS_FILE in self.sessions.files and self.lengths is None
 
     def one_pass(self, source: Array, **options: float) -> tuple[Array, Array]:
         """Translate in one call. The tokens and their scores are [sentences, 1, length]."""
@@ -130,4 +144,8 @@ class OnnxNetwork:
         """Run one graph, whose inputs are given in its own order."""
         session, names = self.sessions.get(graph, self.threads)
         outputs: list[Array] = session.run(None, dict(zip(names, inputs, strict=True)))
+        if graph == ENCODER_FILE and self.lengths is not None:
+            classes = outputs[-1].shape[1]
+            wanted = self.lengths - outputs[1].sum(1) + classes // 2
+            outputs[-1] = -abs(np.arange(classes) - wanted[:, None]).astype(np.float32)
         return outputs

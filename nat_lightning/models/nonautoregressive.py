@@ -11,7 +11,7 @@ from torch import Tensor
 from nat_lightning.data.batch import is_content
 from nat_lightning.layers.length import class_to_length, length_to_class
 from nat_lightning.layers.network import LayerOutput, Memory, Network, PositionOutputs
-from nat_lightning.layers.readout import read_out, token_log_probs
+from nat_lightning.layers.readout import log_probabilities, read_out, token_log_probs
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import Search
 from nat_lightning.text.vocabulary import EOS, MASK, PAD
@@ -70,6 +70,13 @@ class NonAutoregressiveNetwork(Network):
                 self._recorded.append(LayerStates(number, tokens, self.norm(states)))
         output: Tensor = self.norm(states)
         return output
+
+    def log_probs(
+        self, memory: Memory, tokens: Tensor, depth: int | None = None, **inputs: Tensor
+    ) -> Tensor:
+        """Return each position's distribution over the output's ids, [batch, length, ids]."""
+        states = self.last_states(self.layer_states(memory, tokens, depth, **inputs), tokens)
+        return log_probabilities(states @ self.output_weight.T, self.architecture.mask_in_softmax)
 
     def read_layer(
         self, states: Tensor, tokens: Tensor, memory: Memory, decoding: Decoding

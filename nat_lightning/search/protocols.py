@@ -37,6 +37,18 @@ class SourceEncoder(Protocol):
         """Encode a padded batch, for a decoder that exits at layer `depth`."""
 
 
+class DistributionReader(SourceEncoder, Protocol):
+    """Gives whole distributions, for a search that needs more than the best token."""
+
+    def log_probs(
+        self, memory: Memory, tokens: Tensor, depth: int | None = None, **inputs: Tensor
+    ) -> Tensor:
+        """Return every id's log-probability at every position, [batch, length, ids].
+
+        Ids below `FIRST_CONTENT_ID` are reserved. DisCo also takes `sees`.
+        """
+
+
 class LengthPredictor(SourceEncoder, Protocol):
     """Predicts the target's length from the encoded source."""
 
@@ -44,7 +56,7 @@ class LengthPredictor(SourceEncoder, Protocol):
         """Score the target's length as an offset from the source's, [sentences, classes]."""
 
 
-class ParallelDecoder(LengthPredictor, Protocol):
+class ParallelDecoder(LengthPredictor, DistributionReader, Protocol):
     """Predicts the masked tokens of a target from its visible ones."""
 
     def predict(
@@ -56,7 +68,7 @@ class ParallelDecoder(LengthPredictor, Protocol):
         """
 
 
-class DiscoDecoder(LengthPredictor, Protocol):
+class DiscoDecoder(LengthPredictor, DistributionReader, Protocol):
     """Predicts every position from its own subset of the others."""
 
     def predict(
@@ -70,7 +82,7 @@ class DiscoDecoder(LengthPredictor, Protocol):
         """Predict as `ParallelDecoder` does, where `sees[b, i, j]` shows token j to position i."""
 
 
-class CtcDecoder(SourceEncoder, Protocol):
+class CtcDecoder(DistributionReader, Protocol):
     """Labels each of its frames with a token or the blank."""
 
     def predict_frames(
@@ -79,7 +91,7 @@ class CtcDecoder(SourceEncoder, Protocol):
         """Return each frame's best token, its log-probability, and the blank's log-probability."""
 
 
-class DagDecoder(SourceEncoder, Protocol):
+class DagDecoder(DistributionReader, Protocol):
     """Predicts a token at each vertex of a graph, and links to later vertices."""
 
     def predict_graph(

@@ -44,6 +44,7 @@ OURS = "nat_lightning"  # a checkpoint's key for what Lightning does not keep it
 # Each training setting that is newer than release 0.1.0, with the value that a run without it had.
 _ADDED_SETTINGS: Document = {
     "model.network.residual_fusion": False,
+    "model.decoding.remove_repeats": False,
     "data.encoding": None,
     "data.robust": False,
     "data.augment.upper_case": None,
@@ -290,6 +291,8 @@ def _weights_beside(results: Document, run: Path) -> Any:
 
 def _results_3(results: Document, _: Path) -> None:
     results["made_from"] = None
+    for row in results["results"]:
+        row.update(oracle_length=False, length_accuracy=None)
     settings = results["trained_with"]
     # A file of hypotheses has a seed at most, and no corpus.
     if settings and "data.fingerprint" in settings:

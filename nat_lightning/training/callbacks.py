@@ -17,7 +17,6 @@ from nat_lightning.data.batch import Batch, batches_by_length, is_content
 from nat_lightning.evaluation.samples import (
     COLUMNS,
     EncodedPair,
-    first_pass_by_layer,
     fitting_pairs,
     sample_indices,
     sample_rows,
@@ -51,36 +50,36 @@ def wandb_runs(module: TranslationModule) -> list[WandbRun]:
 
 
 class LayerBleu(Diagnostic):
-    """Logs `val/bleu_layer_K`, the one-pass BLEU when the decoder exits at layer K.
+    """Logs `val/bleu_layer_K`, the BLEU of the model's own decoding when it exits at layer K.
 
-    One forward pass gives every layer. Each number of passes T in `iterations` adds
-    `val/bleu_T{T}_layer_K`, and costs a decoding for each layer.
+    Each number of passes T in `iterations` adds `val/bleu_T{T}_layer_K`. Every curve costs a
+    decoding for each layer.
     """
 
     def __init__(self, iterations: Sequence[int] = ()) -> None:
         key = "callbacks.layer_bleu.iterations"
-        counts = [checked_argument(key, count, int, ge=1) for count in iterations]
-        self._iterations = [count for count in counts if count > 1]
+        self._iterations = [checked_argument(key, count, int, ge=1) for count in iterations]
 
     def diagnose(self, module: TranslationModule) -> None:
-        depth, card = module.network.depth, module.engine.model.card
-        if not module.network.is_parallel:
+        model, own = module.engine.model, module.validation_decoding()
+        if not model.is_parallel:
             return
-        validation = module.held_out_pass
-        outputs = validation.map_across_ranks(
-            partial(first_pass_by_layer, validation.engine), validation.scorer.held_out.sources
-        )
-        layers = range(1, depth + 1)
-        scores = {1: [validation.bleu(layer) for layer in zip(*outputs, strict=True)]}
-        metrics = {f"val/bleu_layer_{k}": bleu for k, bleu in zip(layers, scores[1], strict=True)}
-        for count in self._iterations if card.iterative else []:
-            exits = layers if card.early_exit else [depth]
-            found = {
-                k: validation.bleu_with(module.validation_decoding(iterations=count, layers=k))
-                for k in exits
-            }
-            metrics |= {f"val/bleu_T{count}_layer_{k}": bleu for k, bleu in found.items()}
-            if card.early_exit:
+        validation, reads = module.held_out_pass, model.declared_search(own).reads
+        known = {own: validation.score}
+
+        def bleu(**changes: int) -> float:
+            if (decoding := module.validation_decoding(**changes)) not in known:
+                known[decoding] = validation.bleu_with(decoding)
+            return known[decoding]
+
+        layers = model.exits if "layers" in reads else [model.depth]
+        metrics = {f"val/bleu_layer_{k}": bleu(layers=k) for k in layers}
+        scores = {own.iterations: list(metrics.values())}
+        for count in self._iterations if model.card.iterative and "iterations" in reads else []:
+            exits = layers if model.card.early_exit else [model.depth]
+            found = {k: bleu(iterations=count, layers=k) for k in exits}
+            metrics |= {f"val/bleu_T{count}_layer_{k}": score for k, score in found.items()}
+            if model.card.early_exit:
                 scores[count] = list(found.values())
         module.log_scores(metrics)
         for run in wandb_runs(module):

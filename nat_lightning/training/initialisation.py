@@ -17,7 +17,7 @@ from nat_lightning.inference.folder import ModelCard, choose_example
 from nat_lightning.layers.architecture import Architecture, SizeSettings
 from nat_lightning.layers.length import upsampled_lengths
 from nat_lightning.layers.network import Network
-from nat_lightning.models.families import build_network, describe_network, search_for
+from nat_lightning.models.families import build_network, describe_network, family_of, search_for
 from nat_lightning.objectives.losses import Objective
 from nat_lightning.objectives.masked import MaskedObjective
 from nat_lightning.objectives.reveal import Glance
@@ -34,6 +34,8 @@ def describe_model(config: dict[str, Any], max_length: int) -> tuple[Architectur
     decoding = Decoding.of(model["decoding"])
     search = search_for(architecture, decoding)
     decoding = replace(decoding, options=search.checked_options(decoding.options))
+    if "remove_repeats" not in model["decoding"] and "remove_repeats" in search.reads:
+        decoding = replace(decoding, remove_repeats=family_of(architecture).predicts_length)
     return architecture, ModelCard(
         name=str(model["name"]),
         max_length=max_length,

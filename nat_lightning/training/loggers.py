@@ -247,7 +247,7 @@ class WandbRun(Logger):
     def log_outcome(self, rows: list[dict[str, Any]], model: Path) -> None:
         """Put the final scores in the summary, as `test/bleu` and `test/bleu/T4.m1.L3`.
 
-        The shorter key has the split's first decoding setting.
+        The shorter key has the split's first decoding setting, and never an oracle's.
         """
         if self._run is None:
             return
@@ -255,9 +255,13 @@ class WandbRun(Logger):
             for row in reversed(rows):
                 setting = Path(row["hypotheses"]).stem.partition(".")[2]
                 scores = {name: each["score"] for name, each in row["metrics"].items()}
+                if row["length_accuracy"] is not None:
+                    scores["length_accuracy"] = row["length_accuracy"]
                 for name, score in ({"bleu": row["bleu"], "chrf": row["chrf"]} | scores).items():
                     key = f"{row['split']}/{name}"
-                    self._run.summary.update({key: score, f"{key}/{setting}": score})
+                    self._run.summary[f"{key}/{setting}"] = score
+                    if not row["oracle_length"]:
+                        self._run.summary[key] = score
             if self._settings.log_model:
                 self._run.log_artifact(str(model), name=f"model-{self._run.id}", type="model")
 

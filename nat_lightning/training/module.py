@@ -20,6 +20,7 @@ from nat_lightning.base.settings import parse
 from nat_lightning.data.batching import Update
 from nat_lightning.inference import checkpoint as stored
 from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.decoding import resolve_decoding
 from nat_lightning.inference.engine import Engine
 from nat_lightning.inference.translator import Translator
 from nat_lightning.objectives.losses import Objective, Step, update_loss
@@ -262,7 +263,7 @@ class TranslationModule(pl.LightningModule):
         return self._translate(batch, self.validation_decoding())
 
     def test_step(self, batch: HeldOutBatch, batch_idx: int) -> Any:
-        return self._translate(batch, self.engine.model.card.decoding)
+        return self._translate(batch, self.validation_decoding())
 
     def predict_step(self, batch: HeldOutBatch | Iterable[str], batch_idx: int) -> list[str]:
         if not isinstance(batch, HeldOutBatch):
@@ -277,9 +278,8 @@ class TranslationModule(pl.LightningModule):
         self.log_scores({"test/bleu": self.held_out_bleu()}, prog_bar=True)
 
     def validation_decoding(self, **changes: Any) -> Decoding:
-        """Return validation's decoding: one candidate and one pass, unless `changes` say more."""
-        cheapest: dict[str, Any] = {"iterations": 1, "length_beam": 1, "beam": 1}
-        return replace(self.engine.model.card.decoding, **cheapest | changes)
+        """Return the model's own decoding, as nat-evaluate finds it with these `changes`."""
+        return resolve_decoding(self.engine.model, **changes)
 
     @property
     def held_out_pass(self) -> HeldOutPass:

@@ -8,9 +8,6 @@ import pytest
 from helpers import BIN, nat, results, text_data, train, weights
 
 from nat_lightning import Translator
-from nat_lightning.evaluation.samples import first_pass_by_layer
-from nat_lightning.inference.backends.pytorch import Model
-from nat_lightning.inference.engine import Engine
 from nat_lightning.report.dashboard import build_workspace
 from nat_lightning.store.run_folder import RunFolder, read_metrics
 
@@ -47,12 +44,6 @@ def test_layerwise_bleu_equals_decoding_from_each_layer(logged):
         key = f"val/bleu{'_T2' if row['iterations'] == 2 else ''}_layer_{row['layers']}"
         assert curves[key] == pytest.approx(row["bleu"], abs=1e-3)
     assert curves["val/bleu"] == curves["val/bleu_layer_3"]
-
-
-def test_layerwise_output_treats_capitals_as_a_translation_does(trained):
-    engine, line = Engine(Model.load(trained())), "Der Hund sieht den Ball."
-    plain, shouted = first_pass_by_layer(engine, [line, line.upper()])
-    assert shouted == [each.upper() for each in plain]
 
 
 def test_the_probe_reveals_lambda1_times_lambda2_and_that_helps(logged):

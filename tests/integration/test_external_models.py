@@ -12,7 +12,7 @@ from nat_lightning import Translator, UserError
 from nat_lightning.benchmark.timing import _call, _held, _hold
 from nat_lightning.inference.engine import Engine, mean_scores
 from nat_lightning.inference.external import ExternalName, ExternalSettings
-from nat_lightning.inference.external_tokenizers import language_tokens
+from nat_lightning.inference.external_languages import language_tokens
 from nat_lightning.inference.loading import open_backend
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.lines import read_lines

@@ -15,13 +15,13 @@ from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.inference.backend import Backend, Found, Tokens
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.external import ExternalModel, ExternalName, ctranslate2_folder
+from nat_lightning.inference.external_languages import source_prefix
 from nat_lightning.inference.external_tokenizers import (
     HubPieces,
     HubTokenizer,
     PieceTokenizer,
     from_pretrained,
     loading,
-    task_prefix,
 )
 from nat_lightning.inference.folder import ModelCard
 from nat_lightning.layers.architecture import Architecture
@@ -70,7 +70,7 @@ class _Loaded(Backend):
         other._load(*self._place, threads, streams, self.precision)
         return other
 
-    def side_by_side(self, batches: int) -> tuple[int, Self]:
+    def side_by_side(self, batches: int, decoding: Decoding) -> tuple[int, Self]:
         # One more than it has workers, so that none waits while text is decoded.
         return min(batches, self._shares[1] + 1), self
 
@@ -124,7 +124,11 @@ class CTranslate2Model(ExternalModel, _Loaded):
             self.tokenizer = HubPieces(HubTokenizer(loaded, self.named, adds_special=not adds_eos))
             with suppress(UserError):  # a CTranslate2 folder's config.json is not of that kind
                 hub_config = from_pretrained("AutoConfig", name, "")
-        self.tokenizer.prefix = prefix = task_prefix(self.named, hub_config)
+        self.tokenizer.prefix = prefix = source_prefix(self.named, set(vocabulary), hub_config)
+        # Any mBART may have been converted to take its whole start from the target's prefix.
+        has_start = config.get("decoder_start_token", "<s>") is not None
+        if not (has_start or self.tokenizer.starts_with_language):
+            self.tokenizer.target_start.insert(0, config.get("eos_token", "</s>"))
         if "<extra_id_0>" in vocabulary and not prefix and self.named.settings.prefix is None:
             raise UserError(
                 f"{self.named.name} is a T5, and its folder does not keep its task's prefix. Add "

@@ -9,13 +9,15 @@ import torch
 from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.inference.backend import Tokens
 from nat_lightning.inference.devices import (
+    DTYPES,
     choose_device,
     choose_precision,
     explaining_memory,
     inference_context,
 )
 from nat_lightning.inference.external import ExternalModel, ExternalName
-from nat_lightning.inference.external_tokenizers import HubTokenizer, from_pretrained, task_prefix
+from nat_lightning.inference.external_languages import LANGUAGE_TOKEN, source_prefix
+from nat_lightning.inference.external_tokenizers import HubTokenizer, from_pretrained
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import file_hash, lines_hash
 
@@ -37,10 +39,11 @@ class HubModel(ExternalModel):
         loaded = from_pretrained("AutoTokenizer", name, failure)
         self._model = from_pretrained("AutoModelForSeq2SeqLM", name, failure)
         with explaining_memory(f"{name} does not fit. Use another GPU, or device=cpu."):
+            self._keep_from_overflowing(name, precision)
             self._model.to(self.device).eval()
-        self._keep_from_overflowing(name, precision)
         self.tokenizer = HubTokenizer(loaded, named)
-        self.tokenizer.prefix = task_prefix(named, self._model.config)
+        self.tokenizer.prefix = source_prefix(named, self.tokenizer.vocabulary, self._model.config)
+        self._set_language(named)
         weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
         revision = lines_hash(map(file_hash, weights)) if weights else _commit(name)
         shown = (folder.name or folder.resolve().name) if weights else name
@@ -53,22 +56,37 @@ class HubModel(ExternalModel):
     def parameter_count(self, depth: int | None) -> int:
         return int(self._model.num_parameters())
 
+    def _set_language(self, named: ExternalName) -> None:
+        """Make the decoder begin with the target language's token, if the model has one."""
+        settings, tokenizer = self._model.generation_config, self.tokenizer
+        for token in tokenizer.target_start:
+            start = settings.decoder_start_token_id
+            own = "" if start is None else tokenizer.loaded.convert_ids_to_tokens(start)
+            if start != token and LANGUAGE_TOKEN.fullmatch(own):
+                raise UserError(f"{named.name} was made to write {own}, not {named.languages[1]}.")
+            if tokenizer.starts_with_language:
+                settings.decoder_start_token_id, settings.forced_bos_token_id = token, None
+                tokenizer.target_start = []
+            else:
+                settings.forced_bos_token_id = token
+
     def _keep_from_overflowing(self, name: str, requested: str) -> None:
         """Keep T5, whose activations outgrow fp16, out of it, and watch other models in it."""
-        if "t5" in self._model.config.model_type:
-            if requested == "fp16":
-                raise UserError(f"{name} is a T5, which overflows in fp16. Use auto, bf16 or fp32.")
-            self._model.float()  # its file may hold fp16 weights
-            self.precision = "fp32" if self.precision == "fp16" else self.precision
-        elif self.precision == "fp16" or self._model.dtype == torch.float16:
-
-            def refuse_overflow(_: Any, __: Any, logits: torch.Tensor) -> None:
-                if not logits.isfinite().all():
-                    raise UserError(f"{name} overflows in fp16. Rerun with precision=fp32.")
-
-            self._model.get_output_embeddings().register_forward_hook(refuse_overflow)
-        if requested == "fp32":
+        is_t5 = "t5" in self._model.config.model_type
+        if is_t5 and requested == "fp16":
+            raise UserError(f"{name} is a T5, which overflows in fp16. Use auto, bf16 or fp32.")
+        if is_t5 and self.precision == "fp16":
+            self.precision = "fp32"
+        # Weights load in the type that they were saved in, which must not decide the precision.
+        if self.device.type == "cpu" or self._model.dtype != DTYPES[self.precision]:
             self._model.float()
+
+        def refuse_overflow(_: Any, __: Any, logits: torch.Tensor) -> None:
+            if not logits.isfinite().all():
+                raise UserError(f"{name} overflows in fp16. Rerun with precision=fp32.")
+
+        if self.precision == "fp16":
+            self._model.get_output_embeddings().register_forward_hook(refuse_overflow)
 
     def _running(self) -> AbstractContextManager[None]:
         return inference_context(self.device, self.precision, "Rerun with a lower batch_tokens.")
@@ -81,8 +99,6 @@ class HubModel(ExternalModel):
         options: dict[str, Any] = {"num_beams": decoding.beam, "do_sample": False}
         if decoding.beam > 1:
             options |= {"length_penalty": decoding.length_penalty, "early_stopping": True}
-        for token in self.tokenizer.target_start:
-            options["forced_bos_token_id"] = token
         with self._running():
             output = self._model.generate(
                 **self._padded(sources), max_new_tokens=longest, **options
@@ -90,12 +106,15 @@ class HubModel(ExternalModel):
         return list(output.tolist())
 
     def _forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
-        ended = [[*row, self.tokenizer.loaded.eos_token_id] for row in targets]
+        loaded = self.tokenizer.loaded
+        end = loaded.eos_token_id if loaded.eos_token else loaded.sep_token_id  # FSMT's name
+        ended = [[*row, end] for row in targets]
         following = self._padded(ended)["input_ids"]
         start = self._model.generation_config.decoder_start_token_id
         given = torch.nn.functional.pad(following[:, :-1], (1, 0), value=start)
         with self._running():
-            logits = self._model(**self._padded(sources), decoder_input_ids=given).logits.float()
+            inputs = {**self._padded(sources), "decoder_input_ids": given, "use_cache": False}
+            logits = self._model(**inputs).logits.float()
             scores = logits.gather(2, following[..., None])[..., 0] - logits.logsumexp(2)
         return [row[: len(tokens)] for row, tokens in zip(scores.tolist(), ended, strict=True)]
 

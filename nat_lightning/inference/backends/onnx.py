@@ -9,7 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from nat_lightning.base.cores import usable_cores
-from nat_lightning.inference.array_searches import ARRAY_SEARCHES, GROUP_POSITIONS
+from nat_lightning.inference.array_searches import (
+    ARRAY_SEARCHES,
+    GROUP_POSITIONS,
+    candidate_lengths,
+)
 from nat_lightning.inference.backend import Backend, Found, Tokens
 from nat_lightning.inference.folder import ModelCard, Origin, model_hash, reading_folder
 from nat_lightning.inference.sessions import OnnxNetwork, Sessions
@@ -81,11 +85,12 @@ class Export(Backend):
     def with_threads(self, threads: int, streams: int = 1) -> Self:
         return replace(self, network=replace(self.network, threads=threads))
 
-    def side_by_side(self, batches: int) -> tuple[int, Self]:
-        # Many batches go faster side by side, each on one thread.
-        return (
-            (self.threads, self.with_threads(1)) if 1 < self.threads <= batches // 2 else (1, self)
-        )
+    def side_by_side(self, batches: int, decoding: Decoding) -> tuple[int, Self]:
+        # Many batches go faster side by side. A plug-in's search may draw numbers, in order.
+        are_many = 1 < self.threads <= batches // 2
+        if are_many and self.declared_search(decoding).name in ARRAY_SEARCHES:
+            return self.threads, self.with_threads(1)
+        return 1, self
 
     @property
     def depth(self) -> int:
@@ -98,6 +103,10 @@ class Export(Backend):
     @property
     def can_segment(self) -> bool:
         return self.tokenizer.subwords.can_segment
+
+    @property
+    def predicts_length(self) -> bool:
+        return self.network.architecture.upsample is None
 
     @property
     def upsample(self) -> float:
@@ -113,6 +122,14 @@ class Export(Backend):
 
     def parameter_count(self, depth: int | None) -> int:
         return self.parameters_by_layer[(depth or self.depth) - 1]
+
+    def likeliest_lengths(self, sources: list[Tokens]) -> list[int]:
+        _, logits = self.network.encode(source := padded_rows(sources))
+        lengths = candidate_lengths(self.network, source, logits, Decoding())
+        return [int(length) - 2 for (length,) in lengths]
+
+    def given_lengths(self, lengths: list[int]) -> Self:
+        return replace(self, network=replace(self.network, lengths=np.array(lengths) + 2))
 
     def generate(self, sources: list[Tokens], decoding: Decoding) -> Found:
         name, source = self.declared_search(decoding).name, padded_rows(sources)

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -32,14 +33,15 @@ from nat_lightning.inference.folder import (
     model_folder,
     reading_folder,
 )
-from nat_lightning.inference.graphs import GraphNetwork, compiled
+from nat_lightning.inference.graphs import compiled
 from nat_lightning.layers.architecture import Architecture
-from nat_lightning.layers.network import LayerOutput, Network
+from nat_lightning.layers.length import LENGTH_CLASSES, length_to_class
+from nat_lightning.layers.network import LayerOutput, Memory, Network
 from nat_lightning.models.families import build_network, searches_of
 from nat_lightning.models.nonautoregressive import LayerStates, NonAutoregressiveNetwork
 from nat_lightning.search.decoding import BUILT_IN, Decoding
-from nat_lightning.search.length_beam import meant_repeats, without_repeats
-from nat_lightning.search.protocols import Hypotheses
+from nat_lightning.search.length_beam import candidate_lengths, meant_repeats, without_repeats
+from nat_lightning.search.protocols import Hypotheses, SourceEncoder
 from nat_lightning.search.registry import SEARCHES, FamilySearches, Search
 from nat_lightning.store.files import file_hash, write_bytes, write_versioned
 from nat_lightning.store.ownership import described_files
@@ -62,7 +64,7 @@ class Model(Backend):
     source_counts: list[int] | None = None  # how often each id occurs in the training source
     precision: str = "fp32"
     checksum: str = ""  # only a stored model has one
-    graphs: GraphNetwork | None = None  # the compiled network, which searches then use
+    searched: SourceEncoder | None = None  # what searches get, if not the network itself
 
     def __post_init__(self) -> None:
         self.network.repeatable_ids = torch.tensor(self.tokenizer.repeatable_ids, dtype=torch.long)
@@ -113,9 +115,13 @@ class Model(Backend):
         kind: str,
         files: dict[str, bytes],
         set_aside: bool = False,
+        check: Callable[[Path], None] | None = None,
         **details: Any,
     ) -> None:
-        """Write a folder of that kind, with the tokenizer and a description beside `files`."""
+        """Write a folder of that kind, with the tokenizer and a description beside `files`.
+
+        `check` is given the new files before they replace any.
+        """
         files = {**files, **self.tokenizer.files()}
         with described_files(folder, kind).replacing(set_aside) as partial:
             for name, content in files.items():
@@ -126,6 +132,8 @@ class Model(Backend):
                 "sha256": {name: file_hash(partial / name) for name in files},
             }
             write_versioned(partial / f"{kind}.json", kind, description)
+            if check is not None:
+                check(partial)
 
     @property
     def runtime(self) -> str:
@@ -164,6 +172,10 @@ class Model(Backend):
         return self.tokenizer.subwords.can_segment
 
     @property
+    def predicts_length(self) -> bool:
+        return self.network.predicts_length
+
+    @property
     def upsample(self) -> float:
         return self.network.architecture.upsample or 1
 
@@ -188,7 +200,7 @@ class Model(Backend):
         return self.network.parameter_count(depth or self.depth)
 
     def compiled(self) -> Self:
-        return replace(self, graphs=compiled(self.network))
+        return replace(self, searched=compiled(self.network))
 
     def running(self) -> AbstractContextManager[None]:
         """Return the context in which the network translates."""
@@ -202,9 +214,25 @@ class Model(Backend):
     def generate(self, sources: list[Tokens], decoding: Decoding) -> Found:
         with self.running():
             best = self.search(decoding)(
-                self.graphs or self.network, self.padded(sources), decoding
+                self.searched or self.network, self.padded(sources), decoding
             )
             return Found(best.tokens.tolist(), best.scores.tolist(), best.passes.tolist())
+
+    def likeliest_lengths(self, sources: list[Tokens]) -> list[int]:
+        with self.running():
+            memory = self.network.encode(self.padded(sources), depth=0)
+            return (candidate_lengths(self.network, memory, Decoding())[:, 0] - 2).tolist()
+
+    def given_lengths(self, lengths: list[int]) -> Self:
+        def length_logits(memory: Memory) -> Tensor:
+            with_ends = torch.tensor(lengths, device=self.device) + 2
+            wanted = length_to_class(with_ends, memory.present.sum(1))
+            classes = torch.arange(LENGTH_CLASSES, device=self.device)
+            return -(classes - wanted[:, None]).abs().float()
+
+        told: Any = copy(self.searched or self.network)  # it shares the weights
+        told.length_logits = length_logits
+        return replace(self, searched=told)
 
     def forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
         room = self.network.architecture.max_positions - 2  # a longer text is judged on its start
