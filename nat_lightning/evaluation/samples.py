@@ -12,7 +12,7 @@ from nat_lightning.store.files import write_versioned
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.vocabulary import UNK
 
-COLUMNS = ("sentence", "source", "reference", "pass", "layer", "output")
+COLUMNS = ("sentence", "source", "reference", "pass", "layer", "output", "pieces")
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ def sample_rows(
             "pass": stage.iteration,
             "layer": stage.layer,
             "output": readable(stage.text),
+            "pieces": stage.tokens,  # one for each position, before any repeats are merged
         }
         for index, stages in zip(indices, traces, strict=True)
         for stage in stages

@@ -188,7 +188,7 @@ def sample_data(run: Run) -> list[dict[str, Any]]:
 
 def _marked(before: dict[str, Any], after: dict[str, Any]) -> list[tuple[str, bool]]:
     """Returns a stage's text in parts, each with whether the stage rewrote it."""
-    old, new = before.get("pieces"), after.get("pieces")
+    old, new = before["pieces"], after["pieces"]
     if new is None or len(old) != len(new):
         words = mark_changed_words(before["output"], after["output"])
         return [(f"{word} ", is_changed) for word, is_changed in words]

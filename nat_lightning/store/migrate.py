@@ -31,7 +31,7 @@ VERSIONS = {
     "analysis": 2,
     "distillation": 3,
     "prepared-data": 2,
-    "samples": 1,
+    "samples": 2,
     "held-out-set": 1,
     "attention": 1,
     "comparison": 1,
@@ -323,6 +323,11 @@ def _analysis_2(analysis: Document, _: Path) -> None:
         point["bleu_interval"] = None
 
 
+def _samples_2(samples: Document, _: Path) -> None:
+    for row in samples["samples"]:
+        row["pieces"] = None
+
+
 def _distillation_2(distillation: Document, _: Path) -> None:
     distillation["monolingual"] = None
 
@@ -343,6 +348,7 @@ _STEPS: dict[str, list[Callable[[Document, Path], None]]] = {
     "status": [_status_2],
     "results": [_results_2, _results_3],
     "benchmark": [_benchmark_2],
+    "samples": [_samples_2],
     "analysis": [_analysis_2],
     "distillation": [_distillation_2, _distillation_3],
     "prepared-data": [_prepared_2],

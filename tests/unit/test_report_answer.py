@@ -75,7 +75,8 @@ def test_systems_are_ranked_at_one_decoding_and_an_oracle_never_wins():
     merged = {"remove_repeats": True}
     make_run("runs/nat", "nat", (noisy(0.35), {}), (noisy(0.3), merged))
     rows = (noisy(0.1), merged | {"iterations": 4}), (noisy(0.2), {}), (noisy(0.4), merged)
-    make_run("runs/cmlm", "cmlm", *rows, (MANY, merged | {"oracle_length": True}))
+    make_run("runs/cmlm", "cmlm", *rows, (MANY, merged))
+    amend("runs/cmlm", lambda document: document["results"][-1].update(oracle_length=True))
     row = compared()["cmlm"]
     assert (row["decoding"], row["baseline_decoding"]) == ("T=1 m=1", "T=1 m=1")
     assert row["verdict"] == "worse"
