@@ -125,6 +125,7 @@ function showTrace({ sentence = "", input = "", translation = "", trace = [], no
   const marks = {
     start: tokens.some((token) => token.startsWith("▁")),
     continued: tokens.some((token) => token.endsWith("@@")),
+    byte: tokens.some((token) => /^<0x\w\w>$/.test(token)),
     nothing: tokens.includes(NOTHING),
     changed: element("stages").querySelector(".changed"),
     given: element("stages").querySelector(".given"),

@@ -194,6 +194,13 @@ def test_a_proxys_answer_is_an_error_that_is_in_view(page):
         page.get_by_role("button", name="Try again").click()
         expect(output).to_have_text("HUND")
 
+        page.evaluate("scrollTo(0, 60)")
+        page.route("**/translate", lambda route: route.fulfill(status=503))
+        text.fill("Katze")
+        expect(alert).to_be_visible()
+        header = page.locator("header").bounding_box()
+        assert header["y"] + header["height"] <= text.bounding_box()["y"]
+
 
 def test_a_wrong_field_is_marked_in_the_pages_words_and_nothing_is_sent(page):
     model = fake(layers=3)
