@@ -185,6 +185,7 @@ class Stages:
             method = flatten(OmegaConf.to_container(plain.model))  # type: ignore[arg-type]
         with composer.composed([*overrides, "model=at"]) as composed, open_dict(composed):
             shared = flatten(OmegaConf.to_container(composed.model))  # type: ignore[arg-type]
+            shared["dropout"] = composed.model.dropout  # which a preset reads from its tuning
             composed.model, composed.callbacks = {}, {}
             for key, value in method.items():
                 own = value if is_under(key, _OF_THE_METHOD) else shared.get(key, value)

@@ -1,6 +1,7 @@
 """Runs nat-train: a job with its teacher's stages, and what comes before and after a sweep."""
 
 import math
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,8 @@ from nat_lightning.training.settings import LoggerSettings
 def run_job(job: Invocation) -> float:
     """Run one job, and return its validation score for a sweeper to maximise."""
     typed: Collection[str] = job.typed
+    if job.sweep is None:
+        job.config["run_dir"] = _folder_of_trial(job.config["run_dir"], "run_dir" in typed)
     if stages := Stages.of(job):
         if job.sweep is None:
             stages.say_if_kept()
@@ -43,6 +46,16 @@ def run_job(job: Invocation) -> float:
     if job.config["trainer"].get("fast_dev_run"):
         return math.nan
     return validation_merit(RunFolder(Path(job.config["run_dir"])), trainer["best_by"])
+
+
+def _folder_of_trial(run_dir: str, is_typed: bool) -> str:
+    """Give each trial of `wandb agent` a folder of its own, named by the id that W&B chose."""
+    trial = os.environ.get("WANDB_RUN_ID")
+    if not (trial and run_dir) or Path(run_dir).name == trial:
+        return run_dir
+    if not is_typed:
+        return f"{run_dir}-trials/{trial}"
+    return f"{run_dir}/{trial}" if "WANDB_SWEEP_ID" in os.environ else run_dir
 
 
 @contextmanager

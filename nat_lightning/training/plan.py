@@ -75,7 +75,7 @@ class Snapshot:
             damage=damage,
             has_model=run.model.exists(),
             weights=weights,
-            results_update=results and updates_of(results),
+            results_update=updates_of(results) if results else None,
             scored_config=scored_config,
             faulty=next(iter(faulty), None),
             scored_models={updates_of(each): path for path, each in models.items() if each},

@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.terminal import say
+from nat_lightning.data.leaks import require_unseen
 from nat_lightning.data.prepared import describe
 from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
 from nat_lightning.evaluation.metrics import named_metrics
@@ -110,6 +112,8 @@ class _Run:
         cls, job: Job, found: Snapshot, decided: Plan, data: TranslationDataModule | None
     ) -> "_Run":
         data = data or job.datamodule()
+        if decided.action is Action.START and job.parent:
+            require_unseen(data.prepared, job.data, Path(job.config["init_from"]))
         fingerprint = data.prepared.fingerprint
         state = decided.state or RunState(
             config=job.config,

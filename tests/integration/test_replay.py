@@ -53,6 +53,13 @@ def test_a_run_records_its_making_and_is_made_again(isolated_plugins):
     assert snapshot(run) == before
 
 
+def test_a_fine_tuning_is_made_again_with_what_was_typed_against_its_parent(trained):
+    typed = "model.network.rotary=false", "size.decoder_layers=2", "trainer.max_epochs=1"
+    nat("train", *QUICK, *typed, f"init_from={trained()}", "run_dir=run").ok()
+    assert "no effect" not in replay("run", "run_dir=again").ok().err
+    assert weights(Path("again")) == weights(Path("run"))
+
+
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_an_earlier_releases_config_replays_with_its_own_values(release):
     run = RunFolder(shutil.copytree(ROOT / "tests/released" / release / "run", Path("run")))

@@ -171,3 +171,19 @@ def test_sweep_presets_make_distinct_jobs_on_top_of_an_experiment(preset, count,
             Model(network, SimpleNamespace(repeatable_ids=[]), job.card), job.config["decode"]
         )
     assert len({(job.architecture, repr(job.config["model"])) for job in jobs}) == count
+
+
+def test_each_trial_of_a_wandb_agent_has_its_own_folder_and_id(monkeypatch):
+    import wandb
+
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    for trial, folder, typed in (
+        ("one", "runs/toy-layerglat-trials/one", ["optim.lr=0.1"]),
+        ("two", "search/two", ["optim.lr=0.2", "run_dir=search"]),
+    ):
+        wandb.teardown()  # as in a new process, it reads the environment again
+        monkeypatch.setenv("WANDB_RUN_ID", trial)
+        nat("train", *QUICK, "trainer.max_steps=1", "logger=wandb", *typed).ok()
+        assert RunFolder(Path(folder)).read_status()["wandb_id"] == trial
+        assert [*Path(folder).glob(f"wandb/offline-run-*-{trial}")]
+    wandb.teardown()

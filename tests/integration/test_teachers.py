@@ -142,6 +142,11 @@ def test_each_corpus_gets_a_teacher_and_no_other_swept_key_does(train, teachers,
     assert not {each["optim"]["lr"] for each in teachers} & {0.5, 0.7}
 
 
+def test_the_teacher_has_its_own_tuning(train, teachers):
+    train("experiment=midsize", "teacher=auto", "run_dir=run").refused("no further")
+    assert teachers[0]["model"]["dropout"] == 0.1
+
+
 def test_the_teacher_takes_an_experiments_corpus_and_not_its_student(teachers, isolated_plugins):
     lines = [
         "# @package _global_",
