@@ -43,7 +43,7 @@ class SentencePieces:
         A `robust` model cuts numbers into digits, and has 256 byte pieces beyond `vocab_size`.
         """
         model, byte_count = io.BytesIO(), len(BYTE_PIECES) * robust
-        # Even as false they would be stored, and change the fingerprint of older runs' data.
+        # Even as false they would be stored, and so change the data's fingerprint.
         options: dict[str, Any] = {"byte_fallback": True, "split_digits": True} if robust else {}
         try:
             sentencepiece.SentencePieceTrainer.train(

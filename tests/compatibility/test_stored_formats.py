@@ -15,6 +15,7 @@ from nat_lightning import UserError, __version__
 from nat_lightning.data.prepared import PreparedData
 from nat_lightning.evaluation.samples import COLUMNS
 from nat_lightning.report.head_figures import stored_attention
+from nat_lightning.store.migrate import VERSIONS
 from nat_lightning.store.ownership import OwnFiles
 from nat_lightning.store.run_folder import RunFolder, flatten
 from nat_lightning.text.lines import read_lines
@@ -30,11 +31,12 @@ def expected(request, tmp_path):
 
 
 def test_every_format_has_a_stored_example():
-    source = "".join(path.read_text() for path in ROOT.glob("nat_lightning/**/*.py"))
-    written = {*re.findall(r'write_versioned\([^,]+, "([\w-]+)"', source), "model", "export"}
     stored = "".join(path.read_text() for path in RELEASES[-1].rglob("*.json"))
-    # A comparison only lists analyses, and nothing reads it.
-    assert written - {*re.findall(r'"nat-lightning/([\w-]+)"', stored)} == {"comparison"}
+    # A checkpoint is no JSON file. A comparison only lists analyses, and nothing reads it.
+    absent = {"checkpoint", "comparison"}
+    if Version(__version__) > Version(RELEASES[-1].name):
+        absent |= {"command", "teachers"}  # new formats, which store.py stores at the release
+    assert VERSIONS.keys() - {*re.findall(r'"nat-lightning/([\w-]+)"', stored)} == absent
 
 
 def test_models_and_exports_translate_as_they_did(expected):

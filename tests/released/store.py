@@ -47,6 +47,8 @@ def store(out):
     nat("distill", "teacher=at", "run_dir=distilled", "precision=fp32").ok()
     overrides = [*TINY, "data.distilled=distilled", "data.cache_dir=cache", "run_dir=run"]
     nat("train", *overrides).ok()
+    nat("train", *TINY, "teacher=at", "trainer.max_steps=1", "run_dir=taught").ok()
+    shutil.copy("taught/teachers.json", out)
     nat("export", "run", "export").ok()
     nat("export", "run", "int8", "--int8", "--layers", 1).ok()
     pruning = ("pruning.method=gradient", "pruning.step=1", "pruning.random_orders=0")

@@ -78,3 +78,9 @@ def test_an_old_file_that_lacks_a_key_is_called_damaged():
     Path("results.json").write_text(json.dumps(document))
     with pytest.raises(DamagedFileError, match=r"results\.json is damaged"):
         read_versioned(Path("results.json"), "results")
+
+
+def test_no_other_module_names_an_earlier_release_or_format():
+    old = re.compile(r"[rR]elease 0\.\d|[fF]ormat version \d|first_release")
+    sources = [*ROOT.glob("nat_lightning/**/*.py"), *ROOT.glob("conf/**/*.yaml")]
+    assert [path.name for path in sources if old.search(path.read_text())] == ["migrate.py"]
