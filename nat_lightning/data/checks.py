@@ -3,7 +3,7 @@
 import html
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -19,6 +19,8 @@ from nat_lightning.text.normalization import comparison_key
 _JUDGED_PAIRS, _JUDGED_CHARACTERS = 100, 300
 _SURE = 0.9  # the probability of each side's language, all its sentences taken together
 _MOST = 0.8  # of the pairs, so that a corpus which mixes both directions passes
+_STRETCHES, _LEAST_VOTES, _STRETCH_LINES = 10, 20, 200
+_AGREEING = 0.65  # of the votes, where chance gives half
 
 
 def require_right_sides(corpus: Corpus) -> None:
@@ -33,9 +35,9 @@ def require_right_sides(corpus: Corpus) -> None:
                 _refuse_numbers(source, side, sides[side][0])
         if is_swapped(sides[0], sides[1], languages):
             raise UserError(
-                f"{source.name} has its languages swapped: what is read as data.src={languages[0]} "
-                f"is in {languages[1]}, as in {sides[0][0][:60]!r}, and the other side is in "
-                f"{languages[0]}. {_how_to_swap(source)}"
+                f"{source.name} has its languages swapped: data.src is {languages[0]}, but the "
+                f"sources are in {languages[1]}, as in {sides[0][0][:60]!r}, and the targets are "
+                f"in {languages[0]}. {_how_to_swap(source)}"
             )
 
 
@@ -93,29 +95,11 @@ def _as_override(fields: Iterable[str]) -> str:
     return shlex.quote(f"data.fields=[{','.join(names)}]")
 
 
-_STRETCHES, _LEAST_VOTES, _STRETCH_LINES = 10, 20, 200
-_AGREEING = 0.65  # of the votes, where chance gives half
-
-
 def require_aligned(path: Path, rows: Iterable[tuple[Pair, str]], count: int) -> None:
     """Refuse a teacher's lines unless they go with their pairs, in each stretch of the file.
 
     Neighbours are compared, so a corpus that is sorted by length or topic deceives nothing.
     """
-    for start, end, shares in agreement_by_stretch(rows, count):
-        if shares and max(shares) < _AGREEING:
-            raise UserError(
-                f"{path} does not go with the corpus between lines {start:,} and {end:,}: its "
-                "lines follow neither their sources' lengths nor the human translations' words. "
-                "It needs the corpus's order. fairseq-generate sorts by length, so put its H- "
-                "lines in the order of their numbers."
-            )
-
-
-def agreement_by_stretch(
-    rows: Iterable[tuple[Pair, str]], count: int
-) -> Iterator[tuple[int, int, list[float]]]:
-    """Yield each stretch's lines, and how often each sign that can judge it favours this order."""
     stretches = max(1, min(_STRETCHES, count // _STRETCH_LINES))
     stride = max(1, count // (stretches * _STRETCH_LINES))
     votes: list[list[tuple[float, float]]] = [[] for _ in range(stretches)]
@@ -125,7 +109,14 @@ def agreement_by_stretch(
     for index, stretch in enumerate(votes):
         signs = ([vote > 0 for vote in sign if vote] for sign in zip(*stretch, strict=True))
         shares = [fmean(sign) for sign in signs if len(sign) >= _LEAST_VOTES]
-        yield index * count // stretches + 1, (index + 1) * count // stretches, shares
+        if shares and max(shares) < _AGREEING:
+            start, end = (each * count // stretches for each in (index, index + 1))
+            raise UserError(
+                f"{path} does not go with the corpus between lines {start + 1:,} and {end:,}: its "
+                "lines follow neither their sources' lengths nor the human translations' words. "
+                "It needs the corpus's order. fairseq-generate sorts by length, so put its H- "
+                "lines in the order of their numbers."
+            )
 
 
 def _votes(first: tuple[Pair, str], second: tuple[Pair, str]) -> tuple[float, float]:

@@ -42,7 +42,7 @@ def require_unseen(data: PreparedData, settings: DataSettings, parent: Path) -> 
         if not any(suspects.values()):
             continue
         trained = _found_in(theirs, settings, unseen, set().union(*suspects.values()))
-        for name, keys in suspects.items():
+        for name, keys in sorted(suspects.items()):  # the test set first
             count, size = len(keys & trained), len(data.held_out[name])
             found = f"{run.path} was trained on {count:,} of the {size:,} {name} sources"
             if count > _BY_CHANCE * size:

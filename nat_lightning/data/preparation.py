@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import ProgressBar
-from nat_lightning.data import prepared
 from nat_lightning.data.checks import require_right_sides
 from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.distilled import Distillation, DistilledFile
@@ -24,6 +23,7 @@ from nat_lightning.data.downloads import writing_to_cache
 from nat_lightning.data.formats.source import Pair
 from nat_lightning.data.held_out import HeldOutSentences, HeldOutSet
 from nat_lightning.data.prepared import (
+    DESCRIPTION,
     ID_TYPE,
     LENGTH_TYPE,
     PreparedData,
@@ -64,7 +64,32 @@ def prepare(
 
     A new tokenizer numbers the targets' pieces first. With `renumber`, so does the given one.
     """
-    data = _prepare(open_corpus(settings), settings, tokenizer, renumber)
+    corpus = open_corpus(settings)
+    distilled = Path(settings.distilled).expanduser() if settings.distilled else None
+    plain = distilled if distilled and distilled.is_file() else None
+    distillation = Distillation.load(distilled) if distilled and not plain else None
+    given_files = tokenizer.files() if tokenizer else {}
+    key = [
+        VERSIONS["prepared-data"],
+        _REVISION,
+        corpus.fingerprint(),
+        {name: getattr(settings, name) for name in CONTENT_SETTINGS},
+        corpus.codes and file_hash(corpus.codes),
+        [plain.name, file_hash(plain)] if plain else distillation and distillation.fingerprint(),
+        {name: hashlib.sha256(content).hexdigest() for name, content in given_files.items()},
+        renumber,
+    ]
+    folder = settings.cache / "prepared" / lines_hash([json.dumps(key)])[:24]
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():  # unless another process made it while this one waited
+                require_right_sides(corpus)
+                if plain:
+                    distillation = DistilledFile.open(plain, corpus.train, settings)
+                with writing_folder(folder) as partial:
+                    _write(partial, corpus, settings, tokenizer, distillation, renumber)
+    data = PreparedData.load(folder)
     if tokenizer is not None:
         warn_of_unknown_tokens(data.report)
     return data
@@ -86,36 +111,6 @@ def prepare_again(
     return next((data for data in attempts if data.fingerprint == fingerprint), None)
 
 
-def _prepare(
-    corpus: Corpus, settings: DataSettings, tokenizer: Tokenizer | None, renumber: bool = False
-) -> PreparedData:
-    distilled = Path(settings.distilled).expanduser() if settings.distilled else None
-    plain = distilled if distilled and distilled.is_file() else None
-    distillation = Distillation.load(distilled) if distilled and not plain else None
-    given_files = tokenizer.files() if tokenizer else {}
-    key = [
-        VERSIONS["prepared-data"],
-        _REVISION,
-        corpus.fingerprint(),
-        {name: getattr(settings, name) for name in CONTENT_SETTINGS},
-        corpus.codes and file_hash(corpus.codes),
-        [plain.name, file_hash(plain)] if plain else distillation and distillation.fingerprint(),
-        {name: hashlib.sha256(content).hexdigest() for name, content in given_files.items()},
-        *["renumbered"] * renumber,
-    ]
-    folder = settings.cache / "prepared" / lines_hash([json.dumps(key)])[:24]
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not folder.exists():  # unless another process made it while this one waited
-                require_right_sides(corpus)
-                if plain:
-                    distillation = DistilledFile.open(plain, corpus.train, settings)
-                with writing_folder(folder) as partial:
-                    _write(partial, corpus, settings, tokenizer, distillation, renumber)
-    return PreparedData.load(folder)
-
-
 def _write(
     folder: Path,
     corpus: Corpus,
@@ -133,12 +128,11 @@ def _write(
     if distillation is not None:
         train = distillation.aligned(corpus.train, settings)
         corpus = replace(corpus, splits=corpus.splits | {"train": train})
-    pair_count = corpus.train.count()
     is_new = tokenizer is None
-    tokenizer = tokenizer or make_tokenizer(corpus, settings, pair_count)
+    tokenizer = tokenizer or make_tokenizer(corpus, settings)
 
     clean = Cleaner(settings, tokenizer.rules, corpus.train.form, corpus.valid_every)
-    blocks = _training_blocks(corpus, clean, distillation, pair_count)
+    blocks = _training_blocks(corpus, clean, distillation)
     if distillation is not None and distillation.monolingual is not None:
         blocks = chain(blocks, _monolingual_blocks(distillation, clean, held_out))
     unknown = _write_ids(folder, blocks, corpus, tokenizer, clean)
@@ -147,7 +141,7 @@ def _write(
     is_target = _ids_in(folder / "target.ids", len(tokenizer))
     is_target[tokenizer.fallback_ids] = True
     if is_new:
-        tokenizer = learn_cases(tokenizer, corpus, pair_count)
+        tokenizer = learn_cases(tokenizer, corpus.train)
     if is_new or renumber:
         old_ids = np.argsort(~is_target, kind="stable")
         order = np.array(tokenizer.order or range(len(tokenizer)))[old_ids]
@@ -171,7 +165,7 @@ def _write(
         "bytes": {path.name: path.stat().st_size for path in files},
         "report": report,
     }
-    write_versioned(folder / prepared.DESCRIPTION, "prepared-data", description)
+    write_versioned(folder / DESCRIPTION, "prepared-data", description)
 
 
 def _ids_in(path: Path, vocab_size: int) -> NDArray[np.bool_]:
@@ -192,14 +186,14 @@ def _renumber(path: Path, new_ids: NDArray[Any]) -> None:
 
 
 def _training_blocks(
-    corpus: Corpus, clean: Cleaner, distillation: Distillation | None, pair_count: int
+    corpus: Corpus, clean: Cleaner, distillation: Distillation | None
 ) -> Iterator[list[Pair]]:
     """Yield the cleaned training pairs, with the teacher's targets if there is one."""
     targets = None
     if distillation is not None:
         targets = distillation.for_student(distillation.targets(), clean.rules)
     read = 0
-    with ProgressBar("Preparing", pair_count) as bar:
+    with ProgressBar("Preparing", corpus.train.count()) as bar:
         for block in in_blocks(corpus.train, _BLOCK_PAIRS):
             yield clean(block, None if targets is None else list(islice(targets, len(block))))
             read += len(block)

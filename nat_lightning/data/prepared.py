@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -118,7 +117,7 @@ def summarise(
         },
     }
     if unknown:
-        report["train"]["unknown_letters"] = _unknown_letters(corpus, tokenizer, len(sources))
+        report["train"]["unknown_letters"] = _unknown_letters(corpus, tokenizer)
     for name, each in held_out.items():
         encoded = tokenizer.encode(each.sources, "source", each.form)
         report[name] = {
@@ -147,9 +146,9 @@ def _first_pair(folder: Path, tokenizer: Tokenizer, form: str, languages: Pair) 
     return dict(zip(languages, shown, strict=True))
 
 
-def _unknown_letters(corpus: Corpus, tokenizer: Tokenizer, pair_count: int) -> str:
+def _unknown_letters(corpus: Corpus, tokenizer: Tokenizer) -> str:
     """Find the commonest characters that no piece has, in a sample of the training pairs."""
-    sample = list(islice(corpus.train, 0, None, -(-pair_count // _SAMPLE_PAIRS)))
+    sample = list(corpus.train.thinned(_SAMPLE_PAIRS))
     counts: Counter[str] = Counter()
     for side, lines in zip(get_args(Side), zip(*sample, strict=True), strict=True):
         words = tokenizer.rules.tokenize(lines, side) if corpus.train.form == "raw" else lines

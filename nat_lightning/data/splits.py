@@ -8,11 +8,10 @@ from itertools import islice
 from pathlib import Path
 
 from nat_lightning.base.errors import UserError
-from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.data import toy
 from nat_lightning.data.formats import fairseq, markup
 from nat_lightning.data.formats.records import JsonLines, Parquet
-from nat_lightning.data.formats.source import Pair, PairSource, Reading
+from nat_lightning.data.formats.source import Counted, Pair, PairSource, Reading
 from nat_lightning.data.formats.tables import Table
 from nat_lightning.data.formats.tmx import TranslationMemory
 from nat_lightning.store.files import lines_hash
@@ -160,6 +159,10 @@ class Split:
             return count
         raise UserError(f"{self.name} is empty.")
 
+    def thinned(self, most: int) -> Iterator[Pair]:
+        """Yield at most so many pairs, at equal distances."""
+        return islice(self, 0, None, -(-self.count() // most))
+
     def sample(self) -> list[Pair]:
         """Return pairs from all over each part."""
         return [pair for part in self.parts for pair in part.survey.sample]
@@ -200,18 +203,9 @@ def form_of(split: Split, may_differ: bool = False) -> str:
 
 def count_and_hash(lines: Iterable[str]) -> tuple[int, str]:
     """Read all the lines, showing progress, and return their number and their hash."""
-    count = 0
-
-    def counted(bar: ProgressBar) -> Iterator[str]:
-        nonlocal count
-        for count, line in enumerate(lines, 1):
-            if count % 10_000 == 0:
-                bar.update(count, "lines")
-            yield line
-
-    with ProgressBar("Reading", None) as bar:
-        digest = lines_hash(counted(bar))
-    return count, digest
+    counted = Counted(lines)
+    digest = lines_hash(counted)
+    return counted.count, digest
 
 
 def count_and_hash_sources(split: Split) -> tuple[int, str]:

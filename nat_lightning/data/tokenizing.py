@@ -105,14 +105,14 @@ _CASE_PAIRS = 50_000
 _CHECKED_PAIRS = 10_000
 
 
-def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> Tokenizer:
-    """Make the tokenizer for a corpus of `pair_count` training pairs.
+def make_tokenizer(corpus: Corpus, settings: DataSettings) -> Tokenizer:
+    """Make the tokenizer for a corpus.
 
     A listed vocabulary comes back open: it fills as the training text is encoded.
     """
     form = corpus.train.form
     codes = read_codes(corpus.codes) if corpus.codes else None
-    head = list(islice(corpus.train, 5000))
+    head = list(islice(corpus.train, min(5000, corpus.train.count())))
     marker = WORD_START if isinstance(codes, Segmenter) else CONTINUES
     if form == "segmented":
         seen = piece_marker([line for pair in head for line in pair if line.strip()])
@@ -122,8 +122,8 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> T
             )
         marker = seen or marker
         if corpus.codes is not None:
-            words = _usual_words(corpus.train, marker)
-            require_own_codes(corpus.codes, words, marker, corpus.train.name)
+            usual = _usual_words(corpus.train, marker)
+            require_own_codes(corpus.codes, usual, marker, corpus.train.name)
     is_listed = form == "segmented" or codes is not None or settings.tokenizer == "bpe"
     is_learned = form != "segmented" and codes is None
     rules = WordRules(
@@ -150,9 +150,8 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings, pair_count: int) -> T
         return Tokenizer(rules, ListedPieces(marker, codes))
 
     say("Learning subwords")
-    stride = -(-pair_count // SAMPLE_PAIRS)
     clean = Cleaner(settings, rules, form, corpus.valid_every)
-    blocks = in_blocks(islice(corpus.train, 0, None, stride), 10_000)
+    blocks = in_blocks(corpus.train.thinned(SAMPLE_PAIRS), 10_000)
     lines = [line for block in blocks for pair in clean(block) for line in pair]
     if not lines:
         raise UserError(f"{corpus.train.name} has no usable pair: {clean.describe_dropped()}.")
@@ -185,9 +184,8 @@ def _loses_spacing(rules: WordRules, pairs: list[Pair]) -> bool:
     return False
 
 
-def learn_cases(tokenizer: Tokenizer, corpus: Corpus, pair_count: int) -> Tokenizer:
+def learn_cases(tokenizer: Tokenizer, train: Split) -> Tokenizer:
     """Teach a new tokenizer the usual case of source words. Its vocabulary must be complete."""
     if not tokenizer.rules.robust or tokenizer.rules.lowercase:
         return tokenizer
-    sample = islice(corpus.train, 0, None, -(-pair_count // _CASE_PAIRS))
-    return tokenizer.with_cases_of(source for source, _ in sample)
+    return tokenizer.with_cases_of(source for source, _ in train.thinned(_CASE_PAIRS))

@@ -13,7 +13,7 @@ from nat_lightning.data.splits import read_any
 from nat_lightning.evaluation.external_results import HeldOutOfRun, write_external_results
 from nat_lightning.evaluation.metrics import named_metrics
 from nat_lightning.evaluation.scorer import BleuScorer, ScoredOutput
-from nat_lightning.evaluation.scores import Bleu, p_value
+from nat_lightning.evaluation.scores import Bleu
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import lines_hash
 from nat_lightning.store.results import replacing_results
@@ -87,10 +87,10 @@ def score_files(
         origin = {"file": hypotheses.name, "sha256": lines_hash(systems[0])}
         scores = _write_system(system, ours, split, rules, external=origin, **context)
     for other in baselines:
-        chance = p_value([ours.headline], [other.headline])
+        chance = ours.headline.p_value(other.headline)
         scores |= {"baseline_bleu": other.headline.score, "p_value": chance}
         for name, found in other.by_metric.items():
-            chance = p_value([ours.by_metric[name]], [found])
+            chance = ours.by_metric[name].p_value(found)
             scores["metrics"][name] |= {"baseline_score": found.score, "p_value": chance}
     return scores
 

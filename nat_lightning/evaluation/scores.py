@@ -188,7 +188,16 @@ class CorpusScore(ABC):
     @property
     def interval(self) -> tuple[float, float]:
         """The central 95% of the bootstrap scores."""
-        return mean_interval([self])
+        ordered, tail = np.sort(self.resampled), RESAMPLES // 40
+        return float(ordered[tail]), float(ordered[-tail - 1])
+
+    def p_value(self, baseline: "CorpusScore") -> float:
+        """Test by paired bootstrap (Koehn 2004) how often chance would give such a difference."""
+        if self.score == baseline.score:
+            return 1.0  # the test itself would call identical systems significantly different
+        differences = np.abs(self.resampled - baseline.resampled)
+        as_large = (differences - differences.mean() > abs(self.score - baseline.score)).sum()
+        return float((as_large + 1) / (RESAMPLES + 1))
 
 
 @dataclass(frozen=True)
@@ -202,7 +211,8 @@ class Bleu(CorpusScore):
     lowercase: bool = False
 
     def __post_init__(self) -> None:
-        _require_aligned(self.hypotheses, self.references)
+        if len(self.hypotheses) != len(self.references) or not self.references:
+            raise UserError(f"Cannot score {len(self)} lines against {len(self.references)}.")
 
     def __len__(self) -> int:
         return len(self.hypotheses)
@@ -232,26 +242,6 @@ class Bleu(CorpusScore):
         """The output's length over the references'."""
         ours, theirs = self._statistics[:, :2].sum(0)
         return float(ours / max(1, theirs))
-
-
-def mean_interval(seeds: Sequence[CorpusScore]) -> tuple[float, float]:
-    """Return the central 95% of the bootstrap scores of one run, or of the mean of its seeds."""
-    ordered, tail = np.sort(np.mean([run.resampled for run in seeds], 0)), RESAMPLES // 40
-    return float(ordered[tail]), float(ordered[-tail - 1])
-
-
-def p_value(system: Sequence[CorpusScore], baseline: Sequence[CorpusScore]) -> float:
-    """Test by paired bootstrap (Koehn 2004) how often chance would give such a difference.
-
-    Each side is one run, or the mean of several seeds.
-    """
-    ours, theirs = (np.mean([run.score for run in side]) for side in (system, baseline))
-    if ours == theirs:
-        return 1.0  # the test itself would call identical systems significantly different
-    samples = [np.mean([run.resampled for run in side], 0) for side in (system, baseline)]
-    differences = np.abs(samples[0] - samples[1])
-    as_large = (differences - differences.mean() > abs(ours - theirs)).sum()
-    return float((as_large + 1) / (RESAMPLES + 1))
 
 
 def full_scores(bleu: Bleu, ter: bool = True, raw: Bleu | None = None) -> dict[str, Any]:
@@ -315,8 +305,3 @@ def repeat_rate(lines: Sequence[str]) -> float:
     sentences = [line.split() for line in lines]
     repeats = sum(first == second for words in sentences for first, second in pairwise(words))
     return repeats / max(1, sum(map(len, sentences)))
-
-
-def _require_aligned(hypotheses: Sequence[str], references: Sequence[str]) -> None:
-    if len(hypotheses) != len(references) or not references:
-        raise UserError(f"Cannot score {len(hypotheses)} lines against {len(references)}.")

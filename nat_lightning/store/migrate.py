@@ -116,6 +116,9 @@ def upgrade_config(config: Document) -> None:
         for section in _FIRST_SETTINGS:
             for name in [name for name in config[section] if _was_ignored(f"{section}.{name}")]:
                 del config[section][name]
+    # Up to 0.2.0, a TMX lost its variables. Other corpora keep the default, and so match new runs.
+    names = str([config["data"].get(key) for key in ("name", "train", "valid", "test")])
+    config["data"].setdefault("tmx_variables", False if "tmx" in names.lower() else None)
     for key, value in _ADDED_SETTINGS.items():
         *sections, name = key.split(".")
         node = config

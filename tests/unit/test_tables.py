@@ -10,10 +10,13 @@ import random
 from xml.sax.saxutils import escape
 
 import pytest
+import yaml
+from helpers import ROOT
 
 from nat_lightning import TranslationWarning, UserError
 from nat_lightning.data.formats.source import Reading
 from nat_lightning.data.splits import read_any, table
+from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text import lines
 from nat_lightning.text.lines import Encoding, read_lines, stream_lines
 
@@ -351,3 +354,12 @@ def test_columns_of_numbers_are_passed_over(read):
     for key in ("{}", "menu.item{}"):
         rows = [(key.format(number), *pair) for number, pair in enumerate(PAIRS)]
         assert read("a.csv", written([header, *rows], ","), languages=("en", "id")) == PAIRS
+
+
+@pytest.mark.parametrize(("train", "expected"), [("memory.TMX", False), ("pairs.tsv", None)])
+def test_a_stored_run_on_a_tmx_goes_on_without_its_variables(train, expected, tmp_path):
+    stored = (ROOT / "tests/released/0.2.0/run/config.yaml").read_text()
+    config = yaml.safe_load(stored)
+    config["data"]["train"] = train
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    assert RunFolder(tmp_path).read_config()["data"]["tmx_variables"] is expected

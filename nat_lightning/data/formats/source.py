@@ -4,15 +4,16 @@ import heapq
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Generic
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.store.files import file_hash
-from nat_lightning.text.lines import UTF8, Encoding, format_suffix
+from nat_lightning.text.lines import UTF8, Encoding, Item, format_suffix
 
 Pair = tuple[str, str]
 _SAMPLE_PAIRS = 2000
@@ -79,16 +80,23 @@ class PairSource(ABC):
     @cached_property
     def survey(self) -> Survey:
         """The number of pairs, and a sample of those that have both sides."""
-        count, rng = 0, random.Random(0)
+        pairs, rng = Counted(self), random.Random(0)
+        whole = (pair for pair in pairs if pair[0].strip() and pair[1].strip())
+        sample = heapq.nsmallest(_SAMPLE_PAIRS, whole, key=lambda _: rng.random())
+        return Survey(pairs.count, sample)
 
-        def whole(bar: ProgressBar) -> Iterator[Pair]:
-            nonlocal count
-            for count, pair in enumerate(self, 1):
-                if count % 10_000 == 0:
-                    bar.update(count, "pairs")
-                if pair[0].strip() and pair[1].strip():
-                    yield pair
 
+@dataclass
+class Counted(Generic[Item]):
+    """Counts lines as they are read, and shows that progress."""
+
+    lines: Iterable[Item]
+    count: int = 0
+
+    def __iter__(self) -> Iterator[Item]:
         with ProgressBar("Reading", None) as bar:
-            sample = heapq.nsmallest(_SAMPLE_PAIRS, whole(bar), key=lambda _: rng.random())
-        return Survey(count, sample)
+            for line in self.lines:
+                self.count += 1
+                if self.count % 10_000 == 0:
+                    bar.update(self.count, "lines")
+                yield line

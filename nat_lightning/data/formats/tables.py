@@ -58,7 +58,8 @@ class Table(PairSource):
         shape = self._shape
         (source, target), needed = shape.columns, max(shape.columns) + 1
         heading = shape.header and (shape.header[source].strip(), shape.header[target].strip())
-        self.fields = heading if heading and all(heading) else (str(source + 1), str(target + 1))
+        names = heading if heading and all(heading) else (str(source + 1), str(target + 1))
+        self.fields = names[0], names[1]
         for number, cells in self._quoted_rows() if self._is_quoted else self._plain_rows():
             if not "".join(cells).strip():
                 continue
