@@ -130,7 +130,7 @@ def test_the_manuals_client_gives_our_translations(exported):
     exec(program, scope)
     for line in GERMAN[:3]:
         assert [scope["translate"](exported, line)] == translator.translate(
-            [line], remove_repeats=False
+            [line], remove_repeats=True
         )
 
 
