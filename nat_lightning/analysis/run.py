@@ -37,7 +37,7 @@ from nat_lightning.evaluation.scorer import BleuScorer
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.decoding import checked_decoding
 from nat_lightning.inference.devices import choose_device, explaining_memory
-from nat_lightning.inference.folder import model_hash, named_models, run_behind
+from nat_lightning.inference.model_paths import model_hash, named_models, run_behind
 from nat_lightning.objectives.losses import Objective
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import write_bytes

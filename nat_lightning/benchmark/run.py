@@ -28,8 +28,9 @@ from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.external import ExternalSettings, is_ours
-from nat_lightning.inference.folder import ModelCard, named_models, run_behind
+from nat_lightning.inference.folder import ModelCard
 from nat_lightning.inference.loading import open_backend
+from nat_lightning.inference.model_paths import named_models, run_behind
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.models.families import build_network
 from nat_lightning.store.results import replacing_results

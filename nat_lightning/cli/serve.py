@@ -65,7 +65,6 @@ def main() -> None:
         for package in _PACKAGES:
             import_extra(package, "serve")
 
-        from nat_lightning.inference.folder import example_of_run
         from nat_lightning.inference.loading import open_engine
         from nat_lightning.server.app import serve
         from nat_lightning.server.direction import Direction, Job
@@ -81,5 +80,13 @@ def main() -> None:
                     direction.translate([Job(direction, direction.default, ["a"])])
                 except UserError as fault:
                     raise UserError(f"Cannot serve {path}. {fault}") from None
-                direction.example = direction.example or example_of_run(Path(path))
+                direction.example = direction.example or _example_of_run(Path(path))
             serve(listener, directions, limits, key, options.workers, options.example)
+
+
+def _example_of_run(path: Path) -> str | None:
+    try:
+        from nat_lightning.inference.model_paths import example_of_run
+    except ImportError:  # the small install
+        return None
+    return example_of_run(path)

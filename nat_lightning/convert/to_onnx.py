@@ -32,8 +32,9 @@ from nat_lightning.convert.shortlist import (
 from nat_lightning.inference.backends.onnx import Export
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
-from nat_lightning.inference.folder import Origin, model_folder, model_hash
+from nat_lightning.inference.folder import Origin, model_folder
 from nat_lightning.inference.graphs import DecoderGraph, DistributionGraph, EncoderGraph
+from nat_lightning.inference.model_paths import model_hash
 from nat_lightning.inference.sessions import (
     DECODER_FILE,
     DISTRIBUTION_FILE,

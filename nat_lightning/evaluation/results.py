@@ -9,7 +9,7 @@ import torch
 
 from nat_lightning.inference.checkpoint import OURS, read_checkpoint
 from nat_lightning.inference.engine import Engine
-from nat_lightning.inference.folder import model_hash, source_of
+from nat_lightning.inference.model_paths import model_hash, source_of
 from nat_lightning.store.files import write_versioned
 from nat_lightning.store.identity import describe_run
 from nat_lightning.store.results import results_for

@@ -17,8 +17,8 @@ from nat_lightning.evaluation.scorer import BleuScorer
 from nat_lightning.evaluation.settings import EvaluationSettings
 from nat_lightning.inference.backend import Backend
 from nat_lightning.inference.external import ExternalSettings, is_ours
-from nat_lightning.inference.folder import model_hash, run_behind, sweep_jobs
 from nat_lightning.inference.loading import open_backend, open_engine
+from nat_lightning.inference.model_paths import model_hash, run_behind, sweep_jobs
 from nat_lightning.store.results import replacing_results
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.words import WordRules

@@ -14,8 +14,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from nat_lightning.base.errors import UserError
 from nat_lightning.text.lines import read_lines
 
@@ -148,6 +146,8 @@ def _was_ignored(key: str) -> bool:
 
 def _peek(path: Path) -> Document:
     """Read a neighbouring JSON or YAML file as it is stored. A damaged one tells nothing."""
+    import yaml  # the small install lacks it, and reads only exports
+
     load = json.loads if path.suffix == ".json" else yaml.safe_load
     with suppress(OSError, ValueError, yaml.YAMLError):
         if isinstance(document := load(path.read_text(encoding="utf-8-sig")), dict):

@@ -256,7 +256,7 @@ class WandbRun(Logger):
                 setting = Path(row["hypotheses"]).stem.partition(".")[2]
                 scores = {name: each["score"] for name, each in row["metrics"].items()}
                 if row["length_accuracy"] is not None:
-                    scores["length_accuracy"] = row["length_accuracy"]
+                    self._run.summary[f"{row['split']}/length_accuracy"] = row["length_accuracy"]
                 for name, score in ({"bleu": row["bleu"], "chrf": row["chrf"]} | scores).items():
                     key = f"{row['split']}/{name}"
                     self._run.summary[f"{key}/{setting}"] = score

@@ -31,7 +31,7 @@ def logged(trained, tmp_path_factory):
 def wandb_summary(run):
     (folder,) = run.glob("wandb/offline-run-*")
     output = subprocess.run(
-        [BIN / "wandb", "leet", "summary", folder], capture_output=True, check=True
+        [BIN / "wandb", "leet", "summary", "--keys", "*", folder], capture_output=True, check=True
     )
     return json.loads(output.stdout)["summary"]
 

@@ -7,7 +7,8 @@ import pytest
 from support.serving import RELEASED
 
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.inference.folder import choose_example, example_of_run
+from nat_lightning.inference.folder import choose_example
+from nat_lightning.inference.model_paths import example_of_run
 
 PLAIN = "Der Hund sieht die Katze im Garten."
 OTHERS = ["Die Katze sieht Müller.", "Der Hund bellt im Garten."]

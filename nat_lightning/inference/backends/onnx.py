@@ -15,11 +15,12 @@ from nat_lightning.inference.array_searches import (
     candidate_lengths,
 )
 from nat_lightning.inference.backend import Backend, Found, Tokens
-from nat_lightning.inference.folder import ModelCard, Origin, model_hash, reading_folder
+from nat_lightning.inference.folder import ModelCard, Origin, reading_folder
 from nat_lightning.inference.sessions import OnnxNetwork, Sessions
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import FamilySearches
+from nat_lightning.store.files import file_hash
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import padded_rows
 
@@ -61,7 +62,7 @@ class Export(Backend):
                 parameters,
                 origin.precision,
                 origin.has_shortlist,
-                model_hash(folder),
+                file_hash(folder / "export.json"),
             )
 
     @property
