@@ -271,7 +271,7 @@ DAMAGED = [
 @pytest.mark.parametrize("seed", range(3))
 def test_stops_extensions_and_damage_in_any_order_lose_and_mislabel_nothing(seed, run):
     draw, length, users = random.Random(seed), 4, set()
-    lengths = {checksum(run): 4}  # of each finished model
+    lengths = {checksum(run): {4}}  # of each finished model: a longer run may end with the same
     must_remain = set(lengths)
     for turn in range(5):
         name = draw.choice(["model/README.md", "samples.json", "held_out/test.json"])
@@ -285,13 +285,14 @@ def test_stops_extensions_and_damage_in_any_order_lose_and_mislabel_nothing(seed
         with killed_after(draw.choice([draw.randrange(90), 10**6])) as kills:
             train_to(length, stop_at=draw.choice([length - 1, None, None]))
         if not kills and RunFolder(run).read_status()["state"] == "finished":
-            lengths.setdefault(checksum(run), length)
+            lengths.setdefault(checksum(run), set()).add(length)
             must_remain.add(checksum(run))
         (reported,) = find_runs([run])
         if reported.document:
             stated = reported.document["weights_sha256"]
             updates = reported.document["training"]["updates"]
-            assert updates == reported.settings["trainer.max_steps"] == lengths.get(stated, updates)
+            assert updates == reported.settings["trainer.max_steps"]
+            assert updates in lengths.get(stated, {updates})
         assert users <= {*snapshot(run).values()}
     train_to(length)
     assert results(run)["weights_sha256"] == checksum(run)
