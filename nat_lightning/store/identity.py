@@ -45,7 +45,8 @@ class Source:
         folder, weights = _holder(path).resolve(), weights_hash(path)
         run = run_of_model(folder)
         identity = Identity.of(results_for(run, weights) or {}) if run else None
-        return cls(run.path.name if run else folder.name, weights, identity and identity.system)
+        system = identity.system if identity else None
+        return cls(run.path.name if run else folder.name, weights, system)
 
     def may_be(self, other: Source) -> bool:
         """Tell whether the two have the same weights, as far as they are known."""

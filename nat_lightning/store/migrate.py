@@ -267,8 +267,7 @@ def _status_2(status: Document, path: Path) -> None:
 
 def _name_no_search(decoding: Document) -> None:
     """Complete a record of decoding from before searches had names: it was the family's own."""
-    for key, value in {"threshold": None, "search": None, "search_settings": {}}.items():
-        decoding.setdefault(key, value)
+    decoding.update({"threshold": None, "search": None, "search_settings": {}} | decoding)
 
 
 def _results_2(results: Document, path: Path) -> None:
