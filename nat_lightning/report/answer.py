@@ -40,12 +40,13 @@ class Answer:
         name, score = best.run.system, f"{best.mean():.2f} BLEU"
         if not others:
             return f"{name} scores {score}."
+        kind = "system" if self._rivals == self.cells else "student"
         if not (unbeaten := self._unbeaten()):
-            kind = "system" if self._rivals == self.cells else "student"
             return f"{name} is the best {kind}, with {score}."
+        text = f"{name} scores highest{' of the students' * (kind == 'student')}, with {score}"
         if any(self._lead_over(cell) is None for cell in unbeaten):
-            return f"{name} scores highest, with {score}, but that could not be tested."
-        return f"{name} scores highest, with {score}, but cannot be told from {_names(unbeaten)}."
+            return f"{text}, but that could not be tested."
+        return f"{text}, but cannot be told from {_names(unbeaten)}."
 
     @property
     def evidence(self) -> list[str]:
@@ -89,10 +90,8 @@ class Answer:
         if lone == self.cells:
             yield "With one seed, only the sentences were sampled. Other seeds may differ."
         elif lone:
-            yield (
-                f"With one seed, only the sentences were sampled for {_names(lone)}. "
-                "A test takes the spread over seeds from the other system."
-            )
+            yield f"With one seed, only the sentences were sampled for {_names(lone)}."
+            yield "Such a test takes the spread over seeds from the other system."
 
     def _training(self) -> Iterator[str]:
         has_tokens = all(_cost(cell, "target_tokens") for cell in self._rivals if cell.run.training)
@@ -127,6 +126,7 @@ class Answer:
         headers += ["Tokens", "Time"]
         texts = [*(text for row in rows for text in row), *(cell.setting for cell in self.cells)]
         notes = [*self.caveats, *explain_terms(texts), "Tokens and time are those of training."]
+        notes += ["The teacher does not compete."] * (self._rivals != self.cells)
         title, note = f"Systems on {column.title}", " ".join(notes)
         table = Table("systems", title, headers, rows, note, 1, column.title)
         teachers = [i for i, cell in enumerate(self.cells) if cell not in self._rivals]
@@ -201,10 +201,8 @@ def _cost(cell: Cell, key: str) -> float | None:
 def _tokens(count: float | None) -> str:
     if count is None:
         return ""
-    size, unit = next(
-        each for each in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")) if count >= each[0]
-    )
-    return Numbers(f"{count / size:.{2 if unit else 0}f}{unit}", value=f"{count:.0f}")
+    size, unit = (1e9, "G") if count >= 1e9 else (1e6, "M") if count >= 1e6 else (1e3, "k")
+    return Numbers(f"{count / size:.4g}{unit}", value=f"{count:.0f}")
 
 
 def _time(seconds: float | None) -> str:

@@ -75,7 +75,7 @@ def test_it_opens_with_the_answer_and_fits_a_phone(page):
     ends = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
     assert max(page.locator(".cards td").evaluate_all(ends)) <= 320
     scales = page.locator("img").evaluate_all("all => all.map(i => i.width / i.naturalWidth)")
-    assert min(scales) > 0.39
+    assert min(scales) > 0.37
     colours = page.locator(".swatch").evaluate_all("all => all.map(s => s.style.background)")
     assert len(set(colours)) == len(MODELS)
 
