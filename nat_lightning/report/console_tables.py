@@ -132,7 +132,7 @@ def _by_setting(rows: list[dict[str, Any]]) -> Table:
         if all(row.get(key) is not None for row in rows)
     }
     title = f"layer {rows[0]['layers']}" if rows[0]["layers"] else "decoding"
-    lengths = ["right length"] * all(row["length_accuracy"] is not None for row in rows)
+    lengths = ["right length"] * all(row.get("length_accuracy") is not None for row in rows)
     table = _table(title, "BLEU", "95%", *others, *scores, *lengths, *rows[0]["metrics"])
     for row in rows:
         table.add_row(

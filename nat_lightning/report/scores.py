@@ -92,7 +92,7 @@ class Cell:
     @property
     def is_oracle(self) -> bool:
         """Whether decoding was given the references' lengths."""
-        return bool(self.row["oracle_length"])
+        return bool(self.row.get("oracle_length"))
 
     @property
     def speeds(self) -> list[float]:

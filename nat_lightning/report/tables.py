@@ -118,7 +118,7 @@ def detail_table(column: Column) -> Table:
     """Tabulates every score on one test set, with gain, p-value and speed-up over the baseline."""
     headers = [*_ABOUT, "BLEU", "Gain", "p", "chrF", "Repeats %", "Passes", "Sentences/s"]
     headers += ["Speed-up", "95% interval"]
-    has_lengths = any(cell.row["length_accuracy"] is not None for cell in column.cells)
+    has_lengths = any(cell.row.get("length_accuracy") is not None for cell in column.cells)
     rows = []
     for cell in column.cells:
         gain = speed_up = ""
@@ -126,7 +126,7 @@ def detail_table(column: Column) -> Table:
             gain = f"{cell.mean() - against.mean():+.2f}"
             if cell.platform and cell.platform == against.platform:
                 speed_up = f"{fmean(cell.speeds) / fmean(against.speeds):.1f}"
-        lengths = cell.values("length_accuracy")
+        lengths = [row.get("length_accuracy") for _, row in cell.by_seed.values()]
         rows.append(
             [
                 *(*_about(cell), mean_cell(cell.values()), gain),

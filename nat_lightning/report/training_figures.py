@@ -87,7 +87,7 @@ def _add_finished(
     def is_alike(run: Run, row: dict[str, Any]) -> bool:
         widths = [row[key] or 1 for key in ("iterations", "length_beam", "beam")]
         is_same_exit = row["layers"] == (layer or run.document["decoder_layers"])
-        is_fixed = row["threshold"] is None and not row["oracle_length"]
+        is_fixed = row["threshold"] is None and not row.get("oracle_length")
         return row["split"] == "valid" and widths == [passes, 1, 1] and is_same_exit and is_fixed
 
     alike = (
