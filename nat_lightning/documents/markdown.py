@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from mdit_py_plugins.dollarmath import dollarmath_plugin
+from mdit_py_plugins.dollarmath.index import math_block_dollar
 from mdit_py_plugins.footnote import footnote_plugin
 
 from nat_lightning.base.errors import warn
@@ -27,6 +28,7 @@ _KINDS = {
 }
 # How a block is written to check it. Any other is read as inline text, as after "#".
 _FRAMES = {"p": "{}", "=": "{}\n===", "-": "{}\n---"}
+_NOTE = re.compile(r"\[\^[^\s\]]{1,200}+\]")
 _FORMULA = re.compile(rf"\\\\ | {FORMULA}", re.VERBOSE)
 _ESCAPES = r"\\[!-/:-@\[-`{-~]|&#?\w{1,32};"
 # Some renderers make a link of any address, so the last line parts those too.
@@ -76,11 +78,13 @@ def read_markdown(text: str, start: int) -> Iterator[Passage]:
 
 @cache
 def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+    parser = MarkdownIt("commonmark", {"maxNesting": 32}).enable(["table", "strikethrough"])
     parser.use(footnote_plugin, inline=False, move_to_end=False, always_match_refs=True)
-    maths = "allow_space", "allow_digits", "allow_blank_lines"
-    parser.use(dollarmath_plugin, double_inline=True, **dict.fromkeys(maths, False))
+    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
     parser.validateLink = lambda url: True  # type: ignore[method-assign]
+    # Unbounded, the plug-ins look for the end of each unclosed formula or note in all that follows.
+    display = math_block_dollar(allow_blank_lines=False)
+    parser.block.ruler.at("math_block", lambda s, i, end, x: display(s, i, min(end, i + 100), x))
     ruler = parser.inline.ruler
     for name, rule in zip(ruler.get_active_rules(), ruler.getRules(""), strict=True):
         if name != "text":
@@ -91,7 +95,7 @@ def _parser() -> MarkdownIt:
 def _located(name: str, rule: _InlineRule, state: StateInline, silent: bool) -> bool:
     """Run an inline rule, and note where its tokens stand, which markdown-it does not."""
     start, count = state.pos, len(state.tokens)
-    if not rule(state, silent):
+    if (name == "footnote_ref" and not _NOTE.match(state.src, start)) or not rule(state, silent):
         return False
     end = state.pos
     if name in ("emphasis", "strikethrough"):  # a token for each mark that may come to be one
