@@ -13,7 +13,7 @@ import regex
 from nat_lightning.documents.html import UNTRANSLATED, Elements
 from nat_lightning.documents.spans import TAG, TRIGGER, Kind, Piece, Span, blanked, built_in, merged
 from nat_lightning.text.languages import base_language
-from nat_lightning.text.sentences import IGNORED, QUOTES, UNSPACED_CHARACTER
+from nat_lightning.text.sentences import IGNORED, OPENERS, QUOTES, UNSPACED_CHARACTER
 
 Range = tuple[int, int]
 
@@ -60,13 +60,9 @@ _CELL = re.compile(r"[^\s|](?:[^\s|]|[^\S\t]{1,2}+(?=[^\s|]))*+")
 _TRIMMED_LINE = re.compile(r"\S++(?:[^\S\r\n]++\S++)*+")
 _ENDS_SENTENCE = regex.compile(rf"(?r)[\p{{Sentence_Terminal}}…:][\s)'’{QUOTES}{IGNORED}]*+\Z")
 _FIRST_WORD = re.compile(rf"[\s('{QUOTES}{IGNORED}]*+(\S*)")
-# With a capital, these words start a sentence. Other capitals may be names or German nouns.
-_OPENERS = re.compile(
-    r"(?:Der|Die|Das|De[mn]|Eine?[mnr]?|Ich|Du|Er|Es|Wir|Im|Am|Zu|Hier|Heute|Dies\w*|Bitte|"
-    r"The|An?|This|These|It|He|She|We|You|They|There|In|Please)\b"
-)
 _EMOJI = "\ue000"
-_FILLERS = {Kind.BLOCK: "\t", Kind.TAG: IGNORED, Kind.ENTITY: IGNORED, Kind.EMOJI: _EMOJI}
+_FILLERS = {Kind.TAG: IGNORED, Kind.ENTITY: IGNORED, Kind.EMOJI: _EMOJI}
+_JOINING_WORDS = {"and", "as", "for", "into", "of", "or", "the", "to", "with", "und", "oder"}
 _USUAL_WIDTH = 40  # text is seldom wrapped more narrowly
 
 
@@ -146,6 +142,8 @@ def outline(text: str, spans: Sequence[Span]) -> str:
     for span in spans:
         if span.kind == Kind.NUMBER:
             filled = re.sub(r"\s", "0", span.text)
+        elif span.kind == Kind.BLOCK:
+            filled = "\v".rjust(len(span.text))  # a line's end that no sentence runs across
         else:
             filled = _FILLERS.get(span.kind, "X") * len(span.text)
         parts += [text[position : span.start], filled]
@@ -189,7 +187,7 @@ def _read_line(match: re.Match[str], previous: _Line | None) -> _Line:
     prose = whole[marker.end() :].rstrip()
     if marker["heading"] and prose.rstrip("#").endswith(" "):
         prose = prose.rstrip("#").rstrip()
-    # Markdown's hard break is two spaces or a backslash. A tab stands for a closing block tag.
+    # Markdown's hard break is two spaces or a backslash.
     tail = whole[marker.end() + len(prose) :]
     is_open = tail.removeprefix(" ") in ("\n", "\r\n", "\r") and not prose.endswith("\\")
     return _Line(
@@ -245,9 +243,13 @@ def _runs_on(line: _Line, following: _Line, width: int, ends_later: bool, langua
         return False
     is_full = line.width + 1 + len(word) > 0.8 * width
     is_wide = is_full and line.width + len(word) >= _USUAL_WIDTH
+    *others, last = line.text.split()
+    is_marked = following.text.startswith((IGNORED, "XXX"))  # by a link, emphasis or code
+    if last in _JOINING_WORDS or (is_marked and ends_later and last.islower()):
+        return True
     if word[:1].islower():
         return ends_later or is_wide
-    if _OPENERS.match(word) or line.text.endswith(":"):
+    if OPENERS.match(word) or line.text.endswith(":"):
         return False
     if UNSPACED_CHARACTER.match(line.text[-1]):
         return ends_later and line.width > 0.8 * width and not _ends_sentence(line)
@@ -256,7 +258,6 @@ def _runs_on(line: _Line, following: _Line, width: int, ends_later: bool, langua
     if not ends_later:
         return False
     # A heading or a line of an address seldom ends in a small word.
-    *others, last = line.text.split()
     goes_on = last.islower() or last.endswith(".") or last.isdigit() or last.strip("X") == ""
     capitalises_nouns = base_language(language) in ("de", "lb")
     if capitalises_nouns and last.islower() and last.isalpha() and len(last) <= 5 and others:

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from io import BufferedIOBase
@@ -40,10 +41,14 @@ def read_document(stream: BufferedIOBase, encoding: Encoding) -> str:
 
 def read_terms(path: Path) -> Iterator[tuple[str, str]]:
     """Yield each term of a file, with its translation if a second column gives one."""
-    lines, delimiter = list(read_lines(path)), "\t"
-    if uncompressed_name(path).lower().endswith(".csv"):  # spreadsheets write any of these
+    lines, suffix = list(read_lines(path)), Path(uncompressed_name(path)).suffix.lower()
+    is_table, delimiter = suffix == ".csv" or any("\t" in line.strip() for line in lines), "\t"
+    if suffix == ".csv":  # spreadsheets write any of these
         delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
-    is_table = any(delimiter in line.strip() for line in lines)
+    elif suffix == ".tsv" and not is_table and any(re.search(r";|\D,\S", x) for x in lines[:1]):
+        raise UserError(
+            f"{path} has no tab. If commas or semicolons part its columns, name it .csv."
+        )
     for number, line in enumerate(lines, 1):
         try:
             row = next(csv.reader([line], delimiter=delimiter, strict=True)) if is_table else [line]

@@ -25,13 +25,19 @@ _DIGIT_START = regex.compile(r"(?<=(?:\p{L}{4}\.|[!?])\s{1,20})\d")
 _BETWEEN = re.compile(r"(?<!\s)(?<!\s«)\s++(?!»\s)")
 _CLOSING = re.compile(f"[”’」』）{IGNORED}]*")  # noqa: RUF001
 _CONTINUES = regex.compile(r"[,;:]|(?<=[」』])\p{Hiragana}|(?<=[\"”“«»]\s{1,20})\p{Ll}")
-# sentencex knows "3. Oktober", but not "im 19. Jahrhundert", and lacks some abbreviations.
-_GERMAN_GOES_ON = re.compile(
-    r"\b(?:d(?:er|ie|as|e[mns])|[aiu]m|vom|zu[mr]|beim|ins|(?:[dkms]?ein|ihr|unser|jed|dies)"
-    r"(?:e[mnrs]?)?) (?:\d{1,3}\. ?(?:und|oder|bis|-) )?\d{1,3}\.$"
-    r"|\b(?:abb|abs|anm|bspw|dipl|exkl|febr|inkl|jahrh|kap|tab|tel|zzgl|\w+str)\.$",
-    re.IGNORECASE,
+# With a capital, these words start a sentence. Other capitals may be names or German nouns.
+OPENERS = re.compile(
+    r"(?:Der|Die|Das|De[mn]|Eine?[mnr]?|Ich|Du|Er|Es|Wir|Im|Am|Zu|Hier|Heute|Dies\w*|Bitte|"
+    r"The|An?|This|These|It|He|She|We|You|They|There|In|Please)\b"
 )
+_AFTER_NUMBER = re.compile(
+    rf"{OPENERS.pattern}|(?:Sie|Man|Und|Aber|Doch|Auch|Wenn|Als|Mit|Nach|Da(?:nn|nach|bei|mit)?)\b"
+)
+# sentencex lacks these abbreviations.
+_ABBREVIATIONS = {
+    "de": r"(?i:abb|abs|anm|bspw|dipl|ehem|exkl|febr|hl|inkl|jahrh|kap|tab|tel|zzgl|\w+str)",
+    "en": r"(?:Ms|Mx|Ft|Mt|Jr|Sr|Sen|Rep|Gov|Gen|Lt|Col|Sgt|Capt|Rev|Prof|approx)",
+}
 
 
 def may_hold_sentences(text: str) -> bool:
@@ -88,17 +94,25 @@ def _cuts(text: str, language: str) -> Iterator[int]:
         end = start
         while end and plain[end - 1].isspace():
             end -= 1
-        if language == "de" and _GERMAN_GOES_ON.search(
-            " ".join(plain[max(0, end - 60) : end].split())
-        ):
-            continue
-        if _CONTINUES.match(text, start):
+        if _CONTINUES.match(text, start) or _goes_on(plain, end, start, language):
             continue
         if space := _BETWEEN.search(text, end, start):
             yield space.end()
         elif not text[end - 1].isascii() or IGNORED in text[end:start]:  # but not in "os.Path"
             closing = _CLOSING.match(text, end, start)
             yield closing.end() if closing else end
+
+
+def _goes_on(text: str, end: int, start: int, language: str) -> bool:
+    """Tell whether the mark before `end` belongs to a name, an ordinal or an abbreviation."""
+    tail, known = text[max(0, end - 40) : end], _ABBREVIATIONS.get(language)
+    if language == "de" and re.search(r"(?<![\w.,:])\d{1,3}\.$", tail):
+        return not _AFTER_NUMBER.match(text[start : start + 20].title())
+    if re.search(r"\b[A-Z]\.[A-Z]\.$", tail):
+        return not OPENERS.match(text, start)
+    if tail.endswith(("!", "?")):
+        return text[start].islower()
+    return bool(known and re.search(rf"\b{known}\.$", tail))
 
 
 def _starts(text: str, language: str) -> Iterator[int]:

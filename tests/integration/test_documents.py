@@ -125,6 +125,15 @@ def test_a_glossary_is_read_as_spreadsheets_save_it(tmp_path, name, content):
 
 
 @pytest.mark.parametrize(
+    ("content", "message"), [("Hund;dog", "no tab"), ('a\tb\nHund\t"dog', "line 2: .*quotation")]
+)
+def test_an_unclear_glossary_is_refused(tmp_path, content, message):
+    (tmp_path / "a.tsv").write_text(content)
+    with pytest.raises(UserError, match=message):
+        list(read_terms(tmp_path / "a.tsv"))
+
+
+@pytest.mark.parametrize(
     ("flags", "stdin", "words"),
     [
         (["--protect", "(a"], b"", ["(a", "regular expression"]),

@@ -16,6 +16,8 @@ from nat_lightning.text.sentences import join_sentences, split_sentences, split_
         ("de", "ein hund rennt z. b. hier. |eine frau liest."),
         ("de", "EIN HUND RENNT. |EINE FRAU LIEST."),
         ("en", 'Mr. Smith left at 5 p.m. on Monday. |"Why?" she asked. |No idea!'),
+        ("de", "Es war Samstag, 26. Oktober, ihr großes 60. Jubiläum im Hl. Geist. |Ja."),
+        ("en", "Ms. J.D. Ott works for Yahoo! at Ft. Meade. |She is 20. |Anna is 30."),
         ("fr-CA", "Quoi ? |Il part. |« Oui. » |Puis M. Dupont part."),
         ("es", "Hola. |¿Qué tal? |¡Bien!"),
         ("zh-CN", "你好。|他说：“走吧。”|我们走了！|“好吗？”|好"),
