@@ -295,7 +295,7 @@ class _Part:
             mark = self.passage.text[end - 1]
             marked = [i for i in near if mark in _MARKS and view[places[i][0] - 1] == mark]
             chosen = min((abs(places[i][0] - ideal), i) for i in marked or near)[1]
-            edits.append((*places[chosen], self._kept(end, following)))
+            edits.append((places[chosen][0], places[chosen][1], self._kept(end, following)))
             first = chosen + 1
         return spliced(text, edits)
 

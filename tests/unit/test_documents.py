@@ -46,7 +46,7 @@ LAYOUTS = [
     ("<P>Hund</P><P><I>Eins. Zwei.</I><BR>Drei</P>", ["Hund", "Eins.", "Zwei.", "Drei"]),
     ("[00:00.000 --> 00:04.000]  Ein Hund.\n[00:04] Ja.", ["Ein Hund.", "Ja."]),
     ("Ja.<BR>Ein Hund\nrennt.<BR>Nein", ["Ja.", "Ein Hund rennt.", "Nein"]),
-    ("Ask the\nFBI.\n\nSiehe dazu\n*Faust*.", ["Ask the FBI.", "Siehe dazu Faust."]),
+    ("Ask the\nFBI.\n\nSiehe dazu\n*Faust*.", ["Ask the FBI.", "Siehe dazu *Faust*."]),
     ("🐕 12:30\n\n%S {0} 5", None),
 ]
 
