@@ -127,6 +127,8 @@ def system_settings(identities: Sequence[Identity]) -> list[dict[str, Any]]:
     sources = [source for each in made for source in (each.parent, each.teacher) if source]
     systems = {each.weights: each.system for each in sources if each.weights and each.system}
     names: dict[str, str] = {}
+    # A setting that a run lacks counts as null.
+    keys = dict.fromkeys(key for each in identities for key in each.settings if key != "seed")
 
     def label(source: Source | None) -> str | None:
         if source is None:
@@ -135,7 +137,7 @@ def system_settings(identities: Sequence[Identity]) -> list[dict[str, Any]]:
         return f"{names.setdefault(system, source.name)}-{system[:6]}"
 
     return [
-        {key: value for key, value in identity.settings.items() if key != "seed"}
+        {key: identity.settings.get(key) for key in keys}
         | {"init_from": label(each.parent), "data.distilled": label(each.teacher)}
         | {"data.fingerprint": each.corpus}
         for identity, each in zip(identities, made, strict=True)
