@@ -16,6 +16,7 @@ from helpers import (
 from support.archives import packed
 
 from nat_lightning.data.preparation import prepare
+from nat_lightning.text.listed_pieces import Merges
 
 
 def segmented(line):
@@ -127,10 +128,15 @@ def test_wmt16_in_the_layout_of_lee_et_al(preset, tmp_path):
 
 def test_wmt16_en_de_from_segmented_files_is_scored_on_the_raw_test_set(tmp_path):
     folder, splits = tmp_path / "wmt16", small_splits()
+    codes = Merges.learn(" ".join(map(" ".join, splits["train"])).replace(".", " .").split(), 150)
+
+    def cut(line):
+        return " ".join(p for word in line.replace(".", " .").split() for p in codes.split(word))
+
     write_corpus(
-        folder, "train.tok.clean.bpe.32000.{lang}", change=segmented, splits={"": splits["train"]}
+        folder, "train.tok.clean.bpe.32000.{lang}", change=cut, splits={"": splits["train"]}
     )
     write_corpus(folder, splits={"newstest2013": splits["valid"], "newstest2016": splits["test"]})
-    write(folder / "bpe.32000", ["t h", "e </w>"])
+    (folder / "bpe.32000").write_bytes(*codes.files().values())
     train("run", "experiment=wmt16_en_de", f"data.dir={folder}").ok()
     assert results(tmp_path / "run")["results"][0]["convention"] == "sacrebleu"
