@@ -11,20 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-
-from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.loading import open_engine
-from nat_lightning.store.run_folder import RunFolder
+from shared import engine_and_scorer
 
 
 def main(run: Path) -> None:
     """Print the BLEU and cost of each fixed setting, and then of each stopping rule."""
-    engine = open_engine(run, "auto", "fp32")
-    scorer = BleuScorer(
-        HeldOutSet.load(RunFolder(run).held_out("valid")), engine.model.tokenizer.rules
-    )
-    engine, depth = scorer.reading(engine), engine.model.network.depth
+    engine, scorer = engine_and_scorer(run, "valid")
+    engine, depth = scorer.reading(engine), engine.model.depth
     outputs, fixed = {}, {}
     for passes in (1, 2, 3, 4, 10):
         for layers in range(1, depth + 1):

@@ -21,6 +21,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from nat_lightning.base.cores import usable_cores
+
 ROOT = Path(__file__).resolve().parent.parent
 PRECISIONS = ("fp32", "bf16", "fp16")
 # These have the machine to themselves.
@@ -96,7 +98,7 @@ def report(outcomes: list[Outcome], device: str, seconds: float) -> str:
 
 
 def main() -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = usable_cores()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("steps", nargs="*", help=f"by default all of: {', '.join([*TIMINGS, *CHECKS])}")

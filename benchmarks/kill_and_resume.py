@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nat_lightning.store.run_folder import read_metrics
+from shared import command
 
-_NAT_TRAIN = sys.executable, "-c", "from nat_lightning.cli.train import main; main()"
+from nat_lightning.store.run_folder import read_metrics
 
 
 def overrides(folder: Path, steps: int) -> list[str]:
@@ -42,7 +42,7 @@ def kill_once(folder: Path, steps: int, during_save: bool, rng: random.Random) -
 
     stale, before = partial_files(), logged_at()
     with subprocess.Popen(
-        [*_NAT_TRAIN, *overrides(folder, steps)],
+        command("train", *overrides(folder, steps)),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     ) as run:
@@ -71,7 +71,7 @@ def outcome(folder: Path) -> tuple[bytes, list[str], dict[int, dict[str, float]]
 
 def run_to_end(arguments: list[str]) -> None:
     """Run nat-train in a process of its own."""
-    subprocess.run([*_NAT_TRAIN, *arguments], check=True, capture_output=True)
+    subprocess.run(command("train", *arguments), check=True, capture_output=True)
 
 
 def compare(

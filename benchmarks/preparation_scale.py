@@ -5,10 +5,8 @@
 The corpus repeats the sample, giving each line one made-up word so that new words keep coming.
 """
 
-import os
 import random
 import string
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +14,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
+from shared import command, megabytes
 
 from nat_lightning.text.lines import read_pairs
 
@@ -34,21 +33,20 @@ def build_corpus(sample: list[tuple[str, str]], folder: Path, pairs: int) -> Non
 
 def time_first_update(folder: Path, name: str, overrides: list[str]) -> str:
     """Start a run, and describe its time and peak memory up to the first update."""
-    command = [
-        *(sys.executable, "-c", "from nat_lightning.cli.train import main; main()"),
+    arguments = [
         *("data=text", f"data.dir={folder}", "data.src=en", "data.tgt=de", "data.vocab_size=32000"),
         *(f"data.cache_dir={folder}/cache", f"run_dir={folder}/{name}", "size=tiny", *overrides),
     ]
     started, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, env={**os.environ, "WANDB_MODE": "offline"}) as run:
+    with psutil.Popen(command("train", "logger=csv", *arguments)) as run:
         while not (folder / name / "metrics.csv").exists():
             if run.poll() is not None:
                 sys.exit("The run failed.")
-            peak = max(peak, psutil.Process(run.pid).memory_info().rss)
+            peak = max(peak, megabytes(run))
             time.sleep(0.1)
         seconds = time.perf_counter() - started
         run.terminate()
-    return f"{name} start: {seconds:.1f} s to the first update, peak {peak / 1e9:.2f} GB"
+    return f"{name} start: {seconds:.1f} s to the first update, peak {peak / 1e3:.2f} GB"
 
 
 if __name__ == "__main__":

@@ -4,20 +4,20 @@
 
 Numbers are put into fixed German or English sentences. A number is kept if the translation holds
 that number once, and no other. Multi30k holds few numbers of three digits or more.
+The model translates alone, without the protection of numbers that nat-translate adds.
 """
 
 import argparse
 import random
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from nat_lightning import Translator
-from nat_lightning.data.held_out import HeldOutSet
+from shared import engine_and_scorer
+
 from nat_lightning.evaluation.scores import Bleu
-from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.casing import upper_case
 from nat_lightning.text.languages import base_language
-from nat_lightning.text.tokenizer import Tokenizer
 
 TEMPLATES = {
     "de": [
@@ -49,17 +49,17 @@ NUMBERS_OF_EACH_LENGTH = 200
 
 
 def main(run: Path, split: str) -> None:
-    folder, translator = RunFolder(run), Translator.load(run)
-    rules = Tokenizer.load(folder.model).rules
-    held_out = HeldOutSet.load(folder.held_out(split))
-    sources, language = held_out.sources, rules.source_language
+    engine, scorer = engine_and_scorer(run, split)
+    held_out, (language, target) = scorer.held_out, engine.model.languages
+    sources = held_out.sources
+
+    def translate(lines: list[str]) -> list[str]:
+        return [each.text for each in engine.translate(lines, engine.model.card.decoding)]
 
     def bleu(outputs: list[str], lowercase: bool = True) -> float:
-        return Bleu(
-            outputs, held_out.references, "sacrebleu", rules.target_language, lowercase
-        ).score
+        return Bleu(outputs, held_out.references, "sacrebleu", target, lowercase).score
 
-    ordinary = translator.translate(sources)
+    ordinary = translate(sources)
     print(f"BLEU on {split}: {bleu(ordinary, lowercase=False):.2f}")
     print(f"Case-insensitive BLEU, ordinary text: {bleu(ordinary):.2f}")
     variants = {
@@ -67,21 +67,21 @@ def main(run: Path, split: str) -> None:
         "Title Case": [" ".join(w[:1].upper() + w[1:] for w in line.split()) for line in sources],
     }
     for name, lines in variants.items():
-        print(f"Case-insensitive BLEU, {name}: {bleu(translator.translate(lines)):.2f}")
+        print(f"Case-insensitive BLEU, {name}: {bleu(translate(lines)):.2f}")
 
     if templates := TEMPLATES.get(base_language(language)):
-        shares = [numbers_kept(translator, templates, digits) for digits in (3, 4, 5)]
+        shares = [numbers_kept(translate, templates, digits) for digits in (3, 4, 5)]
         by_length = ", ".join(f"{share:.1%}" for share in shares)
         print(f"Numbers kept: {sum(shares) / 3:.1%} (of 3, 4 and 5 digits: {by_length})")
 
 
-def numbers_kept(translator: Translator, templates: list[str], digits: int) -> float:
+def numbers_kept(translate: Callable, templates: list[str], digits: int) -> float:
     """Return the share of random numbers that come through translation unchanged."""
     drawn = random.Random(digits).sample(
         range(10 ** (digits - 1), 10**digits), NUMBERS_OF_EACH_LENGTH
     )
     lines = [templates[index % len(templates)].format(n) for index, n in enumerate(drawn)]
-    found = (re.findall(r"\d+", line) for line in translator.translate(lines))
+    found = (re.findall(r"\d+", line) for line in translate(lines))
     return sum(each == [str(n)] for each, n in zip(found, drawn, strict=True)) / len(drawn)
 
 

@@ -20,11 +20,13 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import psutil
+from shared import command, cpu_seconds, megabytes
 
 from nat_lightning import Translator
 from nat_lightning.text.lines import read_lines
 
 LINES, LONE_REQUESTS, MAX_REQUESTS = 2000, 300, 50_000  # the last in one round
+LONG_CHARACTERS = 15_000
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
@@ -63,6 +65,20 @@ async def under_load(
     return (len(latencies) - errors) / (time.perf_counter() - started), latencies, errors
 
 
+async def after_abandoned(port: int, long: bytes, short: bytes) -> float:
+    """Send a long request ten times and hang up. Return the seconds that a short one then takes."""
+    *gone, staying = [await asyncio.open_connection("127.0.0.1", port) for _ in range(11)]
+    for _, writer in gone:
+        writer.write(long)
+    await asyncio.sleep(0.05)
+    for _, writer in gone:
+        writer.close()
+    started = time.perf_counter()
+    await exchange(staying, short)
+    staying[1].close()
+    return time.perf_counter() - started
+
+
 async def measure(options: argparse.Namespace, server: psutil.Popen, port: int) -> int:
     """Print the figures, and return the number of errors."""
     lines = list(islice(filter(str.strip, read_lines(options.source)), LINES))
@@ -75,7 +91,7 @@ async def measure(options: argparse.Namespace, server: psutil.Popen, port: int) 
     direct, served, errors = [], [], 0
     for line, request in islice(zip(lines, requests, strict=True), LONE_REQUESTS):
         started = time.perf_counter()
-        expected = translator.translate_document(line)
+        expected = translator.translate_document(line, format="text")
         direct.append((sent := time.perf_counter()) - started)
         _, reply = await exchange(connection, request)
         served.append(time.perf_counter() - sent)
@@ -95,18 +111,22 @@ async def measure(options: argparse.Namespace, server: psutil.Popen, port: int) 
         started, own_cpu = time.perf_counter(), time.process_time()
         translator.translate(lines)
         offline = len(lines) / (time.perf_counter() - started)
-        own_cpu, server_cpu = time.process_time() - own_cpu, sum(server.cpu_times()[:2])
+        own_cpu, server_cpu = time.process_time() - own_cpu, cpu_seconds(server)
         speed, latencies, failed = await under_load(port, stream, options.clients, options.seconds)
-        server_cpu = sum(server.cpu_times()[:2]) - server_cpu
+        server_cpu = cpu_seconds(server) - server_cpu
         shares.append(speed / offline)
         errors += failed
         print(
             f"{offline:9.0f} {speed:9.0f} {shares[-1]:6.0%} {1e3 * median(latencies):10.1f} "
             f"{1e3 * quantiles(latencies, n=100)[-1]:7.1f} {failed:7} "
-            f"{server.memory_info().rss / 1e6:10.1f}  {1e3 * own_cpu / len(lines):.2f} offline, "
+            f"{megabytes(server):10.1f}  {1e3 * own_cpu / len(lines):.2f} offline, "
             f"{1e3 * server_cpu / len(latencies):.2f} served"
         )
     print(f"{options.clients} clients get {median(shares):.0%} of the offline throughput.")
+
+    long = encoded("POST", "/translate", {"q": "\n".join(lines)[:LONG_CHARACTERS], **pair})
+    waited = await after_abandoned(port, long, requests[0])
+    print(f"One client after ten long requests were abandoned: {1e3 * waited:.0f} ms.")
     return errors
 
 
@@ -119,8 +139,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4, help="of load in each round")
     parser.add_argument("--rounds", type=int, default=4)
     options, flags = parser.parse_known_args()
-    command = [Path(sys.executable).with_name("nat-serve"), options.model, "--port", "0", *flags]
-    with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    serve = command("serve", options.model, "--port", "0", *flags)
+    with psutil.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
         try:
             while not (line := server.stderr.readline()).startswith("Serving"):
                 print(line or sys.exit("nat-serve did not start."), end="", file=sys.stderr)

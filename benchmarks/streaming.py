@@ -12,23 +12,25 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import psutil
+from shared import command, cpu_seconds, megabytes
 
 from nat_lightning.text.lines import read_lines
 
 
 def main(model: str, source: Path, count: int) -> None:
     """Translate `count` lines in one process, and report on it ten times."""
-    command = [Path(sys.executable).with_name("nat-translate"), model]
     with TemporaryFile() as text:
         text.writelines(f"{line}\n".encode() for line in islice(cycle(read_lines(source)), count))
         text.seek(0)
-        with psutil.Popen(command, stdin=text, stdout=subprocess.PIPE) as process:
+        with psutil.Popen(
+            command("translate", model), stdin=text, stdout=subprocess.PIPE
+        ) as process:
             number = 0
             for number, _ in enumerate(process.stdout, 1):
                 # Mid-way through each tenth, since the process may be gone by the last line.
                 if number % max(1, count // 10) == count // 20:
-                    seconds, resident = sum(process.cpu_times()[:2]), process.memory_info().rss
-                    print(f"{number:,} lines: {seconds:.1f} s, {resident / 1e6:.0f} MB", flush=True)
+                    seconds, resident = cpu_seconds(process), megabytes(process)
+                    print(f"{number:,} lines: {seconds:.1f} s, {resident:.0f} MB", flush=True)
     if number != count:
         sys.exit(f"{count:,} lines went in, and {number:,} came out.")
 

@@ -10,10 +10,9 @@ import time
 from statistics import median
 
 import torch
-from hydra import compose, initialize_config_module
 from plain import PlainObjective, use_stock_dropout
 
-from nat_lightning.config.composition import CONFIGS, resolved
+from nat_lightning.config.composition import compose_config
 from nat_lightning.config.training import build_job
 from nat_lightning.data.batching import UpdatePlan
 from nat_lightning.data.preparation import prepare
@@ -30,8 +29,7 @@ WARM_UP, UPDATES = 4, 40
 
 def main() -> None:
     """Train both formulations on the same batches, in turn, and print their speeds."""
-    with initialize_config_module(CONFIGS, version_base="1.3"):
-        job = build_job(resolved(compose("train", [*OVERRIDES, *sys.argv[1:]])))
+    job = build_job(compose_config("train", [*OVERRIDES, *sys.argv[1:]]))
     keep_freed_memory()
     data, device = prepare(job.data), job.trainer.device
     precision = choose_precision(job.trainer.precision, device)

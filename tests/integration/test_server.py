@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,11 +13,12 @@ from contextlib import closing
 from urllib.error import HTTPError
 
 import pytest
-from helpers import nat, write
+from helpers import nat, train, write
 from libretranslatepy import LibreTranslateAPI
 from support.serving import RELEASED, Client, Held, fake, running, wait_until
 
 from nat_lightning import Translator
+from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.inference.loading import open_engine
 from nat_lightning.server.direction import Direction, Job
 
@@ -419,6 +421,15 @@ def test_a_trace_needs_the_key_and_takes_its_turn_with_batches(is_trace_first):
         assert not held.entered.acquire(timeout=0.05)
         held.released.set()
         assert first.result()[0] == second.result()[0] == 200
+
+
+def test_an_export_carries_a_validation_sentence_without_its_run(tmp_path):
+    train(run := tmp_path / "run", "trainer.max_steps=1").ok()
+    sources = HeldOutSet.load(run / "held_out/valid.json").sources
+    nat("export", run, tmp_path / "export").ok()
+    shutil.rmtree(run)
+    with running(Direction(open_engine(tmp_path / "export", "cpu", "fp32"))) as client:
+        assert examples(client)[0] in sources
 
 
 def test_the_command_refuses_in_one_message(tmp_path, monkeypatch):
