@@ -13,7 +13,7 @@ from contextlib import closing
 from urllib.error import HTTPError
 
 import pytest
-from helpers import nat, train, write
+from helpers import nat, write
 from libretranslatepy import LibreTranslateAPI
 from support.serving import RELEASED, Client, Held, fake, running, wait_until
 
@@ -367,6 +367,7 @@ def test_real_models_translate_as_the_translator_does(name, controls, has_altern
     assert (len(found[0]) > 1) == has_alternatives
 
 
+@pytest.mark.filterwarnings("ignore:The sentence")
 def test_a_trace_is_the_translators_for_the_sentence_at_the_cursor():
     direction = Direction(open_engine(RELEASED / "run", "cpu", "fp32"), {"iterations": 2})
     text = f"- {GERMAN} Die Frau malt."
@@ -423,12 +424,10 @@ def test_a_trace_needs_the_key_and_takes_its_turn_with_batches(is_trace_first):
         assert first.result()[0] == second.result()[0] == 200
 
 
-def test_an_export_carries_a_validation_sentence_without_its_run(tmp_path):
-    train(run := tmp_path / "run", "trainer.max_steps=1").ok()
-    sources = HeldOutSet.load(run / "held_out/valid.json").sources
-    nat("export", run, tmp_path / "export").ok()
-    shutil.rmtree(run)
-    with running(Direction(open_engine(tmp_path / "export", "cpu", "fp32"))) as client:
+def test_an_export_carries_a_validation_sentence_without_its_run(trained, exported, tmp_path):
+    sources = HeldOutSet.load(trained() / "held_out/valid.json").sources
+    moved = shutil.copytree(exported, tmp_path / "export")
+    with running(Direction(open_engine(moved, "cpu", "fp32"))) as client:
         assert examples(client)[0] in sources
 
 
