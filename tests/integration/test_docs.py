@@ -19,7 +19,7 @@ from support.fairseq_models import FOLDER as FAIRSEQ_MODELS
 from nat_lightning import Translator
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
 from nat_lightning.inference.backends.pytorch import Model
-from nat_lightning.text.listed_pieces import read_dictionary
+from nat_lightning.text.listed_pieces import read_codes, read_dictionary
 
 
 def blocks(page, language):
@@ -119,8 +119,8 @@ def test_the_wheel_has_one_package_and_works_outside_the_checkout(tmp_path):
 
 
 def test_the_way_from_a_fairseq_checkpoint_to_a_student(jobs_in_this_process):
-    write_data_bin(Path("data-bin"))
-    write(Path("bpe.codes"), ["#version: 0.2", "e n</w>"])
+    codes = write(Path("bpe.codes"), ["#version: 0.2", "e n</w>"])
+    write_data_bin(Path("data-bin"), codes=read_codes(codes))
     stored = Checkpoint.read(FAIRSEQ_MODELS / "pre-norm.pt")
     rows = torch.arange(len(read_dictionary(Path("data-bin/dict.de.txt"))[0]))
     # Each table grows to this dictionary's size, by small copies of a row.

@@ -29,16 +29,18 @@ def assert_is_the_corpus(data):
     )
 
 
-def as_pieces(line, marker):
+def as_pieces(line, marker, codes=None):
     words = line.replace(".", " ." if marker == "@@" else ".").split()
+    if codes is not None:
+        return [piece for word in words for piece in codes.split(word)]
     if marker == "@@":
         return [p for word in words for p in ([f"{word[:3]}@@", word[3:]] if word[3:] else [word])]
     return [p for word in words for p in (f"▁{word[:3]}", word[3:]) if p]
 
 
-def write_data_bin(folder, marker="@@", joined=True, legacy=False, without=()):
+def write_data_bin(folder, marker="@@", joined=True, legacy=False, without=(), codes=None):
     text = {
-        (s, lang): [as_pieces(p[i], marker) for p in pairs]
+        (s, lang): [as_pieces(p[i], marker, codes) for p in pairs]
         for s, pairs in small_splits().items()
         for i, lang in enumerate(("de", "en"))
     }
