@@ -12,7 +12,7 @@ from nat_lightning.base.settings import Setting, parse, settings_of, unknown_key
 from nat_lightning.search.decoding import BUILT_IN, Declaration, Decoding
 
 if TYPE_CHECKING:
-    from nat_lightning.search.protocols import Hypotheses
+    from nat_lightning.search.protocols import Hypotheses, SourceEncoder
 
 Function = TypeVar("Function", bound="Callable[..., Hypotheses]")
 
@@ -23,7 +23,7 @@ class Search(Declaration):
 
     function: Callable[..., Hypotheses] = field(kw_only=True)
 
-    def __call__(self, network: Any, source: Any, decoding: Decoding) -> Hypotheses:
+    def __call__(self, network: SourceEncoder, source: Any, decoding: Decoding) -> Hypotheses:
         own: list[Any] = [] if self.settings is None else [parse(self.settings, decoding.options)]
         found = self.function(network, source, decoding, *own)
         self._require_hypotheses(found, len(source))

@@ -268,7 +268,9 @@ class Model(Backend):
     def _recording_one_length(self, search: Search, translation: str, form: str) -> Search:
         """Wrap `search`, so that it records only the length candidate that gives `translation`."""
 
-        def narrowed(network: Any, source: Tensor, decoding: Decoding) -> Hypotheses:
+        def narrowed(
+            network: NonAutoregressiveNetwork, source: Tensor, decoding: Decoding
+        ) -> Hypotheses:
             with network.recording() as seen:
                 found = search(network, source, decoding)
                 last, memory = seen[-1], network.encode(source, depth=0)
