@@ -3,7 +3,7 @@
 An untrained model has no natural stopping point, so we make its output as long as its input.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,11 +20,12 @@ from nat_lightning.benchmark.timing import Hardware, Sample, System, measure
 from nat_lightning.convert.to_ctranslate2 import convert, is_expressible
 from nat_lightning.convert.to_onnx import export
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.evaluation.external_results import languages_of
+from nat_lightning.evaluation.external_results import rules_of_files
 from nat_lightning.evaluation.grid import expand_grid, own_grid
 from nat_lightning.evaluation.results import describe_machine, software_versions
 from nat_lightning.inference.backend import Backend
 from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
+from nat_lightning.inference.backends.onnx import Export
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.external import ExternalSettings, is_ours
@@ -37,7 +38,6 @@ from nat_lightning.store.results import replacing_results
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
-from nat_lightning.text.words import WordRules
 
 
 @dataclass(frozen=True)
@@ -128,16 +128,11 @@ def _load_models(
     if not (others := [name for name in listed(settings.run) if not is_ours(name)]):
         external.require_unused()
     for name in others:  # they take the first model's languages and word rules
-        rules = models[0].model.tokenizer.rules if models else _rules_of_files(name, settings)
+        files = settings.source, settings.reference, settings.languages, "source=FILE"
+        rules = models[0].model.tokenizer.rules if models else rules_of_files(name, *files)
         other = open_backend(name, "cpu", "auto", rules, external)
         models.append(NamedModel(other.card.name, name, other))
     return models
-
-
-def _rules_of_files(name: str, settings: BenchmarkSettings) -> WordRules:
-    if settings.source is None:
-        raise UserError(f"{name} does not exist as a run, so it has no test set. Add source=FILE.")
-    return WordRules(*languages_of(settings.source, settings.reference, settings.languages))
 
 
 def _test_set(settings: BenchmarkSettings, models: list[NamedModel]) -> HeldOutSet | None:
@@ -156,7 +151,7 @@ def common_device(
     ONNX Runtime is used on the CPU only. So with an ONNX system `auto` means the CPU for all, and
     a GPU that is asked for by name leaves those systems out.
     """
-    on_gpu = [[each for each in runtimes if not _is_onnx(model, each)] for model in models]
+    on_gpu = [[each for each in runtimes if _runs_on_gpu(x.model, each)] for x in models]
     has_onnx = any(own != runtimes for own in on_gpu)
     if name == "auto" and has_onnx:
         if torch.cuda.is_available():
@@ -176,9 +171,10 @@ def common_device(
     return device, on_gpu
 
 
-def _is_onnx(named: NamedModel, runtime: str) -> bool:
-    converted = named.model.conversion if runtime != "pytorch" else None
-    return (converted or named.model.library) == "onnxruntime"
+def _runs_on_gpu(model: Backend, runtime: str) -> bool:
+    if runtime == "pytorch" or model.conversion is None:
+        return not model.library.is_cpu_only
+    return not _CONVERSIONS[model.conversion][0].is_cpu_only
 
 
 def systems_of(
@@ -195,40 +191,56 @@ def systems_of(
     The runtimes fp32 and int8 mean ONNX Runtime or CTranslate2, as the model's family declares.
     A model that cannot be converted has one system, in its own runtime.
     """
-    model, path, is_forced = named.model, Path(named.place), not named.is_trained
+    model, path = named.model, Path(named.place)
     decodings = expand_grid(model, own_grid(model, grid))
     weights = "trained" if named.is_trained else "untrained"
-
-    def system(runtime: str, library: str, load: Callable[[], Backend]) -> System:
-        return System(named.name, model, runtime, library, decodings, weights, load)
-
+    load = partial(_open, path, hardware, not named.is_trained)
+    own = System(named.name, model, model.runtime, model.library, decodings, weights, load)
     if model.conversion is None:
         # T5 must be left to avoid fp16.
-        precision = "auto" if model.is_converted else hardware.precision.replace("fp16", "auto")
-        arguments = named.place, hardware.device, precision, model.tokenizer.rules, external
-        yield system(model.runtime, model.library, partial(open_backend, *arguments))
+        precision = hardware.precision.replace("fp16", "auto")
+        running = hardware.device, precision if model.library.takes_precision else "auto"
+        told = model.tokenizer.rules, external
+        yield replace(own, load=partial(open_backend, named.place, *running, *told))
         return
+    library, converted = _CONVERSIONS[model.conversion]
     for runtime in runtimes:
         if runtime == "pytorch":
-            yield system(model.runtime, model.library, partial(_open, path, hardware, is_forced))
-        elif model.conversion == "ctranslate2":
-            teacher, folder = Model.load(path), Path(mkdtemp(dir=scratch))
-            convert(teacher.network, folder, runtime == "int8")
-            stands_in = named.is_trained and not is_expressible(teacher.network)
-            parts = folder, teacher.network.architecture, teacher.tokenizer, teacher.card
-            load = partial(ConvertedTeacher, *parts, hardware.device, is_forced or stands_in)
-            converted = system(f"CTranslate2 {runtime}", model.conversion, load)
-            yield replace(converted, weights="stand-in") if stands_in else converted
+            yield own
         else:
-            for depth in dict.fromkeys(decoding.layers for decoding in decodings):
-                say(f"Exporting {named.name} in {runtime}, to exit at layer {depth}")
-                folder = Path(mkdtemp(dir=scratch))
-                export(path, folder, runtime == "int8", depth, shortlist_text)
-                label = open_backend(folder, "cpu", "auto").runtime
-                yield replace(
-                    system(label, model.conversion, partial(open_backend, folder, "cpu", "auto")),
-                    decodings=[each for each in decodings if each.layers == depth],
-                )
+            system = replace(own, runtime=runtime, library=library)
+            yield from converted(system, path, scratch, hardware.device, shortlist_text)
+
+
+def _exports(
+    system: System, path: Path, scratch: Path, device: str, shortlist_text: list[str] | None
+) -> Iterator[System]:
+    for depth in dict.fromkeys(decoding.layers for decoding in system.decodings):
+        say(f"Exporting {system.name} in {system.runtime}, to exit at layer {depth}")
+        folder = Path(mkdtemp(dir=scratch))
+        export(path, folder, system.runtime == "int8", depth, shortlist_text)
+        load = partial(open_backend, folder, device, "auto")
+        decodings = [each for each in system.decodings if each.layers == depth]
+        yield replace(system, runtime=load().runtime, decodings=decodings, load=load)
+
+
+def _in_ctranslate2(
+    system: System, path: Path, scratch: Path, device: str, shortlist_text: list[str] | None
+) -> Iterator[System]:
+    teacher, folder, weights = Model.load(path), Path(mkdtemp(dir=scratch)), system.weights
+    convert(teacher.network, folder, system.runtime == "int8")
+    if weights == "trained" and not is_expressible(teacher.network):
+        weights = "stand-in"
+    parts = folder, teacher.network.architecture, teacher.tokenizer, teacher.card
+    load = partial(ConvertedTeacher, *parts, device, forces_lengths=weights != "trained")
+    yield replace(system, runtime=f"CTranslate2 {system.runtime}", weights=weights, load=load)
+
+
+# By the runtime that a family declares: its library, and what makes a model's systems in it.
+_CONVERSIONS = {
+    "onnx": (Export.library, _exports),
+    "ctranslate2": (ConvertedTeacher.library, _in_ctranslate2),
+}
 
 
 def _open(path: Path, hardware: Hardware, forces_lengths: bool) -> Model:

@@ -25,7 +25,7 @@ from nat_lightning.base.terminal import ProgressBar
 from nat_lightning.benchmark.settings import Protocol
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.evaluation.scorer import BleuScorer
-from nat_lightning.inference.backend import Backend
+from nat_lightning.inference.backend import Backend, Library
 from nat_lightning.inference.engine import Engine
 from nat_lightning.search.decoding import Decoding
 
@@ -46,7 +46,7 @@ class Execution:
     """The threads and batch size that a system is run with."""
 
     threads: int
-    streams: int = 1  # concurrent batches, which share the threads; CTranslate2 only
+    streams: int = 1  # concurrent batches, which share the threads
     batch_tokens: int | None = None  # None is one sentence at a time
 
 
@@ -57,7 +57,7 @@ class System:
     name: str
     model: Backend  # before any conversion
     runtime: str
-    library: str
+    library: Library
     decodings: list[Decoding]
     # trained, untrained, or stand-in: a trained model's shape in a runtime that cannot run it.
     weights: str
@@ -193,11 +193,10 @@ class _Measurement:
             [Execution(threads) for threads in protocol.thread_counts], lines[:_TRIAL]
         )
         most, sizes = max(protocol.thread_counts), sorted(protocol.batch_tokens)
-        if self.system.library == "onnxruntime":  # it opens its streams on first use
-            self.seconds(lines, Execution(most, 1, sizes[0]))
-        # CTranslate2 tries each way to share the threads among workers. An export chooses.
+        # Batches of one line each start any streams that a model opens only on first use.
+        self.seconds(lines[: 2 * most], Execution(most, batch_tokens=1))
         shares = [most // count for count in protocol.thread_counts]
-        streams = sorted({most, *shares}) if self.system.library == "ctranslate2" else [1]
+        streams = sorted({most, *shares}) if self.system.library.has_workers else [1]
         shared = fastest(
             [Execution(most, count, sizes[(len(sizes) - 1) // 2]) for count in streams], lines
         )
@@ -214,7 +213,7 @@ def measure(
     with ExitStack() as stack, ProgressBar("Timing", count * (1 + protocol.repeats)) as bar:
         for system in systems:
             stopwatch = Stopwatch(
-                system.load, system.library, hardware.device, sample.held_out.form
+                system.load, system.library.module, hardware.device, sample.held_out.form
             )
             process = stack.enter_context(StopwatchProcess(stopwatch))
             execution = Execution(max(protocol.thread_counts))

@@ -34,7 +34,6 @@ from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
 from nat_lightning.inference.folder import Origin, model_folder
 from nat_lightning.inference.graphs import DecoderGraph, DistributionGraph, EncoderGraph
-from nat_lightning.inference.model_paths import model_hash
 from nat_lightning.inference.sessions import (
     DECODER_FILE,
     DISTRIBUTION_FILE,
@@ -88,7 +87,7 @@ def export(
         shortlist = shortlist_of_files(source, target, model.tokenizer, len(network.output_weight))
     origin = Origin(
         os.path.relpath(model_folder(path).resolve(), out.resolve()),
-        model_hash(path),
+        model.checksum,
         "int8" if int8 else "fp32",
         shortlist is not None,
     )

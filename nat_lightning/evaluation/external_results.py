@@ -35,7 +35,7 @@ class HeldOutOfRun:
             raise UserError(f"{path} keeps no test set. Give a folder written by nat-train.")
         data = run.read_config()["data"]
         if (run.model / "model.json").is_file():
-            rules = for_raw_output(Tokenizer.load(run.model).rules)
+            rules = replace(Tokenizer.load(run.model).rules, moses=False, robust=False)
         else:
             rules = WordRules(data["src"], data["tgt"], lowercase=data["lowercase"])
         name = str(data["name"]).removesuffix("_distilled")
@@ -51,22 +51,26 @@ class HeldOutOfRun:
         return HeldOutSet.load(self.run.held_out(split))
 
 
-def languages_of(
-    source: str | None, target: str | None, given: list[str] | None
-) -> tuple[str, str]:
-    """Return the `given` languages of two files, or else those that their extensions name."""
-    first, second = given or (format_suffix(Path(path or ""))[1:] for path in (source, target))
-    if not given and (first == second or not all(map(_LANGUAGE.fullmatch, (first, second)))):
+def rules_of_files(
+    name: str, source: str | None, reference: str | None, languages: list[str] | None, advice: str
+) -> WordRules:
+    """Tell the external model `name` its `languages`, or else those of the files' extensions.
+
+    `advice` says how to name a test set.
+    """
+    if source is None:
+        lacking = "is not ours" if Path(name).expanduser().exists() else "does not exist"
+        raise UserError(
+            f"{name} {lacking}. To use it as a Hugging Face or CTranslate2 model, name a test set: "
+            f"{advice}."
+        )
+    first, second = languages or (format_suffix(Path(x or ""))[1:] for x in (source, reference))
+    if not languages and (first == second or not all(map(_LANGUAGE.fullmatch, (first, second)))):
         raise UserError(
             "An external model must be told its languages, and the files' extensions do not name "
             "them. Add, for example, 'languages=[en,de]'."
         )
-    return first, second
-
-
-def for_raw_output(rules: WordRules) -> WordRules:
-    """Adapt a model's word rules to score a system that writes raw text."""
-    return replace(rules, moses=False, robust=False)
+    return WordRules(first, second)
 
 
 def write_external_results(

@@ -25,6 +25,17 @@ from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import declaration
 
 
+def values_of(axis: Any) -> list[Any]:
+    """Return the values on one axis of a grid, which may be written as a single value."""
+    return axis if isinstance(axis, list) else [axis]
+
+
+def _points(grid: dict[str, Any]) -> list[dict[str, Any]]:
+    if empty := [name for name, axis in grid.items() if axis == []]:
+        raise UserError(f"decode.{empty[0]} is an empty list.")
+    return [dict(zip(grid, each, strict=True)) for each in product(*map(values_of, grid.values()))]
+
+
 def expand_grid(model: Backend, grid: dict[str, Any], reranker: object = None) -> list[Decoding]:
     """List every combination of the settings in `grid`, checked against the model.
 
@@ -33,10 +44,7 @@ def expand_grid(model: Backend, grid: dict[str, Any], reranker: object = None) -
     """
     if grid.get("layers") == "all":
         grid = {**grid, "layers": [*model.exits] if model.card.early_exit else model.depth}
-    axes = {name: value if isinstance(value, list) else [value] for name, value in grid.items()}
-    if empty := [name for name, values in axes.items() if not values]:
-        raise UserError(f"decode.{empty[0]} is an empty list.")
-    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    points = _points(grid)
     # Where the grid has several searches, each drops the settings that only the others honour.
     keys = [requested_search(model, point).keys for point in points]
     honoured = {key for each in keys for key in each}
@@ -52,14 +60,9 @@ def own_grid(model: Backend, grid: dict[str, Any]) -> dict[str, Any]:
     asked = filter(None, listed(grid.get("search")))
     names = [name for name in asked if model.searches.suits(declaration(name))]
     searches: dict[str, Any] = {"search": names or [model.card.decoding.search]}
-    axes = {
-        name: (value or [None]) if isinstance(value, list) else [value]
-        for name, value in (grid | searches).items()
-        if name != "layers"  # it chooses no search, and may be "all"
-    }
-    points = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+    points = _points(grid | searches | {"layers": None})  # it chooses no search, and may be "all"
     honoured = {key for point in points for key in requested_search(model, point).keys}
-    if model.is_converted:  # its exit is fixed
+    if len(model.exits) == 1:
         honoured.discard("layers")
     return {name: value for name, value in grid.items() if name in honoured} | searches
 
@@ -118,14 +121,11 @@ def _file_tag(model: Backend, settings: dict[str, Any], decoding: Decoding) -> s
     short = {"iterations": "T", "length_beam": "m", "layers": "L", "beam": "beam", "path": "path-"}
     tags = []
     merges = model.predicts_length and model.card.decoding.remove_repeats
-    usual_values = Decoding(remove_repeats=merges).flat() | {"oracle_length": False}
+    usual = Decoding(remove_repeats=merges).flat() | {"oracle_length": False}
     # The family's own search goes unnamed.
     for name, value in (settings | {"search": decoding.search} | decoding.options).items():
-        usual = usual_values.get(name)
-        if name == "search_settings":
-            continue
         if value is not None and name in short:
             tags.append(f"{short[name]}{value}")
-        elif value not in (None, usual):
+        elif name != "search_settings" and value not in (None, usual.get(name)):
             tags.append(name if value is True else f"{name}-{value}")
     return quote(".".join(tags), safe="")

@@ -9,8 +9,8 @@ from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.settings import listed
 from nat_lightning.base.terminal import say
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.evaluation.external_results import HeldOutOfRun, languages_of
-from nat_lightning.evaluation.grid import evaluate_grid, expand_grid, own_grid
+from nat_lightning.evaluation.external_results import HeldOutOfRun, rules_of_files
+from nat_lightning.evaluation.grid import evaluate_grid, expand_grid, own_grid, values_of
 from nat_lightning.evaluation.metrics import named_metrics
 from nat_lightning.evaluation.results import of_stored_model, write_results
 from nat_lightning.evaluation.scorer import BleuScorer
@@ -21,7 +21,6 @@ from nat_lightning.inference.loading import open_backend, open_engine
 from nat_lightning.inference.model_paths import model_hash, run_behind, sweep_jobs
 from nat_lightning.store.results import replacing_results
 from nat_lightning.store.run_folder import RunFolder
-from nat_lightning.text.words import WordRules
 
 
 def evaluate_sweep(
@@ -37,6 +36,8 @@ def evaluate_sweep(
     sweep, out = Path(settings.run).expanduser(), Path(settings.run_dir).expanduser()
     if out.resolve() == sweep.resolve():
         raise UserError(f"{out} holds the sweep's own results. Choose another run_dir.")
+    if settings.reranker is None:
+        external.require_unused()
     grids = {}
     for job in sweep_jobs(sweep):
         if (job / "model/model.json").is_file():
@@ -46,13 +47,15 @@ def evaluate_sweep(
     if not grids:
         raise UserError(f"No job of {sweep} has a model yet.")
     for key, value in {**decode, "reranker": settings.reranker}.items():
-        taken = [each for grid in grids.values() for each in _values(grid.get(key))]
-        for wanted in (x for x in _values(value) if x not in (None, False, *taken)):
+        taken = [each for grid in grids.values() for each in values_of(grid.get(key))]
+        for wanted in (x for x in values_of(value) if x not in (None, False, *taken)):
             raise UserError(f"No model in {sweep} can honour {key}={wanted}.")
     for job, grid in grids.items():
         say(f"Scoring {job}")
         own = {"run": str(job), "run_dir": str(out / job.name), "reranker": grid.pop("reranker")}
-        yield evaluate(replace(settings, **own), external, grid, record | own | {"decode": grid})
+        told = external if own["reranker"] else ExternalSettings()
+        stored = record | own | vars(told) | {"decode": grid}
+        yield evaluate(replace(settings, **own), told, grid, stored)
         (out / ".swept").mkdir(exist_ok=True)
 
 
@@ -82,7 +85,8 @@ def evaluate(
     path, rules = Path(settings.run), other.rules if other else None
     is_stored = is_ours(settings.run)
     if other is None and not is_stored:
-        rules = _rules_of_files(settings)
+        files = settings.source, settings.reference, settings.languages
+        rules = rules_of_files(settings.run, *files, "held_out=RUN, or source=FILE reference=FILE")
     running = settings.device, settings.precision, settings.batch_tokens
     # Each set's scorer says what form its text is in.
     engine = open_engine(
@@ -94,7 +98,7 @@ def evaluate(
         external=external,
     )
     model = engine.model
-    oracles = {bool(each) for each in _values(decode.get("oracle_length"))}
+    oracles = {bool(each) for each in values_of(decode.get("oracle_length"))}
     if not oracles:
         raise UserError("decode.oracle_length is an empty list.")
     if any(oracles) and not model.predicts_length:
@@ -131,21 +135,6 @@ def evaluate(
         run.write_config(record)
         run.update_status(state="finished")
     return run
-
-
-def _values(axis: Any) -> list[Any]:
-    return axis if isinstance(axis, list) else [axis]
-
-
-def _rules_of_files(settings: EvaluationSettings) -> WordRules:
-    """Find the languages that an external model is to translate between."""
-    if settings.source is None:
-        lacking = "is not ours" if Path(settings.run).expanduser().exists() else "does not exist"
-        raise UserError(
-            f"{settings.run} {lacking}. To score it as a Hugging Face or CTranslate2 model, name "
-            "a test set: held_out=RUN, or source=FILE reference=FILE."
-        )
-    return WordRules(*languages_of(settings.source, settings.reference, settings.languages))
 
 
 def _held_out_sets(settings: EvaluationSettings, run: RunFolder | None) -> dict[str, HeldOutSet]:

@@ -7,7 +7,7 @@ here are [sentences, candidates, length] throughout, as the decoder's graph take
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,15 +46,12 @@ def search_lengths(
     if group_count <= 1:
         return ranked(fill(memory, masked_targets(lengths)), network, source, decoding)
     order = lengths.max(1).argsort(kind="stable")
-    found = Found([], [], [])
+    by_row: list[Any] = []
     for rows in np.array_split(order, group_count):
         filled = fill(memory.select(rows), masked_targets(lengths[rows]))
-        for column, part in zip(
-            found, ranked(filled, network, source[rows], decoding), strict=True
-        ):
-            column.extend(part)  # type: ignore[attr-defined]
-    places = order.argsort().tolist()
-    return Found._make([column[place] for place in places] for column in found)
+        by_row += zip(*ranked(filled, network, source[rows], decoding), strict=True)
+    in_order = [by_row[place] for place in order.argsort().tolist()]
+    return Found._make(map(list, zip(*in_order, strict=True)))
 
 
 def candidate_lengths(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from nat_lightning.base.errors import UserError
@@ -56,29 +55,42 @@ class TextCodec(Protocol):
         """Undo `ordinary_case` in the translation."""
 
 
+@dataclass(frozen=True)
+class Library:
+    """What a benchmark must know of the library that runs a model."""
+
+    module: str
+    takes_precision: bool = True  # if not, a model's files fix it
+    is_cpu_only: bool = False
+    has_workers: bool = False  # whether `with_threads` can share the threads among streams
+
+
 class Backend(Protocol):
     """A loaded model. A new back end subclasses this, and `loading.open_backend` chooses it.
 
-    The members that have a body here give the answer of a model that can only translate.
+    The values and bodies here are those of an autoregressive model that can only translate.
     """
 
-    library: ClassVar[str]  # the module that runs it
-    is_converted: ClassVar[bool] = False  # whether its files fix its precision
+    library: ClassVar[Library]
     is_raw_only: ClassVar[bool] = False  # whether it reads no tokenised or segmented text
     can_trace: ClassVar[bool] = False
 
     card: ModelCard
     tokenizer: TextCodec
-    precision: str
+    searches: FamilySearches  # those that suit it
     checksum: str  # of the weights that were loaded
+    precision: str
+    runtime: str  # as a benchmark names it, such as "ONNX int8"
+    conversion: str | None = None  # the runtime that it can be converted for
+    threads: int | None = None  # of one call; None if calls share one pool and so cannot overlap
 
-    @property
-    def runtime(self) -> str:
-        """Its runtime's name in a benchmark, such as "ONNX int8"."""
-
-    @property
-    def searches(self) -> FamilySearches:
-        """The searches that suit it."""
+    source_limit: int  # the most tokens translated at once
+    can_segment: bool = True  # if it cannot cut text into subwords, its input must come segmented
+    depth: int | None = None  # the number of decoder layers, if it is known
+    exits: Sequence[int] = ()  # the layers that it can exit at
+    is_parallel: bool = False  # whether one pass predicts every position
+    predicts_length: bool = False  # whether it chooses a target's length before its tokens
+    upsample: float = 1  # the decoder's positions for each source token
 
     @property
     def batch_tokens(self) -> int:
@@ -89,6 +101,7 @@ class Backend(Protocol):
 
     def parameter_count(self, depth: int | None) -> int | None:
         """Count the parameters used when the decoder exits at that layer, if that is known."""
+        return None
 
     def forced_scores(self, sources: list[Tokens], targets: list[Tokens]) -> list[list[float]]:
         """Return the log-probability of each target's tokens, and then of its end.
@@ -124,11 +137,6 @@ class Backend(Protocol):
         """Where it runs, as torch names devices."""
         return "cpu"
 
-    @property
-    def threads(self) -> int | None:
-        """The threads of one call, or None if calls share one pool and so cannot overlap."""
-        return None
-
     def with_threads(self, threads: int, streams: int = 1) -> Self:
         """Return the model on so many threads, shared by `streams` batches, if it can choose."""
         return self
@@ -136,46 +144,6 @@ class Backend(Protocol):
     def side_by_side(self, batches: int, decoding: Decoding) -> tuple[int, Self]:
         """Say how many of these batches to run at once, and give the model that runs each."""
         return 1, self
-
-    @property
-    def depth(self) -> int | None:
-        """The number of decoder layers, if it is known."""
-        return None
-
-    @property
-    def exits(self) -> Sequence[int]:
-        """The decoder layers that it can exit at."""
-        return [self.depth] if self.depth else []
-
-    @property
-    def is_parallel(self) -> bool:
-        """Whether one pass predicts every position."""
-        return False
-
-    @property
-    def predicts_length(self) -> bool:
-        """Whether it chooses a target's length before its tokens."""
-        return False
-
-    @property
-    def upsample(self) -> float:
-        """The decoder's positions for each source token."""
-        return 1
-
-    @property
-    def source_limit(self) -> int:
-        """The most tokens translated at once."""
-        return self.card.max_length
-
-    @property
-    def can_segment(self) -> bool:
-        """Whether it can cut text into subwords. If not, its input must come segmented."""
-        return True
-
-    @property
-    def conversion(self) -> str | None:
-        """The library that it can be converted for."""
-        return None
 
     @property
     def languages(self) -> tuple[str, str]:
@@ -211,11 +179,6 @@ class Backend(Protocol):
             "precision": self.precision,
             "exported": False,
         }
-
-    @cached_property
-    def resolved(self) -> dict[str, Decoding]:
-        """The settings that `checked_decoding` has found for recent requests."""
-        return {}
 
     def declared_search(self, decoding: Decoding) -> Declaration:
         """Return the search that `decoding` names, or else the family's own for those settings."""

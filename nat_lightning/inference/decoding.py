@@ -3,6 +3,7 @@
 from dataclasses import replace
 from types import NoneType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.settings import unknown_key
@@ -11,6 +12,7 @@ from nat_lightning.search.decoding import Declaration, Decoding
 from nat_lightning.search.registry import own_settings
 
 _REMEMBERED = 256  # requests for each model
+_resolved = WeakKeyDictionary[Backend, dict[str, Decoding]]()
 
 
 def resolve_decoding(model: Backend, **requested: Any) -> Decoding:
@@ -32,7 +34,13 @@ def resolve_decoding(model: Backend, **requested: Any) -> Decoding:
         defaults = kept | {**search.defaults}
     decoding = Decoding.of(defaults | given | {"search": None})
     if depth and decoding.layers not in model.exits:
-        raise UserError(_no_exit(decoding.layers or depth, depth))
+        layer = decoding.layers or depth
+        raise UserError(
+            f"Cannot exit at layer {layer}: this model has {depth} decoder layers."
+            if layer > depth
+            else f"This export always exits at layer {depth}. "
+            f"Make another with nat-export --layers {layer}."
+        )
     for name, value in decoding.flat().items():
         if name not in search.keys and value != neutral.get(name):
             raise UserError(
@@ -52,19 +60,11 @@ def requested_search(model: Backend, requested: dict[str, Any]) -> Declaration:
     return model.declared_search(decoding)
 
 
-def _no_exit(layer: int, depth: int) -> str:
-    if layer > depth:
-        return f"Cannot exit at layer {layer}: this model has {depth} decoder layers."
-    return (
-        f"This export always exits at layer {depth}. Make another with nat-export --layers {layer}."
-    )
-
-
 def _remembered(model: Backend, requested: dict[str, Any]) -> Decoding:
     """Call `resolve_decoding` once for the same request. A short sentence would feel its cost."""
     if any(type(each) not in (bool, int, float, str, NoneType) for each in requested.values()):
         return resolve_decoding(model, **requested)
-    key, known = repr(requested), model.resolved
+    key, known = repr(requested), _resolved.setdefault(model, {})
     if (decoding := known.get(key)) is None:
         if len(known) > _REMEMBERED:
             known.clear()

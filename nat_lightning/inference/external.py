@@ -118,15 +118,13 @@ class ExternalModel(Backend):
 
     toolkit: ClassVar[str]
     is_raw_only = True
+    source_limit = _MAX_TOKENS
     tokenizer: ExternalTokenizer
 
     def __init__(self, named: ExternalName, name: str, revision: str, device: str) -> None:
         self.named, self.checksum, self._device = named, revision, device
         self.card = ModelCard(name, _MAX_TOKENS, Decoding(beam=DEFAULT_BEAM), False, False)
-
-    @property
-    def searches(self) -> FamilySearches:
-        return FamilySearches(self.toolkit, "", ["beam"])
+        self.searches = FamilySearches(self.toolkit, "", ["beam"])
 
     @property
     def device_name(self) -> str:

@@ -44,9 +44,8 @@ def open_engine(
     model, teacher = open_backend(name, device, precision, rules, external), None
     if reranker is not None:
         with needing_full_install("A reranker"):
-            # An export is fp32 wherever it is not int8.
-            own = model.device_name, "fp32" if model.is_converted else precision
-            teacher = open_backend(reranker, *own, model.tokenizer.rules, external)
+            rules = model.tokenizer.rules
+            teacher = open_backend(reranker, model.device_name, precision, rules, external)
     source_form = form
     if text is None and not model.can_segment:
         warn("This model was trained without its subword codes, so its input must be segmented.")

@@ -126,6 +126,21 @@ def test_an_external_reranker_orders_the_candidates(models):
         assert [*scores] == sorted(scores, reverse=True)
 
 
+def test_a_sweeps_teacher_is_not_given_the_prefix_of_its_students_reranker(
+    models, tmp_path, blank_figures
+):
+    for job, model in {"student": RUN / "model", "teacher": RUN.parent / "models/at"}.items():
+        shutil.copytree(model, tmp_path / "sweep" / job / "model")
+    (tmp_path / "sweep/.swept").mkdir()
+    command = "evaluate", "run=sweep", f"held_out={RUN}", "ter=false", "run_dir=out", "prefix=Der"
+    nat(*command).refused("prefix is for")
+    nat(*command, f"reranker={models / 'hub'}", "decode.length_beam=2").ok()
+    student, teacher = (
+        results(tmp_path / "out" / job)["results"] for job in ("student", "teacher")
+    )
+    assert student[0]["reranker"].startswith("hub-") and teacher[0]["reranker"] is None
+
+
 def test_a_benchmark_has_its_row(models, tmp_path, monkeypatch):
     class InThisProcess:
         def __init__(self, *arguments):

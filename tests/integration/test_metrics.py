@@ -10,6 +10,7 @@ from helpers import ROOT, nat, results, text_data, train, write
 
 from nat_lightning import UserError
 from nat_lightning.evaluation.metrics import METRICS, Metric, validation_merit
+from nat_lightning.store.files import write_versioned
 from nat_lightning.store.run_folder import RunFolder, read_metrics
 from nat_lightning.text.lines import read_lines
 
@@ -113,8 +114,7 @@ def test_a_sweeps_score_is_the_first_decoding_from_the_highest_exit(tmp_path):
         for passes in (1, 4)
         for layer in (1, 2, 3)
     ]
-    document = {"format": "nat-lightning/results", "version": 2, "results": rows}
-    write(tmp_path / "results.json", [json.dumps(document)])
+    write_versioned(tmp_path / "results.json", "results", {"results": rows})
     assert validation_merit(RunFolder(tmp_path), None) == 13
 
 

@@ -167,9 +167,8 @@ def test_sweep_presets_make_distinct_jobs_on_top_of_an_experiment(preset, count,
     assert len({job.folder for job in jobs}) == count
     for job in jobs:
         network = build_network(replace(job.architecture, vocab_size=9, width=8, ffn_width=8))
-        assert expand_grid(
-            Model(network, SimpleNamespace(repeatable_ids=[]), job.card), job.config["decode"]
-        )
+        tokenizer = SimpleNamespace(repeatable_ids=[], subwords=SimpleNamespace(can_segment=True))
+        assert expand_grid(Model(network, tokenizer, job.card), job.config["decode"])
     assert len({(job.architecture, repr(job.config["model"])) for job in jobs}) == count
 
 

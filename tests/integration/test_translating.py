@@ -12,6 +12,7 @@ from helpers import BIN, nat
 
 from nat_lightning import TranslationWarning, Translator, UserError
 from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.loading import open_engine
 from nat_lightning.text.vocabulary import UNK
 
 LINES = ["Die Ärztin sieht den großen Hund.", "Zu Hause malt ein Mädchen die Äpfel nicht."]
@@ -65,10 +66,12 @@ def test_json_lines_hold_the_candidates_best_first(trained):
 
 
 def test_a_long_line_is_translated_whole_in_pieces(trained):
-    translator = Translator.load(trained())
+    engine, lines = open_engine(trained(), "cpu", "fp32"), ["Der Hund.", " ".join(LINES * 8)]
+    translator = Translator(engine)
+    expected = " ".join(translator.translate(LINES) * 8)
     with pytest.warns(TranslationWarning, match=r"Line 2 .* in 16 pieces"):
-        _, translated = translator.translate(["Der Hund.", " ".join(LINES * 8)])
-    assert translated == " ".join(translator.translate(LINES) * 8)
+        assert engine.translate(lines, engine.model.card.decoding)[1].text == expected
+    assert translator.translate(lines)[1] == expected  # which reads sentence by sentence
 
 
 @pytest.mark.parametrize(

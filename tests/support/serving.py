@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 
@@ -81,11 +81,11 @@ class FakeEngine(Engine):
 
 
 class LikePyTorch(Export):
-    can_trace, threads = True, None
+    can_trace = True
 
-    @property
-    def exits(self):
-        return range(1, self.depth + 1)
+    def __post_init__(self):
+        super().__post_init__()
+        self.threads, self.exits = None, range(1, self.depth + 1)
 
 
 @cache
@@ -101,7 +101,7 @@ def fake(source="de", target="en", write=shout, layers=None):
     if layers:
         heads = dict.fromkeys(("decoder_heads", "cross_heads"), (2,) * layers)
         network = replace(model.network, architecture=replace(model.network.architecture, **heads))
-        model = LikePyTorch(**vars(model) | {"network": network})
+        model = LikePyTorch(network, *(getattr(model, each.name) for each in fields(model)[1:]))
     return Direction(FakeEngine(model, write=write))
 
 

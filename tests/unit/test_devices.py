@@ -11,6 +11,8 @@ from support.gpus import pretend_gpus, pretend_unusable_card
 
 from nat_lightning import UserError
 from nat_lightning.benchmark.run import common_device
+from nat_lightning.inference.backends.onnx import Export
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.devices import choose_device, explaining_memory, require_working
 from nat_lightning.report.tables import speed_table
 from nat_lightning.store.run_folder import RunFolder
@@ -123,21 +125,21 @@ def test_wrong_gpus_are_refused(override, words, monkeypatch):
 
 
 def named(runtime, is_export=False):
-    library, conversion = ("onnxruntime", None) if is_export else ("torch", runtime)
+    library, conversion = (Export.library, None) if is_export else (Model.library, runtime)
     model = SimpleNamespace(library=library, conversion=conversion)
     return SimpleNamespace(name="mine", model=model)
 
 
 def test_a_benchmarks_systems_share_one_device(monkeypatch):
     pretend_gpus(monkeypatch, 1)
-    student, teacher, both = named("onnxruntime"), named("ctranslate2"), ["pytorch", "int8"]
+    student, teacher, both = named("onnx"), named("ctranslate2"), ["pytorch", "int8"]
     gpu = torch.device("cuda:0")
     assert common_device("auto", [student, teacher], both) == (CPU, [both, both])
     assert common_device("auto", [teacher], both) == (gpu, [both])
     assert common_device("auto", [student], ["pytorch"]) == (gpu, [["pytorch"]])
     assert common_device("cuda", [student, teacher], both) == (gpu, [["pytorch"], both])
     with pytest.raises(UserError, match="cannot be compared"):
-        common_device("cuda", [named("onnxruntime", is_export=True), teacher], ["pytorch"])
+        common_device("cuda", [named("onnx", is_export=True), teacher], ["pytorch"])
 
 
 def test_an_old_benchmark_that_mixed_devices_says_so():

@@ -5,7 +5,7 @@ import torch
 from helpers import ROOT, default_search, network
 
 from nat_lightning.data.batch import content_ids, pad_sentences
-from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.loading import open_backend
 from nat_lightning.search.dag_beam import prefix_beam_search
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.length_beam import meant_repeats, without_repeats
@@ -46,7 +46,8 @@ def test_every_search_that_merges_asks_the_network_what_may_repeat(family):
 def test_a_model_takes_them_from_its_tokenizer(monkeypatch):
     monkeypatch.setattr("nat_lightning.text.tokenizer.Tokenizer.repeatable_ids", [9, 11])
     model, export = (
-        Model.load(ROOT / "tests/released/0.1.0" / x) for x in ("models/dat", "export")
+        open_backend(ROOT / "tests/released/0.1.0" / x, "cpu", "fp32")
+        for x in ("models/dat", "export")
     )
     assert model.network.repeatable_ids.tolist() == [9, 11]
     assert export.network.is_repeatable.nonzero()[0].tolist() == [9, 11]

@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 
 from nat_lightning.base.errors import UserError, import_extra
-from nat_lightning.inference.backend import Backend, Found, Tokens
+from nat_lightning.inference.backend import Backend, Found, Library, Tokens
 from nat_lightning.inference.devices import choose_device, choose_precision
 from nat_lightning.inference.external import ExternalModel, ExternalName, ctranslate2_folder
 from nat_lightning.inference.external_languages import source_prefix
@@ -28,7 +28,6 @@ from nat_lightning.layers.architecture import Architecture
 from nat_lightning.models.families import searches_of
 from nat_lightning.models.transformer import AutoregressiveNetwork
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.search.registry import FamilySearches
 from nat_lightning.store.files import file_hash
 from nat_lightning.text.lines import read_lines
 from nat_lightning.text.tokenizer import Tokenizer
@@ -39,8 +38,7 @@ _FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 class _Loaded(Backend):
     """Holds CTranslate2's translator, whose threads are fixed when it loads."""
 
-    library = "ctranslate2"
-    is_converted = True
+    library = Library("ctranslate2", takes_precision=False, has_workers=True)
 
     def _load(
         self, folder: Path, device: torch.device, threads: int, streams: int, kind: str = "default"
@@ -55,13 +53,7 @@ class _Loaded(Backend):
             compute_type=kind,
         )
         self.precision = self._translator.compute_type
-
-    @property
-    def runtime(self) -> str:
-        return f"CTranslate2 {self.precision.partition('_')[0]}"  # int8_float32 is int8
-
-    def parameter_count(self, depth: int | None) -> int | None:
-        return None
+        self.runtime = f"CTranslate2 {self.precision.partition('_')[0]}"  # int8_float32 is int8
 
     def with_threads(self, threads: int, streams: int = 1) -> Self:
         if (threads, streams) == self._shares:
@@ -169,11 +161,8 @@ class ConvertedTeacher(_Loaded):
     ) -> None:
         self._config, self._forces_lengths = architecture, forces_lengths
         self.tokenizer, self.card, self.checksum = tokenizer, card, file_hash(folder / "model.bin")
+        self.searches, self.source_limit = searches_of(architecture), card.max_length
         self._load(folder, choose_device(device), torch.get_num_threads(), 1)
-
-    @property
-    def searches(self) -> FamilySearches:
-        return searches_of(self._config)
 
     @property
     def batch_tokens(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from nat_lightning.base.errors import UserError, import_extra
-from nat_lightning.inference.backend import Tokens
+from nat_lightning.inference.backend import Library, Tokens
 from nat_lightning.inference.devices import (
     DTYPES,
     choose_device,
@@ -25,7 +25,8 @@ from nat_lightning.store.files import file_hash, lines_hash
 class HubModel(ExternalModel):
     """Runs a sequence-to-sequence model. Code in the model's repository is never run."""
 
-    library, toolkit = "transformers.modeling_utils", "Transformers"
+    library = Library("transformers.modeling_utils")
+    toolkit = runtime = "Transformers"
     tokenizer: HubTokenizer
 
     def __init__(self, named: ExternalName, device: str, precision: str) -> None:
@@ -48,10 +49,6 @@ class HubModel(ExternalModel):
         revision = lines_hash(map(file_hash, weights)) if weights else _commit(name)
         shown = (folder.name or folder.resolve().name) if weights else name
         super().__init__(named, shown, revision, str(self.device))
-
-    @property
-    def runtime(self) -> str:
-        return self.toolkit
 
     def parameter_count(self, depth: int | None) -> int:
         return int(self._model.num_parameters())

@@ -14,7 +14,7 @@ from nat_lightning.inference.array_searches import (
     GROUP_POSITIONS,
     candidate_lengths,
 )
-from nat_lightning.inference.backend import Backend, Found, Tokens
+from nat_lightning.inference.backend import Backend, Found, Library, Tokens
 from nat_lightning.inference.folder import ModelCard, Origin, reading_folder
 from nat_lightning.inference.sessions import OnnxNetwork, Sessions
 from nat_lightning.layers.architecture import Architecture
@@ -27,21 +27,30 @@ from nat_lightning.text.vocabulary import padded_rows
 _CACHED_STATES = 1 << 18  # numbers in one layer's states, which then stay in a core's cache
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Export(Backend):
     """An export's graphs, with what nat-export stored beside them."""
 
-    library = "onnxruntime"
-    is_converted = True
+    library = Library("onnxruntime", takes_precision=False, is_cpu_only=True)
+    is_parallel = True
 
     network: OnnxNetwork
     tokenizer: Tokenizer
     card: ModelCard
-    family: FamilySearches
+    searches: FamilySearches
     parameters_by_layer: list[int]
     precision: str
-    has_shortlist: bool
+    runtime: str
     checksum: str
+
+    def __post_init__(self) -> None:
+        config = self.network.architecture
+        self.threads: int = self.network.threads
+        self.source_limit = min(self.card.max_length, config.longest_source)
+        self.can_segment = self.tokenizer.subwords.can_segment
+        self.depth: int = config.decoder_layers
+        self.exits = [self.depth]
+        self.predicts_length, self.upsample = config.upsample is None, config.upsample or 1
 
     @classmethod
     def load(cls, folder: Path, threads: int | None = None) -> Export:
@@ -61,27 +70,15 @@ class Export(Backend):
                 family,
                 parameters,
                 origin.precision,
-                origin.has_shortlist,
+                f"ONNX {origin.precision}{', shortlist' * origin.has_shortlist}",
                 file_hash(folder / "export.json"),
             )
-
-    @property
-    def runtime(self) -> str:
-        return f"ONNX {self.precision}{', shortlist' * self.has_shortlist}"
-
-    @property
-    def searches(self) -> FamilySearches:
-        return self.family
 
     @property
     def batch_tokens(self) -> int:
         config = self.network.architecture
         # Only targets of a predicted length gain from a larger batch, by being regrouped.
         return GROUP_POSITIONS if config.upsample else _CACHED_STATES // config.width
-
-    @property
-    def threads(self) -> int:
-        return self.network.threads
 
     def with_threads(self, threads: int, streams: int = 1) -> Self:
         return replace(self, network=replace(self.network, threads=threads))
@@ -92,30 +89,6 @@ class Export(Backend):
         if are_many and self.declared_search(decoding).name in ARRAY_SEARCHES:
             return self.threads, self.with_threads(1)
         return 1, self
-
-    @property
-    def depth(self) -> int:
-        return self.network.architecture.decoder_layers
-
-    @property
-    def is_parallel(self) -> bool:
-        return True
-
-    @property
-    def can_segment(self) -> bool:
-        return self.tokenizer.subwords.can_segment
-
-    @property
-    def predicts_length(self) -> bool:
-        return self.network.architecture.upsample is None
-
-    @property
-    def upsample(self) -> float:
-        return self.network.architecture.upsample or 1
-
-    @property
-    def source_limit(self) -> int:
-        return min(self.card.max_length, self.network.architecture.longest_source)
 
     @property
     def described(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.batch import pad_sentences
-from nat_lightning.inference.backend import NOTHING, Backend, Found, Stage, Tokens
+from nat_lightning.inference.backend import NOTHING, Backend, Found, Library, Stage, Tokens
 from nat_lightning.inference.checkpoint import as_model_folder
 from nat_lightning.inference.devices import (
     choose_device,
@@ -42,7 +42,7 @@ from nat_lightning.models.nonautoregressive import LayerStates, NonAutoregressiv
 from nat_lightning.search.decoding import BUILT_IN, Decoding
 from nat_lightning.search.length_beam import candidate_lengths, meant_repeats, without_repeats
 from nat_lightning.search.protocols import Hypotheses, SourceEncoder
-from nat_lightning.search.registry import SEARCHES, FamilySearches, Search
+from nat_lightning.search.registry import SEARCHES, Search
 from nat_lightning.store.files import file_hash, write_bytes, write_versioned
 from nat_lightning.store.ownership import described_files
 from nat_lightning.text.tokenizer import Tokenizer
@@ -51,11 +51,12 @@ from nat_lightning.text.vocabulary import BLANK, PAD
 _COUNTS = "source_counts.json"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Model(Backend):
     """A network with its tokenizer and its card. It is the back end that training changes."""
 
-    library = "torch"
+    library = Library("torch")
+    runtime = "PyTorch"
     can_trace = True
 
     network: Network
@@ -67,7 +68,16 @@ class Model(Backend):
     searched: SourceEncoder | None = None  # what searches get, if not the network itself
 
     def __post_init__(self) -> None:
-        self.network.repeatable_ids = torch.tensor(self.tokenizer.repeatable_ids, dtype=torch.long)
+        network, config = self.network, self.network.architecture
+        network.repeatable_ids = torch.tensor(self.tokenizer.repeatable_ids, dtype=torch.long)
+        self.searches = searches_of(config)
+        self.conversion = network.runtime or "onnx"  # where a family with none is refused
+        self.source_limit = min(self.card.max_length, config.longest_source)
+        self.can_segment = self.tokenizer.subwords.can_segment
+        self.depth: int = network.depth
+        self.exits = range(1, self.depth + 1)
+        self.is_parallel, self.predicts_length = network.is_parallel, network.predicts_length
+        self.upsample = config.upsample or 1
 
     @classmethod
     def load(cls, path: Path) -> Model:
@@ -136,14 +146,6 @@ class Model(Backend):
                 check(partial)
 
     @property
-    def runtime(self) -> str:
-        return "PyTorch"
-
-    @property
-    def conversion(self) -> str:
-        return "ctranslate2" if self.network.runtime == "ctranslate2" else "onnxruntime"
-
-    @property
     def device(self) -> torch.device:
         return self.network.device
 
@@ -156,41 +158,9 @@ class Model(Backend):
         return 4096 if self.device.type == "cpu" else 32768
 
     @property
-    def depth(self) -> int:
-        return self.network.depth
-
-    @property
-    def exits(self) -> range:
-        return range(1, self.depth + 1)
-
-    @property
-    def is_parallel(self) -> bool:
-        return self.network.is_parallel
-
-    @property
-    def can_segment(self) -> bool:
-        return self.tokenizer.subwords.can_segment
-
-    @property
-    def predicts_length(self) -> bool:
-        return self.network.predicts_length
-
-    @property
-    def upsample(self) -> float:
-        return self.network.architecture.upsample or 1
-
-    @property
-    def source_limit(self) -> int:
-        return min(self.card.max_length, self.network.architecture.longest_source)
-
-    @property
     def label(self) -> str:
         embeddings = self.network.output_weight.detach().cpu().numpy()
         return f"{self.card.name}-{hashlib.sha256(embeddings.tobytes()).hexdigest()[:6]}"
-
-    @property
-    def searches(self) -> FamilySearches:
-        return searches_of(self.network.architecture)
 
     def search(self, decoding: Decoding) -> Search:
         """Return the PyTorch function of `declared_search`."""
