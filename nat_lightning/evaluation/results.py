@@ -3,6 +3,7 @@
 import platform
 import sys
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from nat_lightning.store.results import results_for
 from nat_lightning.store.run_folder import LENGTH_KEYS, RunFolder
 from nat_lightning.version import __version__
 
-_UNKNOWN = {"trained_with": None, "made_from": None, "published": None}
+_UNKNOWN = MappingProxyType(dict.fromkeys(("trained_with", "made_from", "published")))
 
 
 def of_stored_model(path: Path, run: RunFolder | None) -> dict[str, Any]:
@@ -28,12 +29,12 @@ def of_stored_model(path: Path, run: RunFolder | None) -> dict[str, Any]:
     if source is not None and source.is_file():
         return _of_checkpoint(read_checkpoint(source), run)
     if source is None or run is None:
-        return _UNKNOWN
+        return dict(_UNKNOWN)
     if results := results_for(run, model_hash(source)):
         return {key: results[key] for key in _UNKNOWN}
     # Results of other weights mean that the config is of those weights too.
     if run.readable_results() is not None or not run.config.exists():
-        return _UNKNOWN
+        return dict(_UNKNOWN)
     return _of_run(run)
 
 
@@ -51,7 +52,7 @@ def _of_checkpoint(checkpoint: dict[str, Any], run: RunFolder | None) -> dict[st
         described = _of_run(run)
         described["trained_with"] |= dict.fromkeys(LENGTH_KEYS)
     else:
-        return _UNKNOWN
+        return dict(_UNKNOWN)
     described["trained_with"]["checkpoint"] = checkpoint["global_step"]
     return described
 

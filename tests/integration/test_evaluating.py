@@ -138,6 +138,13 @@ def test_oracle_rows_are_marked_in_the_results_the_files_and_wandb(tmp_path):
     nat("evaluate", *other).refused("predicts no length")
 
 
+def test_an_evaluation_leaves_nothing_behind_for_the_next_in_its_process(tmp_path):
+    evaluated(RELEASED / "models/disco", f"held_out={RUN}", out="first")
+    evaluated(RUN)
+    assert "held_out_of" in results(tmp_path / "first")
+    assert "held_out_of" not in results(tmp_path / "out")
+
+
 def test_each_job_of_a_sweep_takes_the_settings_that_it_can(tmp_path, blank_figures):
     sweep = tmp_path / "sweep"
     for job, model in {"model-a": "run/model", "teacher": "models/at"}.items():

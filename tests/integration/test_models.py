@@ -41,7 +41,8 @@ def test_a_teacher_chooses_among_the_sentences_of_a_graphs_beam(trained):
 @pytest.mark.parametrize("model", ["cmlm", "layerglat"])
 def test_more_passes_repair_repeated_words(model, trained):
     def repeats(iterations):
-        texts = Translator.load(trained(model)).translate(GERMAN, iterations=iterations)
+        translator = Translator.load(trained(model))
+        texts = translator.translate(GERMAN, iterations=iterations, remove_repeats=False)
         return sum(a == b for text in texts for a, b in pairwise(text.split()))
 
     assert repeats(10) < 0.85 * repeats(1)
