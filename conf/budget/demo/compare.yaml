@@ -1,8 +1,7 @@
 # @package _global_
 # Thirteen runs in about ten minutes on two cores.
 trainer:
-  max_steps: 300
-  validate_every: 300
-  closing_validations: 0
+  max_steps: 500
+  diagnose_every: 500
 decode:
   layers: null
