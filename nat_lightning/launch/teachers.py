@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
@@ -95,7 +96,7 @@ class Stages:
             return str(self._folder("teacher", self.corpus))
         return str(absolute(given) if Path(given).expanduser().exists() else given)
 
-    @property
+    @cached_property
     def distilled(self) -> Path:
         """The folder of the distillation. The teacher must have been trained."""
         return self._folder("distilled", f"{self._weights()} {self.corpus} {self.monolingual}")
@@ -184,8 +185,8 @@ class Stages:
         with composer.composed(["model=at"]) as plain:
             method = flatten(OmegaConf.to_container(plain.model))  # type: ignore[arg-type]
         with composer.composed([*overrides, "model=at"]) as composed, open_dict(composed):
+            OmegaConf.resolve(composed)  # a preset may read a key of `model` that is dropped below
             shared = flatten(OmegaConf.to_container(composed.model))  # type: ignore[arg-type]
-            shared["dropout"] = composed.model.dropout  # which a preset reads from its tuning
             composed.model, composed.callbacks = {}, {}
             for key, value in method.items():
                 own = value if is_under(key, _OF_THE_METHOD) else shared.get(key, value)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import ROOT, nat, results
+from helpers import ROOT, nat, results, small_splits, train, write_corpus
 
 from nat_lightning import Translator, UserError
 from nat_lightning.benchmark.timing import _call, _held, _hold
@@ -113,6 +113,15 @@ def test_a_ctranslate2_teacher(models, tmp_path):
     expected = greedy(opened(models / "pieces"), sources)
     assert list(read_lines(tmp_path / "out/train.en")) == expected
     nat("distill", f"teacher={models / 'bare'}", *data, "run_dir=x").refused("Add tokenizer=")
+
+
+def test_a_student_distils_from_an_external_teacher(models, tmp_path, jobs_in_this_process):
+    corpus = write_corpus(tmp_path / "corpus", splits={k: v[:9] for k, v in small_splits().items()})
+    data = "data=text", f"data.dir={corpus}", "data.src=de", "data.tgt=en", "data.max_length=510"
+    outcome = train("run", *data, f"teacher={models / 'pieces'}", "trainer.max_steps=1").ok()
+    assert "starts from random ones" in outcome.err
+    assert len(list(read_lines(tmp_path / "run/distilled/train.en"))) == 9
+    assert results(tmp_path / "run")["made_from"]["teacher"] is not None
 
 
 def test_an_external_reranker_orders_the_candidates(models):

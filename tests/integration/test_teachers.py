@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import QUICK, nat, results, small_splits, snapshot, text_data, weights, write
 
 from nat_lightning.base.errors import Interrupted
@@ -78,7 +79,7 @@ def test_one_run_goes_on_after_a_stop_at_any_stage(train, done, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(f"nat_lightning.{name}", stop)
             assert train(*command).status == 143
-    monkeypatch.setattr("nat_lightning.distillation.distill.write_lines", no_chunks())
+    monkeypatch.setattr("nat_lightning.distillation.distill.Teacher.translate", stop)  # not again
     train(*command).ok()
     assert done == ["teacher", "teacher", "distilled", "distilled"]
     assert len(Path("run/distilled/extra.en").read_text().splitlines()) == 9
@@ -95,29 +96,17 @@ def stop(*_):
     raise Interrupted("Stopped.", 15)
 
 
-def no_chunks():
-    """A writer that lets the distillation be joined, and nothing be translated again."""
-    from nat_lightning.store.files import write_lines
-
-    def checked(path, lines):
-        assert path.parent.name != "chunks"
-        write_lines(path, lines)
-
-    return checked
-
-
-def test_a_given_teacher_lends_its_weights_only_where_they_fit(train, done, trained):
+def test_a_given_teacher_lends_its_weights_only_where_they_fit(corpus, done, trained):
     teacher = trained("at")
-    outcome = train("-m", f"teacher={teacher}", "size.ffn_width=256,32", "run_dir=a").ok()
+    command = ("train", "-m", *QUICK, *text_data(corpus)[:-1], *SHORT, f"teacher={teacher}")
+    outcome = nat(*command, "size.ffn_width=256,32", "run_dir=b").ok()
     assert done == ["distilled", "ffn_width-256", "ffn_width-32"]
-    assert (
-        outcome.err.count("weights do not fit") == 2
-    )  # since data.vocab_size is not the teacher's
-    command = ("train", "-m", *QUICK, *text_data("corpus")[:-1], *SHORT, f"teacher={teacher}")
-    nat(*command, "size.ffn_width=256,32", "run_dir=b").ok()
+    assert outcome.err.count("weights do not fit") == 1
     parents = [stored(f"b/ffn_width-{width}")["init_from"] for width in (256, 32)]
     assert parents == [str(teacher.resolve()), None]
     assert stored("b/ffn_width-32")["size"]["ffn_width"] == 32
+    nat(*command, "size.ffn_width=256", "data.vocab_size=200", "run_dir=c").ok()
+    assert stored("c")["init_from"] is None  # which would bring the teacher's vocabulary
 
 
 @pytest.fixture
@@ -192,10 +181,10 @@ def test_on_slurm_the_teacher_is_submitted_first_and_not_trained_here(train, tea
     assert not teachers
 
 
-def test_the_comparison_has_four_models_with_three_seeds(monkeypatch):
-    orders = []
-    monkeypatch.setattr(train_job, "run_in_processes", orders.append)
-    nat("train", "experiment=demo", "sweep=compare", "teacher=null").ok()
-    jobs = {(each.config["model"]["name"], each.config["seed"]) for each in orders}
-    assert len(jobs) == len(orders) == 12
-    assert "teacher: auto" in nat("train", "sweep=compare", "--cfg", "job").ok().out
+def test_the_demos_comparison_gives_its_teacher_the_students_budget(teachers):
+    command = ("train", "experiment=demo", "sweep=compare")
+    nat(*command).refused("no further")
+    student = yaml.safe_load(nat(*command, "--cfg", "job").ok().out)
+    swept = yaml.safe_load(nat(*command, "--cfg", "hydra").ok().out)["hydra"]["sweeper"]["params"]
+    assert [each["trainer"]["max_steps"] for each in (*teachers, student)] == [500, 500]
+    assert [len(swept[key].split(",")) for key in ("model", "seed")] == [4, 3]
