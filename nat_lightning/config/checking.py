@@ -59,6 +59,8 @@ def not_a_setting(key: str, command: str, others: Iterable[str] = ()) -> str:
             f"{refusal} Choose a search with decode.search=NAME, or make it the model's default "
             "with model.decoding.search=NAME."
         )
+    if key.startswith(("experiment.", "sweep.", "recipe.")):
+        return f"{refusal} The first line of its file must be: # @package _global_"
     if command == "train" and key in MODEL_ALIASES:
         return f"{key} is not a setting of this model: nothing in its config reads it."
     if command == "train" and name in _OUR_NAMES:

@@ -75,7 +75,9 @@ class Stages:
         data = section(DataSettings, config, "data")
         corpus, extra = open_corpus(data), None
         if paths := [Path(each).expanduser() for each in listed(config["monolingual"])]:
-            extra = MonolingualText.open(paths, corpus, data.reading.encoding).record()
+            extra = (
+                MonolingualText.open(paths, corpus, data.reading.encoding).record().source_sha256
+            )
         if config["trainer"]["fast_dev_run"]:
             say("A trial saves nothing, so it has no teacher and trains on the corpus itself.")
             return None
@@ -86,7 +88,7 @@ class Stages:
         ]
         home = student.sweep_folder or Path(str(absolute(config["run_dir"])))
         key = lines_hash([json.dumps(about, sort_keys=True)])
-        return cls(student, home, key, extra and extra.source_sha256)
+        return cls(student, home, key, extra)
 
     @property
     def teacher(self) -> str:

@@ -89,6 +89,8 @@ def test_a_preset_with_a_byte_order_mark_is_read(newline, isolated_plugins):
     preset.write_bytes(text.encode("utf-8-sig"))
     shown = yaml.safe_load(nat("train", *command, "experiment=e", "--cfg", "job").ok().out)
     assert (shown["seed"], shown["run_dir"]) == (7, "out/0.10")
+    preset.write_text(f"---{newline}{text}")
+    nat("train", *command, "experiment=e").refused("first line", "# @package _global_")
     preset.write_bytes(text.encode("utf-16"))
     nat("train", *command, "experiment=e").refused("e.yaml is not UTF-8")
 

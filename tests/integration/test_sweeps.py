@@ -32,20 +32,22 @@ def states(sweep):
 def test_a_failing_job_stops_no_other_and_a_rerun_skips_the_finished(
     tmp_path, request, blank_figures
 ):
-    command = ("train", "-m", *QUICK, "logger=wandb", "hydra.sweep.dir=sweep", "size.heads=5,4")
+    command = ("train", "-m", *QUICK, "logger=wandb", "hydra.sweep.dir=sweep", "decode.layers=9,3")
     command = tuple(each for each in command if each != "logger=csv")
     first, sweep = nat(*command), tmp_path / "sweep"
     assert first.status != 0
     assert "Traceback" not in first.err
-    assert first.err.index("job heads-5 failed") < first.err.index("Job 1")
-    assert states(sweep) == {"heads-5": "failed", "heads-4": "finished"}
-    assert RunFolder(sweep / "heads-4").read_config()["logger"]["group"] == "sweep"
-    before = snapshot(sweep / "heads-4")
+    assert first.err.index("job layers-9 failed") < first.err.index("Job 1")
+    assert states(sweep) == {"layers-9": "failed", "layers-3": "finished"}
+    assert RunFolder(sweep / "layers-3").read_config()["logger"]["group"] == "sweep"
+    before = snapshot(sweep / "layers-3")
     request.getfixturevalue("jobs_in_this_process")
-    nat(*command, "size.heads=4,2").ok()
-    assert snapshot(sweep / "heads-4") == before
+    nat(*command, "decode.layers=3,2").ok()
+    assert snapshot(sweep / "layers-3") == before
     assert (
-        len({RunFolder(sweep / name).read_status()["wandb_id"] for name in ("heads-4", "heads-2")})
+        len(
+            {RunFolder(sweep / name).read_status()["wandb_id"] for name in ("layers-3", "layers-2")}
+        )
         == 2
     )
 
