@@ -2,13 +2,9 @@
 
 from argparse import BooleanOptionalAction
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nat_lightning.base.terminal import reporting_errors, say
 from nat_lightning.cli.parser import command_parser
-
-if TYPE_CHECKING:
-    from nat_lightning.text.tokenizer import Tokenizer
 
 
 def main() -> None:
@@ -47,7 +43,11 @@ def main() -> None:
     )
     options = parser.parse_args()
     with reporting_errors():
-        from nat_lightning.convert.from_fairseq import import_checkpoint, save_import
+        from nat_lightning.convert.from_fairseq import (
+            how_text_is_read,
+            import_checkpoint,
+            save_import,
+        )
         from nat_lightning.store.ownership import require_place_for
 
         out = options.out
@@ -64,20 +64,9 @@ def main() -> None:
             training_only=options.training_only.split(","),
         )
         save_import(model, out.resolve())
-        say(_how_text_is_read(model.tokenizer))
+        say(how_text_is_read(model.tokenizer))
         say(f"The {model.direction} {model.card.name} model is in {out}")
 
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
-
-
-def _how_text_is_read(tokenizer: "Tokenizer") -> str:
-    if not tokenizer.subwords.can_segment:
-        return "Without --codes, the model reads only a data-bin or text that is cut into subwords."
-    rules = tokenizer.rules
-    return (
-        f"Raw text will {'be' if rules.moses else 'not be'} Moses-tokenised, and will "
-        f"{'be lower-cased' if rules.lowercase else 'keep its case'}. "
-        "If that is wrong, import to another folder with --[no-]moses or --[no-]lowercase."
-    )

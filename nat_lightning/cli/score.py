@@ -4,7 +4,6 @@ import argparse
 import json
 from pathlib import Path
 
-from nat_lightning.base.errors import UserError
 from nat_lightning.base.plugins import use_config_dir
 from nat_lightning.base.terminal import reporting_errors
 from nat_lightning.cli.parser import command_parser
@@ -41,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--encoding", metavar="NAME", help="of the files, such as cp1252 or utf-16 (UTF-8)")
     add("--hyp-encoding", metavar="NAME", help="of HYP and the baseline, if REF's is another")
-    add("--no-ter", action="store_true", help="skip TER, the slowest score")
+    add("--no-ter", dest="ter", action="store_false", help="skip TER, the slowest score")
     add("--metric", metavar="NAME", action="append", default=[], help="one more; may be repeated")
     add("--source", metavar="FILE", type=Path, help="the source text, for a metric that reads it")
     add("--config-dir", metavar="DIR", help="a folder whose plugins/ holds your metrics")
@@ -57,32 +56,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    options = _parser().parse_args()
+    options = vars(_parser().parse_args())
+    config_dir, as_json = options.pop("config_dir"), options.pop("json")
     with reporting_errors():
-        from nat_lightning.evaluation.file_scores import NamedSystem, score_files, scores_as_text
+        from nat_lightning.evaluation.file_scores import score_files, scores_as_text
 
-        if options.config_dir is not None:
-            use_config_dir(options.config_dir)
-        system, is_xml = None, ".xml" in map(str.lower, options.hypotheses.suffixes)
-        if options.out is not None:
-            name = (options.system or "").strip() or options.out.resolve().name
-            system = NamedSystem(name, options.out, options.seed)
-        elif options.seed is not None or (options.system and not is_xml):
-            raise UserError("--system and --seed describe a folder to write. Add --out DIR.")
-        scores = score_files(
-            options.hypotheses,
-            options.references,
-            source=options.source,
-            split=options.split,
-            metrics=options.metric,
-            system=system,
-            authors=(options.system, options.translator),
-            convention=options.convention,
-            language=options.language,
-            lowercase=options.lowercase,
-            baseline=options.baseline,
-            ter=not options.no_ter,
-            encoding=options.encoding,
-            hypotheses_encoding=options.hyp_encoding,
-        )
-        print(json.dumps(scores) if options.json else scores_as_text(scores))
+        if config_dir is not None:
+            use_config_dir(config_dir)
+        scores = score_files(**options)
+        print(json.dumps(scores) if as_json else scores_as_text(scores))

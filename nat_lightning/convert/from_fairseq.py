@@ -13,8 +13,8 @@ from torch import Tensor
 from nat_lightning.base.errors import UserError
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
 from nat_lightning.convert.fairseq_options import KINDS, describe_checkpoint
+from nat_lightning.data.formats.fairseq import RESERVED, read_dictionary
 from nat_lightning.inference.backends.pytorch import Model
-from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.network import Network
 from nat_lightning.layers.positions import FAIRSEQ_FIRST_POSITION
 from nat_lightning.models.families import build_network
@@ -22,16 +22,15 @@ from nat_lightning.store.ownership import described_checksums
 from nat_lightning.text.languages import base_language
 from nat_lightning.text.listed_pieces import (
     CONTINUES,
-    RESERVED,
     UNKNOWN,
     WORD_START,
     ListedPieces,
     Segmenter,
     read_codes,
-    read_dictionary,
     require_own_codes,
 )
 from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import UNK
 from nat_lightning.text.words import WordRules
 
 # What our reserved ids are in fairseq, whose mask is unk. The list of pieces begins with unk.
@@ -75,11 +74,6 @@ class Dictionary:
         return table[torch.tensor(rows)]
 
 
-def joint_pieces(source: Dictionary, target: Dictionary) -> list[str]:
-    """List unk, the target's pieces and then the source's, which the output layer leaves out."""
-    return list(dict.fromkeys([UNKNOWN, *target.counts, *source.counts]))
-
-
 def joint_tokenizer(
     source: Dictionary,
     target: Dictionary,
@@ -89,7 +83,8 @@ def joint_tokenizer(
     lowercase: bool | None,
 ) -> Tokenizer:
     """Make the tokenizer for both sides. What is not given is judged from the dictionaries."""
-    pieces = joint_pieces(source, target)
+    # The source's own pieces come last, so that the output layer can leave them out.
+    pieces = list(dict.fromkeys([UNKNOWN, *target.counts, *source.counts]))
     starts = sum(piece.startswith(WORD_START) for piece in pieces)
     continued = sum(piece.endswith(CONTINUES) for piece in pieces)
     marker = WORD_START if starts > continued else CONTINUES
@@ -118,6 +113,18 @@ def joint_tokenizer(
     if lowercase is not None:
         rules = replace(rules, lowercase=lowercase)
     return Tokenizer(rules, ListedPieces(marker, codes, pieces))
+
+
+def how_text_is_read(tokenizer: Tokenizer) -> str:
+    """Tell the user what was judged from the dictionaries."""
+    if not tokenizer.subwords.can_segment:
+        return "Without --codes, the model reads only a data-bin or text that is cut into subwords."
+    rules = tokenizer.rules
+    return (
+        f"Raw text will {'be' if rules.moses else 'not be'} Moses-tokenised, and will "
+        f"{'be lower-cased' if rules.lowercase else 'keep its case'}. "
+        "If that is wrong, import to another folder with --[no-]moses or --[no-]lowercase."
+    )
 
 
 def _has_loose_apostrophes(dictionary: Dictionary, tag: str) -> bool:
@@ -181,7 +188,7 @@ def import_checkpoint(
     source, target = (Dictionary.read(dictionaries, language) for language in languages)
     tokenizer = joint_tokenizer(source, target, languages, codes, moses, lowercase)
 
-    weights, pieces = _present_names(checkpoint.weights), joint_pieces(source, target)
+    weights, pieces = _present_names(checkpoint.weights), tokenizer.pieces[UNK:]
     tying = ("share_all_embeddings", "share_decoder_input_output_embed")
     if _TARGET in weights and any(map(checkpoint.options.get, tying)):
         weights.setdefault(_OUTPUT, weights[_TARGET])
@@ -200,7 +207,10 @@ def import_checkpoint(
             untied_output=_OUTPUT in weights,
         )
     )
-    _load_weights(network, _without_unused_norm(weights, architecture))
+    if architecture.of_encoder.embedding_norm and not architecture.embedding_norm:
+        # fairseq's parallel decoder makes this norm, but never runs it.
+        weights = {k: v for k, v in weights.items() if not k.startswith("decoder.layernorm_emb")}
+    _load_weights(network, weights)
     counts = [source.counts.get(piece, 0) for piece in tokenizer.pieces]
     return Model(network.eval(), tokenizer, card, source_counts=counts)
 
@@ -245,15 +255,6 @@ def _present_names(stored: dict[str, Tensor]) -> dict[str, Tensor]:
         else:
             weights[_replaced(name, _OLD_NAMES)] = tensor.float()
     return weights
-
-
-def _without_unused_norm(
-    weights: dict[str, Tensor], architecture: Architecture
-) -> dict[str, Tensor]:
-    """Leave out the embedding norm that fairseq's parallel decoder makes, but never runs."""
-    if architecture.embedding_norm or not architecture.of_encoder.embedding_norm:
-        return weights
-    return {k: v for k, v in weights.items() if not k.startswith("decoder.layernorm_embedding.")}
 
 
 def _load_weights(network: Network, weights: dict[str, Tensor]) -> None:

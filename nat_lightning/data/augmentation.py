@@ -4,7 +4,8 @@ import random
 import re
 import string
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nat_lightning.data.prepared import PreparedData
-from nat_lightning.data.settings import AugmentSettings, DataSettings
+from nat_lightning.data.settings import DataSettings
 from nat_lightning.text.casing import upper_case
 from nat_lightning.text.languages import UNSPACED_SCRIPTS, is_unspaced
 from nat_lightning.text.listed_pieces import CONTINUES, WORD_START
@@ -23,6 +24,14 @@ from nat_lightning.text.words import Side
 _CELLS = 4_000_000  # the pairs of pieces that are counted, which bounds the time and the memory
 _LEAST_COUNT, _LEAST_DICE = 3, 0.25
 _INSIDE_WORD = re.compile(rf"[^\s{WORD_START}{UNSPACED_SCRIPTS}.,;:!?…()\"«»“”„、。，！？]")  # noqa: RUF001
+
+Ids = list[int]
+
+_DEFAULT_RATES = {"upper_case": 0.07, "title_case": 0.05, "no_full_stop": 0.1, "copy": 0.15}
+_FULL_STOPS = {".", "。", "।", "\u06d4", "።"}  # also Chinese, Hindi, Urdu and Amharic
+_SPAN_SIZES = (1, 2, 2, 3, 3, 4, 4, 4, 4, 5, 5, 6)
+_SYMBOLS = "§©®°±×→★✓€£¥#&+=*"
+_EMOJI = range(0x1F300, 0x1F650)
 
 
 class Lexicon:
@@ -84,15 +93,6 @@ def _best_translations(data: PreparedData, is_counted: np.ndarray) -> dict[int, 
     return {int(sources[i]): (int(targets[i]), float(dice[i])) for i in kept}
 
 
-Ids = list[int]
-
-DEFAULT_RATES = {"upper_case": 0.07, "title_case": 0.05, "no_full_stop": 0.1, "copy": 0.15}
-_FULL_STOPS = {".", "。", "।", "\u06d4", "።"}  # also Chinese, Hindi, Urdu and Amharic
-_SPAN_SIZES = (1, 2, 2, 3, 3, 4, 4, 4, 4, 5, 5, 6)
-_SYMBOLS = "§©®°±×→★✓€£¥#&+=*"
-_EMOJI = range(0x1F300, 0x1F650)
-
-
 def random_span(size: int, rng: random.Random) -> str:
     """Make text that any translation copies, of about `size` tokens. Most are whole numbers."""
     digits = [rng.choice("123456789")]
@@ -123,9 +123,11 @@ class Augmenter:
     @classmethod
     def of(cls, data: PreparedData, settings: DataSettings) -> "Augmenter | None":
         """Make the augmenter that `settings` ask for, or None if every rate is zero."""
-        rates = resolve_rates(
-            settings.augment, settings.robust and data.report["train"]["text"] == "raw"
-        )
+        by_default = settings.robust and data.report["train"]["text"] == "raw"
+        rates = {
+            name: _DEFAULT_RATES[name] * by_default if rate is None else rate
+            for name, rate in asdict(settings.augment).items()
+        }
         return cls(data, rates, settings.max_length) if any(rates.values()) else None
 
     @cached_property
@@ -187,26 +189,15 @@ class Augmenter:
         if UNK in source_span + target_span or max(target_span) >= self._data.output_size:
             return source, target
         word, translation = rng.choice(words)
-        splice: Callable[[Ids, range, Ids], Ids] = _replace if rng.random() < 0.35 else _append
-        return splice(source, word, source_span), splice(target, translation, target_span)
+        start, target_start = word.stop, translation.stop
+        if rng.random() < 0.35:
+            start, target_start = word.start, translation.start
+        return (
+            source[:start] + source_span + source[word.stop :],
+            target[:target_start] + target_span + target[translation.stop :],
+        )
 
     def _encode(self, span: str, side: Side) -> Ids:
         ids = self._tokenizer.encode([span], side)[0]
         starts_with_space = self._tokenizer.pieces[ids[0]] == "▁"
         return ids[starts_with_space and is_unspaced(self._tokenizer.rules.language(side)) :]
-
-
-def _replace(ids: Ids, word: range, span: Ids) -> Ids:
-    return ids[: word.start] + span + ids[word.stop :]
-
-
-def _append(ids: Ids, word: range, span: Ids) -> Ids:
-    return ids[: word.stop] + span + ids[word.stop :]
-
-
-def resolve_rates(asked: AugmentSettings, by_default: bool) -> dict[str, float]:
-    """Fill in the rates that the user left unset: with the defaults, or with zero."""
-    return {
-        name: default * by_default if (rate := getattr(asked, name)) is None else rate
-        for name, default in DEFAULT_RATES.items()
-    }

@@ -81,7 +81,8 @@ def is_swapped(sources: Sequence[str], targets: Sequence[str], languages: Pair) 
 
 def _how_to_swap(source: PairSource) -> str:
     if source.fields is None:
-        return f"Exchange the names of {source.files[0].name} and {source.files[1].name}."
+        others = ", and those of their indexes and dictionaries" * source.from_ids
+        return f"Exchange the names of {source.files[0].name} and {source.files[1].name}{others}."
     advice = f"Swap them with {_as_override(source.fields[::-1])}."
     first = next(iter(source))
     if source.fields[0].isdecimal() and all(map(str.isalpha, first)):

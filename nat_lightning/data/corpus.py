@@ -10,7 +10,7 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.data.downloads import extract, fetch, file_name, is_archive
 from nat_lightning.data.formats.records import HubSplit
 from nat_lightning.data.formats.source import Pair, PairSource, Reading
-from nat_lightning.data.held_out import with_samples
+from nat_lightning.data.sampling import with_samples
 from nat_lightning.data.settings import (
     NAMED_SET,
     SPLITS,
@@ -119,7 +119,7 @@ def _find_splits(
     for split in SPLITS:
         is_typed = getattr(settings, split) is not None
         for pattern in _file_patterns(layout, split):
-            files = find_files(pattern, roots + [Path.cwd()] * is_typed, settings.languages)
+            files = _find_files(pattern, roots + [Path.cwd()] * is_typed, settings.languages)
             # An archive given as data.dir may hold nothing but the training table.
             if split == "train" and not is_typed and list(files.values()) == [[]]:
                 archive = Path(settings.dir or "").expanduser()
@@ -148,7 +148,7 @@ def _assemble(
     if codes is not None and not codes.is_file():
         raise UserError(f"data.codes={codes} is not a file.")
     if codes is None and layout.codes is not None:
-        codes = next(chain(*find_files(layout.codes, roots, settings.languages).values()), None)
+        codes = next(chain(*_find_files(layout.codes, roots, settings.languages).values()), None)
     splits: dict[str, Split] = {}
     sample_sizes: dict[str, int] = {}
     valid_every = None
@@ -235,7 +235,7 @@ def _tables_in(archive: Path, settings: DataSettings) -> list[Path]:
     ]
 
 
-def find_files(pattern: str, roots: list[Path], languages: Pair) -> dict[str, list[Path]]:
+def _find_files(pattern: str, roots: list[Path], languages: Pair) -> dict[str, list[Path]]:
     """Return the files of each language, or of the one table, by the name that was looked for.
 
     "a|b" means a, or else b.
@@ -273,14 +273,10 @@ def _subfolders(folder: Path, pattern: str) -> list[Path]:
 
 
 def _files_in(folder: Path, pattern: str) -> list[Path]:
-    entries = {each: _names_of(each) for each in _entries(folder)}
-    return [each for each in _named(pattern, entries) if not each.is_dir()]
-
-
-def _names_of(file: Path) -> set[str]:
-    """Return the names that a file answers to: `a.TSV.gz` is also `a.TSV` and `a.tsv`."""
-    name = Path(uncompressed_name(file))
-    return {file.name, name.name, name.stem + name.suffix.lower()}
+    """Return the files that match. `a.TSV.gz` also answers to `a.TSV` and `a.tsv`."""
+    plain = {each: Path(uncompressed_name(each)) for each in _entries(folder)}
+    names = {each: {each.name, p.name, p.stem + p.suffix.lower()} for each, p in plain.items()}
+    return [each for each in _named(pattern, names) if not each.is_dir()]
 
 
 def _entries(folder: Path) -> list[Path]:

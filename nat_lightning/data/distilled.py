@@ -11,7 +11,7 @@ from typing import Any
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.checks import require_aligned
 from nat_lightning.data.formats.source import Pair
-from nat_lightning.data.held_out import Unsampled
+from nat_lightning.data.sampling import Unsampled
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Split, count_and_hash, count_and_hash_sources
 from nat_lightning.store.files import lines_hash, read_versioned, write_versioned
@@ -20,6 +20,17 @@ from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import WordRules, looks_tokenized
 
 RECORD = "distillation.json"
+_SAMPLE_LINES = 500
+
+
+class _WithBlankEnds(Split):
+    """A split in which the blank lines that end a file are pairs too."""
+
+    def __iter__(self) -> Iterator[Pair]:
+        return (pair for part in self.parts for pair in part.pairs())
+
+    def count(self) -> int:
+        return sum(1 for _ in self)
 
 
 @dataclass(frozen=True)
@@ -133,7 +144,7 @@ class Distillation:
         if (*settings.languages, train.form) == (self.src, self.tgt, self.text):
             if source_hash == self.source_sha256:
                 return train
-            with_blanks = replace(train, keeps_blank_ends=True)  # the record may count them
+            with_blanks = _WithBlankEnds(train.parts, train.form)  # the record may count them
             if lines < self.lines and count_and_hash_sources(with_blanks)[1] == self.source_sha256:
                 return with_blanks
         raise UserError(
@@ -147,9 +158,6 @@ class Distillation:
 def _saved_lines(path: Path) -> Iterator[str]:
     """Read a file that the user may have compressed since it was written."""
     return read_lines(only_copy(path) or path)
-
-
-_SAMPLE_LINES = 500
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,24 @@
 """Refuses a held-out set that is drawn from what a parent model was trained on."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+
+import numpy as np
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.settings import parse
 from nat_lightning.data.corpus import open_corpus
-from nat_lightning.data.held_out import HeldOutSet, sample_rank
+from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.prepared import PreparedData
+from nat_lightning.data.sampling import SHARING, sample_rank
 from nat_lightning.data.settings import SPLITS, DataSettings
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.normalization import comparison_key
+from nat_lightning.text.tokenizer import Tokenizer
 
 _BY_CHANCE = 0.02  # the share of a set that another corpus may have too, such as "Thank you."
 
@@ -22,8 +28,11 @@ def require_unseen(data: PreparedData, settings: DataSettings, parent: Path) -> 
 
     A run's training sentences are deduced from its config, its held-out sets and its files.
     """
-    drawn = _drawn(settings)
-    for run, theirs in _ancestors(parent) if drawn else ():
+    if not (drawn := _drawn(settings)):
+        return
+    if not (ancestors := list(_ancestors(parent))):
+        _require_uncounted(data, drawn, parent.expanduser())
+    for run, theirs in ancestors:
         held_out = {name: HeldOutSet.load(run.held_out(name)) for name in SPLITS[1:]}
         unseen = {comparison_key(line) for each in held_out.values() for line in each.sources}
         # A sample took every source up to its highest rank, so the run trained on none of those.
@@ -55,14 +64,39 @@ def require_unseen(data: PreparedData, settings: DataSettings, parent: Path) -> 
                 warn(f"{found}.")
 
 
+def _require_uncounted(data: PreparedData, drawn: dict[str, str], model: Path) -> None:
+    """Check a model that has left its run, by its counts of source pieces.
+
+    They give it away if they are those of our training sources and some of our held-out ones.
+    """
+    if not all((model / name).is_file() for name in ("model.json", "source_counts.json")):
+        return
+    tokenizer, train = data.tokenizer, data.report["train"]
+    size, theirs = len(tokenizer), np.array(json.loads((model / "source_counts.json").read_bytes()))
+    excess = theirs[Tokenizer.load(model).model_ids][list(tokenizer.order or range(size))]
+    excess -= data.sources.counts(size)
+    sets = (data.held_out[name] for name in drawn)
+    sources = [ids for each in sets for ids in tokenizer.encode(each.sources, "source", each.form)]
+    unexplained = (excess - np.bincount(list(chain(*sources)), minlength=size)).clip(0).sum()
+    dropped_with_them = train["dropped"].get(SHARING, 0) * train["source_tokens"]["p95"]
+    if excess.min() < 0 or unexplained > dropped_with_them:
+        return  # it was trained on another corpus
+    if sum(excess[ids].all() for ids in sources) > _BY_CHANCE * len(sources):
+        asked = " ".join(f"data.{name}={how}" for name, how in drawn.items())
+        raise UserError(
+            f"{model} was trained on this corpus, with sources that {asked} holds out, so their "
+            "scores would be too high. Keep its own held-out sets, or give files that it never saw."
+        )
+
+
 def _drawn(settings: DataSettings) -> dict[str, str]:
     """Return the held-out sets that are drawn from the training files, each with its pattern."""
     layout = settings.layouts[0] if settings.layouts else None
-    patterns = {name: getattr(settings, name) or getattr(layout, name, "") for name in SPLITS[1:]}
+    patterns = {name: getattr(settings, name) or getattr(layout, name, None) for name in SPLITS[1:]}
     return {
         name: text
         for name, pattern in patterns.items()
-        if (text := "".join(pattern)).startswith(("sample:", "every:"))
+        if (text := "".join(pattern or "")).startswith(("sample:", "every:"))
     }
 
 

@@ -32,7 +32,7 @@ from nat_lightning.data.prepared import (
 )
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Corpus
-from nat_lightning.data.tokenizing import Cleaner, learn_cases, make_tokenizer
+from nat_lightning.data.tokenizing import Cleaner, make_tokenizer
 from nat_lightning.store.files import (
     file_hash,
     lines_hash,
@@ -45,11 +45,11 @@ from nat_lightning.text.lines import in_blocks
 from nat_lightning.text.listed_pieces import ListedPieces
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import UNK
-from nat_lightning.text.words import Side
+from nat_lightning.text.words import SIDES
 
-_SIDES: tuple[Side, Side] = ("source", "target")
 _BLOCK_PAIRS, _BLOCK_BYTES = 10_000, 1 << 24
-_REVISION = 1  # raise it when reading or a check changes, so that no cached corpus escapes that
+_CASE_PAIRS = 50_000  # from which the usual case of source words is learned
+_REVISION = 2  # raise it when reading or a check changes, so that no cached corpus escapes that
 # The settings on which prepared data depends, besides those that decide how files are read.
 CONTENT_SETTINGS = (
     *("src", "tgt", "tokenizer", "vocab_size", "character_coverage", "lowercase", "romanian"),
@@ -72,7 +72,8 @@ def prepare(
     key = [
         VERSIONS["prepared-data"],
         _REVISION,
-        corpus.fingerprint(),
+        {name: split.fingerprint() for name, split in corpus.splits.items()},
+        corpus.valid_every,
         {name: getattr(settings, name) for name in CONTENT_SETTINGS},
         corpus.codes and file_hash(corpus.codes),
         [plain.name, file_hash(plain)] if plain else distillation and distillation.fingerprint(),
@@ -140,13 +141,13 @@ def _write(
         tokenizer.subwords.close()
     is_target = _ids_in(folder / "target.ids", len(tokenizer))
     is_target[tokenizer.fallback_ids] = True
-    if is_new:
-        tokenizer = learn_cases(tokenizer, corpus.train)
+    if is_new and tokenizer.rules.robust and not tokenizer.rules.lowercase:
+        tokenizer = tokenizer.with_cases_of(pair[0] for pair in corpus.train.thinned(_CASE_PAIRS))
     if is_new or renumber:
         old_ids = np.argsort(~is_target, kind="stable")
         order = np.array(tokenizer.order or range(len(tokenizer)))[old_ids]
         tokenizer, is_target = replace(tokenizer, order=tuple(order.tolist())), is_target[old_ids]
-        for side in _SIDES:
+        for side in SIDES:
             _renumber(folder / f"{side}.ids", old_ids.argsort().astype(ID_TYPE))
     if corpus.valid_every:
         held_out["valid"] = HeldOutSet.of(corpus.train, settings.convention, clean.held_out)
@@ -223,14 +224,14 @@ def _write_ids(
     limit, written, unknown = clean.settings.max_length, 0, 0
     for pairs in blocks:
         encoded = [
-            tokenizer.encode([p[i] for p in pairs], side, form) for i, side in enumerate(_SIDES)
+            tokenizer.encode([p[i] for p in pairs], side, form) for i, side in enumerate(SIDES)
         ]
         lengths = np.array([list(map(len, side)) for side in encoded], dtype=np.int64)
         is_blank = (lengths == 0).any(0)
         is_long = (lengths > limit).any(0) & ~is_blank
         clean.dropped += Counter({"blank": int(is_blank.sum()), "too long": int(is_long.sum())})
         usable = ~is_blank & ~is_long
-        for side, sentences, side_lengths in zip(_SIDES, encoded, lengths, strict=True):
+        for side, sentences, side_lengths in zip(SIDES, encoded, lengths, strict=True):
             ids = np.fromiter(chain.from_iterable(compress(sentences, usable)), ID_TYPE)
             unknown += int((ids == UNK).sum())
             _append(folder / f"{side}.ids", ids)

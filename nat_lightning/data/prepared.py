@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nat_lightning.base.errors import UserError, warn
-from nat_lightning.data.formats.source import Pair
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.splits import Corpus
 from nat_lightning.data.tokenizing import Cleaner
@@ -19,7 +19,7 @@ from nat_lightning.store.files import read_versioned
 from nat_lightning.text.normalization import comparison_key, remove_invisible
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import UNK
-from nat_lightning.text.words import Side
+from nat_lightning.text.words import SIDES, Side
 
 DESCRIPTION = "prepared.json"
 ID_TYPE, LENGTH_TYPE = np.dtype("<u4"), np.dtype("<u2")
@@ -95,9 +95,9 @@ def summarise(
     unknown: int,
 ) -> dict[str, Any]:
     """Report on the data that was just written to `folder`, with `unknown` unknown tokens."""
-    sources, targets = (
-        np.fromfile(folder / f"{side}.lengths", LENGTH_TYPE) for side in ("source", "target")
-    )
+    sources, targets = (Sentences(folder, side) for side in SIDES)
+    tokens = int(sources.lengths.sum(dtype=np.int64) + targets.lengths.sum(dtype=np.int64))
+    first = map(partial(_as_shown, tokenizer, corpus.train.form), (sources[0], targets[0]), SIDES)
     wanted = {comparison_key(source) for each in held_out.values() for source in each.sources}
     seen = Counter(key for source, _ in corpus.train if (key := comparison_key(source)) in wanted)
     seen -= Counter(comparison_key(source) for source, _ in clean.held_out)
@@ -105,15 +105,12 @@ def summarise(
         "vocabulary": len(tokenizer),
         "train": {
             "text": corpus.train.form,
-            "pairs": len(sources),
-            "first_pair": _first_pair(
-                folder, tokenizer, corpus.train.form, clean.settings.languages
-            ),
+            "pairs": len(sources.lengths),
+            "first_pair": dict(zip(clean.settings.languages, first, strict=True)),
             "dropped": dict(clean.dropped),
-            "source_tokens": _spread(sources),
-            "target_tokens": _spread(targets),
-            "unknown_rate": unknown
-            / int(sources.sum(dtype=np.int64) + targets.sum(dtype=np.int64)),
+            "source_tokens": _spread(sources.lengths),
+            "target_tokens": _spread(targets.lengths),
+            "unknown_rate": unknown / tokens,
         },
     }
     if unknown:
@@ -134,23 +131,18 @@ def summarise(
     return report
 
 
-def _first_pair(folder: Path, tokenizer: Tokenizer, form: str, languages: Pair) -> dict[str, str]:
-    """Return the start of the first pair that is trained on, by language, from its ids."""
-    rules, shown = tokenizer.rules, []
-    for side in get_args(Side):
-        (length,) = np.fromfile(folder / f"{side}.lengths", LENGTH_TYPE, 1)
-        ids = np.fromfile(folder / f"{side}.ids", ID_TYPE, length).tolist()
-        text = tokenizer.decode(ids, "segmented" if form == "segmented" else "tokenized")
-        text = rules.detokenize(text, side) if form == "raw" else text
-        shown.append(" ".join(remove_invisible(text[:200]).split()))
-    return dict(zip(languages, shown, strict=True))
+def _as_shown(tokenizer: Tokenizer, form: str, ids: NDArray[Any], side: Side) -> str:
+    """Return the start of a sentence that is trained on, in the corpus's form."""
+    text = tokenizer.decode(ids.tolist(), "segmented" if form == "segmented" else "tokenized")
+    text = tokenizer.rules.detokenize(text, side) if form == "raw" else text
+    return " ".join(remove_invisible(text[:200]).split())
 
 
 def _unknown_letters(corpus: Corpus, tokenizer: Tokenizer) -> str:
     """Find the commonest characters that no piece has, in a sample of the training pairs."""
     sample = list(corpus.train.thinned(_SAMPLE_PAIRS))
     counts: Counter[str] = Counter()
-    for side, lines in zip(get_args(Side), zip(*sample, strict=True), strict=True):
+    for side, lines in zip(SIDES, zip(*sample, strict=True), strict=True):
         words = tokenizer.rules.tokenize(lines, side) if corpus.train.form == "raw" else lines
         counts.update("".join(remove_invisible("".join(words)).split()))
     known = set("".join(tokenizer.pieces[UNK + 1 :]))

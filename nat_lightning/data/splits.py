@@ -1,10 +1,9 @@
 """A corpus and its splits, as streams of sentence pairs. A file's name chooses its reader."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from nat_lightning.base.errors import UserError
@@ -19,34 +18,35 @@ from nat_lightning.text.lines import UTF8, Encoding, format_suffix, read_lines, 
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import looks_tokenized
 
-# The readers of files that hold both languages, and of those that hold one.
+# The readers of files that hold both languages.
 TABLES: dict[str, type[PairSource]] = {
     **dict.fromkeys((".tsv", ".csv", ".txt", ".tab"), Table),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonLines),
     ".parquet": Parquet,
     ".tmx": TranslationMemory,
 }
-_LineReader = Callable[..., Iterator[str]]  # takes a path and `encoding`
-_LINE_READERS: dict[str, _LineReader] = {
-    ".bin": fairseq.read_binarised,
-    ".sgm": markup.read_segments,
-    ".sgml": markup.read_segments,
-    ".xml": markup.read_xml,
-}
+_FORMS = {".bin": "segmented", ".sgm": "raw", ".sgml": "raw", ".xml": "raw"}
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 GRAMMARS = {"toy": toy.GRAMMAR, "demo": toy.DEMO_GRAMMAR}
 
 
-def _line_reader(path: Path, iwslt_recipe: bool = False) -> _LineReader:
-    if path.name.startswith("train.tags."):
-        return markup.read_tagged
-    reader = _LINE_READERS.get(format_suffix(path), read_lines)
-    return markup.read_xml_as_recipe if iwslt_recipe and reader is markup.read_xml else reader
+def read_any(
+    path: Path, encoding: Encoding = UTF8, role: str = "src", language: str = ""
+) -> Iterator[str]:
+    """Yield the sentences of plain text, XML, SGML or a fairseq `.bin`.
 
-
-def read_any(path: Path, encoding: Encoding = UTF8) -> Iterator[str]:
-    """Yield the sentences of plain text, XML, SGML or a fairseq `.bin`."""
-    return _line_reader(path)(path, encoding=encoding)
+    Of the texts in WMT's XML, it reads that of `language`, or else that of `role`.
+    """
+    if markup.is_tagged(path):
+        return markup.read_tagged(path, encoding)
+    match format_suffix(path):
+        case ".bin":
+            return fairseq.read_binarised(path)
+        case ".sgm" | ".sgml":
+            return markup.read_segments(path, encoding)
+        case ".xml":
+            return markup.read_xml(path, encoding, role, language)
+    return read_lines(path, encoding=encoding)
 
 
 def table(path: Path, reading: Reading) -> PairSource:
@@ -65,8 +65,7 @@ class TwoFiles(PairSource):
         self.files, self.from_ids = [source, target], source.suffix == ".bin"
         if self.from_ids:
             self.files += [*fairseq.companions(source), *fairseq.companions(target)]
-        if format_suffix(source) in _LINE_READERS:
-            self.form = "segmented" if self.from_ids else "raw"
+        self.form = _FORMS.get(format_suffix(source))
 
     def pairs(self) -> Iterator[Pair]:
         source, target = self.files[:2]
@@ -74,13 +73,12 @@ class TwoFiles(PairSource):
 
     def _side(self, side: int, role: str) -> Iterator[str]:
         path, reading = self.files[side], self.reading
-        reader = _line_reader(path, reading.iwslt_recipe)
-        if reader is markup.read_xml:  # WMT's holds several texts
-            reader = partial(reader, role=role, language=reading.languages[side])
-        return reader(path, encoding=reading.encoding)
+        if reading.iwslt_recipe and format_suffix(path) == ".xml":
+            return markup.read_xml_as_recipe(path, reading.encoding)
+        return read_any(path, reading.encoding, role, reading.languages[side])
 
     def fingerprint(self) -> list[object]:
-        return [*super().fingerprint(), _line_reader(self.path).__name__]
+        return [*super().fingerprint(), markup.is_tagged(self.path)]
 
 
 class Generated(PairSource):
@@ -135,11 +133,9 @@ class Split:
 
     parts: list[PairSource]
     form: str  # raw, tokenized or segmented
-    keeps_blank_ends: bool = False  # the blank lines that end a file count as pairs
 
     def __iter__(self) -> Iterator[Pair]:
-        for part in self.parts:
-            yield from part.pairs() if self.keeps_blank_ends else part
+        return chain.from_iterable(self.parts)
 
     @property
     def name(self) -> str:
@@ -153,8 +149,6 @@ class Split:
 
     def count(self) -> int:
         """Return the number of pairs. An empty split is refused."""
-        if self.keeps_blank_ends:
-            return sum(1 for _ in self)
         if count := sum(part.survey.count for part in self.parts):
             return count
         raise UserError(f"{self.name} is empty.")
@@ -186,14 +180,10 @@ class Corpus:
         """The training split."""
         return self.splits["train"]
 
-    def fingerprint(self) -> list[object]:
-        """Return plain values that change whenever any split does."""
-        return [{name: each.fingerprint() for name, each in self.splits.items()}, self.valid_every]
-
 
 def form_of(split: Split, may_differ: bool = False) -> str:
     """Return the split's expected form, unless its first lines plainly have another."""
-    sample = [line for pair in islice(split, 500) for line in pair if line.strip()]
+    sample = list(chain(*islice(split, 500)))
     if piece_marker(sample):
         return "segmented"
     if split.form != "raw" and may_differ:

@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import get_args
+from itertools import chain, islice
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.terminal import say
@@ -31,7 +30,11 @@ from nat_lightning.text.normalization import remove_invisible
 from nat_lightning.text.sentence_pieces import SentencePieces
 from nat_lightning.text.sentences import MAX_CHARACTERS
 from nat_lightning.text.tokenizer import Tokenizer
-from nat_lightning.text.words import JOINT, LOOSE_MARK, Side, WordRules
+from nat_lightning.text.words import JOINT, LOOSE_MARK, SIDES, Side, WordRules
+
+# Subwords are learned from an even sample of at most this many pairs. All of IWSLT14 fits.
+SAMPLE_PAIRS = 200_000
+_CHECKED_PAIRS = 10_000
 
 
 @dataclass
@@ -48,10 +51,8 @@ class Cleaner:
 
     def __call__(self, pairs: list[Pair], distilled: list[str] | None = None) -> list[Pair]:
         """Return the pairs to train on, tokenised. Filters see only the human targets."""
-        sources, targets = (
-            self._words([p[0] for p in pairs], "source"),
-            self._words([p[1] for p in pairs], "target"),
-        )
+        sources = self._words([source for source, _ in pairs], "source")
+        targets = self._words([target for _, target in pairs], "target")
         outputs = targets if distilled is None else distilled
         kept = []
         for pair, source, target, output in zip(pairs, sources, targets, outputs, strict=True):
@@ -99,12 +100,6 @@ class Cleaner:
         return None
 
 
-# Subwords are learned from an even sample of at most this many pairs. All of IWSLT14 fits.
-SAMPLE_PAIRS = 200_000
-_CASE_PAIRS = 50_000
-_CHECKED_PAIRS = 10_000
-
-
 def make_tokenizer(corpus: Corpus, settings: DataSettings) -> Tokenizer:
     """Make the tokenizer for a corpus.
 
@@ -115,7 +110,7 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings) -> Tokenizer:
     head = list(islice(corpus.train, min(5000, corpus.train.count())))
     marker = WORD_START if isinstance(codes, Segmenter) else CONTINUES
     if form == "segmented":
-        seen = piece_marker([line for pair in head for line in pair if line.strip()])
+        seen = piece_marker(chain(*head))
         if codes is not None and seen not in (None, marker):
             raise UserError(
                 f"{corpus.codes} writes {marker} pieces, but the text has {seen} pieces."
@@ -176,16 +171,9 @@ def _usual_words(train: Split, marker: str) -> list[str]:
 def _loses_spacing(rules: WordRules, pairs: list[Pair]) -> bool:
     """Tell whether any of these pairs comes back from Moses differently with `keeps_spacing`."""
     both = rules, replace(rules, keeps_spacing=True)
-    for index, side in enumerate(get_args(Side)):
+    for index, side in enumerate(SIDES):
         marked = (pair[index][:1000] for pair in pairs if LOOSE_MARK.search(pair[index]))
         for line in islice(marked, 200):
             if len({each.detokenize(each.tokenize([line], side)[0], side) for each in both}) > 1:
                 return True
     return False
-
-
-def learn_cases(tokenizer: Tokenizer, train: Split) -> Tokenizer:
-    """Teach a new tokenizer the usual case of source words. Its vocabulary must be complete."""
-    if not tokenizer.rules.robust or tokenizer.rules.lowercase:
-        return tokenizer
-    return tokenizer.with_cases_of(source for source, _ in train.thinned(_CASE_PAIRS))

@@ -1,7 +1,7 @@
 """Scores a file of hypotheses, and can write the result as a system for nat-report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,42 +23,38 @@ from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.words import WordRules, looks_tokenized
 
 
-@dataclass(frozen=True)
-class NamedSystem:
-    """The name under which a file's scores appear in a report, and the folder that holds them."""
-
-    name: str
-    folder: Path
-    seed: int | None = None  # a report averages the seeds of one name
-
-
 def score_files(
     hypotheses: Path,
     references: Path,
     *,
-    source: Path | None = None,
-    split: str = "test",
-    convention: str | None = None,
-    language: str | None = None,
-    lowercase: bool = False,
-    baseline: Path | None = None,
-    ter: bool = True,
-    metrics: Sequence[str] = (),
-    encoding: str | None = None,
-    hypotheses_encoding: str | None = None,
-    system: NamedSystem | None = None,
-    authors: tuple[str | None, str | None] = (None, None),
+    source: Path | None,
+    split: str,
+    convention: str | None,
+    language: str | None,
+    lowercase: bool,
+    baseline: Path | None,
+    ter: bool,
+    metric: Sequence[str],
+    encoding: str | None,
+    hyp_encoding: str | None,
+    system: str | None,
+    translator: str | None,
+    out: Path | None,
+    seed: int | None,
 ) -> dict[str, Any]:
     """Compute every score with its signature, and the paired test against any `baseline`.
 
-    `references` may be a run folder, whose `split` is then scored as that run scores it.
-    `authors` chooses the system and the translator, where a WMT XML file has several.
+    The arguments are nat-score's. `references` may be a run folder, whose `split` is then scored
+    as that run scores it.
     """
-    chosen, common = named_metrics(metrics), Encoding(encoding, "--encoding ")
-    theirs = Encoding(hypotheses_encoding, "--hyp-encoding ") if hypotheses_encoding else common
-    segments = None if references.is_dir() else read_wmt(references, common, "ref", authors[1])
-    files = [(hypotheses, _read(hypotheses, theirs, "hyp", segments, authors[0]))]
+    if out is None and (seed is not None or (system and format_suffix(hypotheses) != ".xml")):
+        raise UserError("--system and --seed describe a folder to write. Add --out DIR.")
+    chosen, common = named_metrics(metric), Encoding(encoding, "--encoding ")
+    theirs = Encoding(hyp_encoding, "--hyp-encoding ") if hyp_encoding else common
+    segments = None if references.is_dir() else read_wmt(references, common, "ref", translator)
+    files = [(hypotheses, _read(hypotheses, theirs, "hyp", segments, system))]
     files += [(baseline, _read(baseline, theirs, "hyp", segments))] if baseline else []
+    context: dict[str, Any]
     if references.is_dir():
         if source or language:
             raise UserError("A run has its own sources and language: drop --source and --language.")
@@ -71,21 +67,23 @@ def score_files(
     else:
         sources = [(source, _read(source, common, "src", segments))] if source else []
         gold, *systems = _aligned(
-            [(references, _read(references, common, "ref", segments, authors[1])), *files, *sources]
+            [(references, _read(references, common, "ref", segments, translator)), *files, *sources]
         )
-        held_out, context = HeldOutSet(systems.pop() if source else [], gold), {}
+        held_out = HeldOutSet(systems.pop() if source else [], gold)
         language = language or format_suffix(references)[1:]
         rules, name = WordRules("", language, lowercase=lowercase), convention or "sacrebleu"
         bleus = (Bleu(lines, gold, name, language, lowercase) for lines in systems)
         outputs = [ScoredOutput(held_out, {name: bleu}, chosen, ter) for bleu in bleus]
-        context["corpus"] = references.name
+        context = {"corpus": references.name}
     ours, *baselines = outputs
     _warn_of_doubtful_text(ours.plainest, hypotheses, references)
-    if system is None:
+    if out is None:
         scores = ours.scores()
     else:
         origin = {"file": hypotheses.name, "sha256": lines_hash(systems[0])}
-        scores = _write_system(system, ours, split, rules, external=origin, **context)
+        context |= {"external": origin, "trained_with": {"seed": seed}}
+        name = (system or "").strip() or out.resolve().name
+        scores = _write_system(RunFolder(out.expanduser()), name, ours, split, rules, **context)
     for other in baselines:
         chance = ours.headline.p_value(other.headline)
         scores |= {"baseline_bleu": other.headline.score, "p_value": chance}
@@ -112,18 +110,16 @@ def _read(
 
 
 def _write_system(
-    system: NamedSystem, output: ScoredOutput, split: str, rules: WordRules, **context: Any
+    run: RunFolder, name: str, output: ScoredOutput, split: str, rules: WordRules, **context: Any
 ) -> dict[str, Any]:
     """Write a results folder with one row, and return that row's scores."""
-    run = RunFolder(system.folder.expanduser())
     unknown = dict.fromkeys([*Decoding().flat(), "reranker", "mean_passes", "seconds"])
     with run.claimed("nat-score"):
         run.update_status(state="running", error=None)
         with replacing_results(run) as new:
             scores = output.written(new.path, split, "system")
             rows = [{"split": split, **unknown, "search_settings": {}, **scores}]
-            seed = {"seed": system.seed}
-            write_external_results(new, system.name, rules, rows, trained_with=seed, **context)
+            write_external_results(new, name, rules, rows, **context)
         run.update_status(state="finished")
     return scores
 
@@ -146,11 +142,8 @@ def _aligned(files: list[tuple[Path, list[str]]], least: int = 0) -> list[list[s
 
 
 def _warn_of_doubtful_text(system: Bleu, hypotheses: Path, references: Path) -> None:
-    for path, lines in (
-        (hypotheses, system.hypotheses),
-        (references, system.references),
-    ):
-        if marker := piece_marker(list(lines)):
+    for path, lines in ((hypotheses, system.hypotheses), (references, system.references)):
+        if marker := piece_marker(lines):
             say(f"warning: {path} holds {marker} subwords, which inflate BLEU. Join them first.")
         elif system.convention == "sacrebleu" and looks_tokenized(lines):
             say(f"warning: {path} looks tokenised. Detokenise it, or use --convention tokenized.")

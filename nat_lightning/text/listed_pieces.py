@@ -25,23 +25,12 @@ from nat_lightning.text.vocabulary import (
     spell_in_bytes,
 )
 
-RESERVED = ["<s>", "<pad>", "</s>", "<unk>"]
-
-
-def read_dictionary(path: Path) -> tuple[list[str], list[int]]:
-    """Return the piece of each id, and the counts of those after the reserved ones."""
-    pieces, counts = list(RESERVED), []
-    for number, line in enumerate(read_lines(path, keep_inner_bom=True), 1):
-        piece, _, count = line.rstrip(" ").removesuffix(" #fairseq:overwrite").rpartition(" ")
-        if piece and re.fullmatch(r"[-+]?\d+", count):
-            pieces.append(piece)
-            counts.append(max(0, int(count)))  # some tools write -1 for a count that they lack
-        elif line.strip():
-            raise UserError(f"{path}, line {number}: expected a piece, a space and its count.")
-    return pieces, counts
-
-
-_MERGES_FILE, _MODEL_FILE = "bpe.codes", "segmenter.model"
+WORD_START, CONTINUES = "▁", "@@"
+UNKNOWN = "<unk>"
+# What a list with byte fallback starts with. A byte never ends a word: the byte of a space does.
+_FALLBACK = [*string.digits, *(piece + CONTINUES for piece in (*string.digits, *BYTE_PIECES))]
+_DIGIT_OR_REST = re.compile(r"\d|\D+")
+_LIST_FILE, _MERGES_FILE, _MODEL_FILE = "pieces.json", "bpe.codes", "segmenter.model"
 _VERSIONS = (["0.1"], ["0.2"], ["0.1.0"], ["0.2.0"])  # of subword-nmt's format
 
 
@@ -120,20 +109,6 @@ def read_codes(path: Path) -> Codes:
     return Segmenter(path) if path.suffix == ".model" else Merges.read(path)
 
 
-def stored_codes(folder: Path) -> Codes | None:
-    """Read the codes that were stored with a tokenizer, if it has any."""
-    paths = [folder / name for name in (_MERGES_FILE, _MODEL_FILE)]
-    return next((read_codes(path) for path in paths if path.exists()), None)
-
-
-LIST_FILE = "pieces.json"
-WORD_START, CONTINUES = "▁", "@@"
-UNKNOWN = "<unk>"
-# What a list with byte fallback starts with. A byte never ends a word: the byte of a space does.
-_FALLBACK = [*string.digits, *(piece + CONTINUES for piece in (*string.digits, *BYTE_PIECES))]
-_DIGIT_OR_REST = re.compile(r"\d|\D+")
-
-
 def split_at_spaces(line: str) -> list[str]:
     """Split at spaces and tabs only, since a piece of a real corpus can hold a no-break space."""
     return [piece for piece in line.replace("\t", " ").split(" ") if piece]
@@ -146,8 +121,9 @@ def join_pieces(line: str, marker: str) -> str:
     return " ".join(split_at_spaces(f"{line} ".replace(f"{CONTINUES} ", "")))
 
 
-def piece_marker(lines: list[str]) -> str | None:
+def piece_marker(text: Iterable[str]) -> str | None:
     """Find the mark of subwords, if these lines have been cut into them."""
+    lines = list(filter(str.strip, text))
     if sum(line.startswith(WORD_START) for line in lines) > len(lines) / 2:
         return WORD_START
     return CONTINUES if sum(f"{CONTINUES} " in line for line in lines) > len(lines) / 20 else None
@@ -281,4 +257,12 @@ class ListedPieces:
     def files(self) -> dict[str, bytes]:
         """Return the list and its codes as files, by name."""
         listed = json.dumps({"marker": self.marker, "pieces": self._pieces}, ensure_ascii=False)
-        return {LIST_FILE: listed.encode(), **(self._codes.files() if self._codes else {})}
+        return {_LIST_FILE: listed.encode(), **(self._codes.files() if self._codes else {})}
+
+    @classmethod
+    def load(cls, folder: Path, robust: bool) -> ListedPieces:
+        """Read what `files` gave."""
+        listed = json.loads((folder / _LIST_FILE).read_bytes())
+        paths = [folder / name for name in (_MERGES_FILE, _MODEL_FILE)]
+        codes = next((read_codes(path) for path in paths if path.exists()), None)
+        return cls(listed["marker"], codes, listed["pieces"], robust)

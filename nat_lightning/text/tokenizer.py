@@ -15,14 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from nat_lightning.text.casing import Truecaser, is_in_capitals, restore_capitals
-from nat_lightning.text.listed_pieces import (
-    CONTINUES,
-    LIST_FILE,
-    WORD_START,
-    ListedPieces,
-    split_at_spaces,
-    stored_codes,
-)
+from nat_lightning.text.listed_pieces import CONTINUES, WORD_START, ListedPieces, split_at_spaces
 from nat_lightning.text.normalization import remove_invisible
 from nat_lightning.text.sentence_pieces import MODEL_FILE, SentencePieces
 from nat_lightning.text.vocabulary import is_byte_piece
@@ -146,9 +139,6 @@ class Tokenizer:
         if (folder / MODEL_FILE).exists():
             subwords = SentencePieces((folder / MODEL_FILE).read_bytes())
         else:
-            listed = json.loads((folder / LIST_FILE).read_bytes())
-            subwords = ListedPieces(
-                listed["marker"], stored_codes(folder), listed["pieces"], rules.robust
-            )
+            subwords = ListedPieces.load(folder, rules.robust)
         order, cased_words = tuple(settings["order"] or ()), tuple(settings.get("cased_words", ()))
         return cls(rules, subwords, order or None, cased_words)

@@ -65,9 +65,8 @@ class Moses:
 
     def tokenize_around_spans(self, line: str, around_marks: bool = False) -> str:
         """Tokenise a line, but keep links, times, placeholders, tags and no-break spaces whole."""
-        parts = (_SPAN_OR_MARK if around_marks else _SPAN).split(
-            line.strip()
-        )  # text and spans in turn
+        spans = _SPAN_OR_MARK if around_marks else _SPAN
+        parts = spans.split(line.strip())  # text and spans in turn
         tokens, after_space = [], True
         for index, part in enumerate(parts):
             if not part:
@@ -97,11 +96,6 @@ class Moses:
         return str(self._detokenizer.detokenize(line.split()))
 
 
-def close_joints(line: str) -> str:
-    """Restore the spacing that `tokenize_around_spans` recorded, in detokenised text."""
-    return _JOINT_TOKEN.sub(lambda joint: chr(int(joint[1], 16)) if joint[1] else "", line)
-
-
 def _stand_in(word: str, following: str) -> str:
     """Return a word that affects `word` as `following` does. Only a full stop looks ahead."""
     if not word.endswith("."):
@@ -109,13 +103,10 @@ def _stand_in(word: str, following: str) -> str:
     return "a" if following[0].islower() else "0" if following[0] in "0123456789" else "A"
 
 
-@cache
-def moses(language: str, split_hyphens: bool = False, escape: bool = True) -> Moses:
-    """Return the one tokeniser for these options, so that its cache of words is shared."""
-    return Moses(language, split_hyphens, escape)
-
+_shared_moses = cache(Moses)  # one for each set of options, so that its cache of words is shared
 
 Side = Literal["source", "target"]
+SIDES: tuple[Side, Side] = ("source", "target")
 
 _NO_BREAK_SPACE = re.compile(f"[{NO_BREAK_SPACES}]")
 _ROMANIAN = {
@@ -196,10 +187,12 @@ class WordRules:
         line = self._moses(side).detokenize(line)
         if self.keeps_spacing:
             line = line.replace(_DISGUISE, "")
-        return close_joints(line) if self.robust else line
+        if self.robust:  # restore the spacing that `tokenize_around_spans` recorded
+            line = _JOINT_TOKEN.sub(lambda joint: chr(int(joint[1], 16)) if joint[1] else "", line)
+        return line
 
     def _moses(self, side: Side) -> Moses:
-        return moses(self.language(side), self.split_hyphens, self.escape)
+        return _shared_moses(self.language(side), self.split_hyphens, self.escape)
 
     def as_seen_in(self, sources: Sequence[str], targets: Sequence[str]) -> WordRules:
         """Infer the rules that made these tokenised lines, so that new text can match them."""

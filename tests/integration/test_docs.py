@@ -18,8 +18,9 @@ from support.fairseq_models import FOLDER as FAIRSEQ_MODELS
 
 from nat_lightning import Translator
 from nat_lightning.convert.fairseq_checkpoint import Checkpoint
+from nat_lightning.data.formats.fairseq import read_dictionary
 from nat_lightning.inference.backends.pytorch import Model
-from nat_lightning.text.listed_pieces import read_codes, read_dictionary
+from nat_lightning.text.listed_pieces import read_codes
 
 
 def blocks(page, language):

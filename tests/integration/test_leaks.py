@@ -10,6 +10,7 @@ from nat_lightning import TranslationWarning, UserError
 from nat_lightning.data.leaks import require_unseen
 from nat_lightning.data.preparation import prepare
 from nat_lightning.data.toy import toy_pairs
+from nat_lightning.text.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.filterwarnings("error::nat_lightning.base.errors.TranslationWarning")
 LINES = list(map("\t".join, toy_pairs("train")))
@@ -24,10 +25,10 @@ def parent(tmp_path_factory):
     return folder / "run"
 
 
-def check(parent, lines, test, table="ours.tsv", **changes):
+def check(parent, lines, test, table="ours.tsv", tokenizer=None, **changes):
     path = str(write(Path(table), lines).resolve())
     settings = data_settings(*COMMON, train=path, test=test, **changes)
-    require_unseen(prepare(settings), settings, parent)
+    require_unseen(prepare(settings, tokenizer, renumber=bool(tokenizer)), settings, parent)
 
 
 def test_a_larger_sample_of_the_parents_corpus_is_refused(parent):
@@ -59,6 +60,17 @@ def test_the_same_sample_and_other_text_pass(parent):
     check(parent, LINES[600:1200], "sample:200")
     with pytest.warns(TranslationWarning, match=r"trained on \d of the 400 test sources"):
         check(parent, LINES[596:1200], "sample:400", valid=str(write(Path("v.tsv"), LINES[-5:])))
+
+
+def test_a_model_that_was_copied_out_of_its_run_is_checked_by_its_counts(parent):
+    model = shutil.copytree(parent / "model", Path("model"))
+    tokenizer = Tokenizer.load(model)
+    with pytest.raises(UserError, match=r"trained on this corpus.*data\.test=sample:200"):
+        check(model, LINES[:600], "sample:200", tokenizer=tokenizer)
+    check(model, LINES[:600], "sample:20", tokenizer=tokenizer)
+    check(model, LINES[:600], "sample:20", tokenizer=tokenizer, max_words=15)
+    for other in (LINES[600:1200], LINES[600:700]):
+        check(model, other, "sample:20", tokenizer=tokenizer)
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])

@@ -68,6 +68,30 @@ def test_a_swapped_table_is_refused_and_the_cure_works(name, above, row, below, 
     assert list(open_corpus(one_file(name, lines, fields=fields)).sources[0]) == PAIRS
 
 
+@pytest.mark.parametrize(
+    "header", [("Vorlage", "Fassung"), ("Links", "Rechts"), ("Old wording", "New wording")]
+)
+def test_a_header_in_any_words_is_not_the_first_pair(header):
+    lines = list(map("\t".join, [header, *PAIRS]))
+    for fields in (None, ["1", "2"]):
+        assert list(open_corpus(one_file("a.tsv", lines, fields=fields)).sources[0]) == PAIRS
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [("Ja", "Yes")],
+        [("Einleitung", "Introduction")],
+        [("Guten Morgen", "Good morning")],
+        [("Download", "Download")],
+        [("Software", "Software tools"), ("Hund", "dog")],
+    ],
+)
+def test_a_short_first_pair_is_no_header(pairs):
+    lines = map("\t".join, pairs + PAIRS)
+    assert list(open_corpus(one_file("a.tsv", lines)).sources[0]) == pairs + PAIRS
+
+
 @pytest.mark.parametrize("split", ["train", "valid", "test"])
 def test_each_file_is_checked(split, corpus):
     write_corpus(corpus, languages=("en", "de"), splits={split: small_splits()[split]})

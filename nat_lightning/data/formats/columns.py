@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from nat_lightning.data.formats.source import Pair
-from nat_lightning.text.languages import base_language
+from nat_lightning.text.languages import base_language, language_probabilities
 from nat_lightning.text.normalization import comparison_key
 
 Columns = tuple[int, int]
-
 
 _ROLES = (
     {"source", "src", "quelle", "quelltext", "ausgangstext"},
@@ -23,14 +22,16 @@ _LABELS = {*_ROLES[0], *_ROLES[1], *_FILLERS, "original", "translation", "refere
 _OTHER_LABELS = {
     *("column", "col", "field", "input", "output", "front", "back", "question", "answer", "ref"),
     *("orig", "translated", "prompt", "completion", "übersetzung", "ausgangssprache"),
-    *("zielsprache", "vorlage", "fassung"),
-    *("texte", "traduction", "cible", "texto", "traducción", "origen", "destino"),
+    *("zielsprache", "texte", "traduction", "cible", "texto", "traducción", "origen", "destino"),
     *("原文", "译文", "訳文", "оригинал", "перевод"),
 }
 _CAMEL_CASE = re.compile("(?<=[a-z])(?=[A-Z])")
 _TAG = re.compile(r"[a-z]{2,3}(-[a-z]{4})?(-[a-z]{2}|-\d{3})?")
 _BRACKETS = re.compile(r"[()\[\]:,/]| - ")
 _SYMBOL = re.compile("[A-Z0-9]|[\U0001f1e6-\U0001f1ff]{2}")
+_LABEL = re.compile(r"\w{1,20}([ -]\w{1,20})?")
+_LEAST_ROWS = 8  # to show that a table is one of sentences
+_CLEAR = 10  # times as probable
 _LONGEST_HEADING = 60  # characters
 # Also a date with its time, and a key such as s-17 or menu.open.
 _NUMBER = re.compile(r"[!-~]*(\d|_|\w\.\w)[!-~]*|[\d./-]+ [\d:]+")
@@ -179,6 +180,21 @@ def look_like_headings(cells: Pair, languages: Pair) -> bool:
     if named[0] == named[1]:  # "Deutsch" and "German" are a pair, and so are "Text" and "text"
         return all(is_label) and _words(cells[0]) != _words(cells[1])
     return all(language or label for language, label in zip(named, is_label, strict=True))
+
+
+def start_with_headings(rows: Sequence[Pair], languages: Pair) -> bool:
+    """Tell whether the first row's cells are headings, though they are in no list of labels.
+
+    No row below is as bare as they are, and just one of them is in the other column's language.
+    """
+    is_bare = [all(map(_LABEL.fullmatch, row)) for row in rows]
+    if len(rows) <= _LEAST_ROWS or not is_bare[0] or any(is_bare[1:]):
+        return False
+    src, tgt = map(base_language, languages)
+    first, second = (language_probabilities(f" {cell.lower()} ") for cell in rows[0])
+    if first == second or not {src, tgt} <= first.keys():
+        return False
+    return (first[tgt] > _CLEAR * first[src]) != (second[src] > _CLEAR * second[tgt])
 
 
 def _cannot_be_a_pair(cells: Pair, languages: Pair) -> bool:

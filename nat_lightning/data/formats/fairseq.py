@@ -1,5 +1,6 @@
-"""Reads a fairseq data-bin's sentences as segmented text, without fairseq."""
+"""Reads a fairseq data-bin's dictionaries, and its sentences as segmented text, without fairseq."""
 
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,11 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nat_lightning.base.errors import UserError, warn
-from nat_lightning.text.lines import Encoding
-from nat_lightning.text.listed_pieces import RESERVED, read_dictionary
+from nat_lightning.text.lines import read_lines
 
+RESERVED = ["<s>", "<pad>", "</s>", "<unk>"]
 _EOS = RESERVED.index("</s>")
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
+
+
+def read_dictionary(path: Path) -> tuple[list[str], list[int]]:
+    """Return the piece of each id, and the counts of those after the reserved ones."""
+    pieces, counts = list(RESERVED), []
+    for number, line in enumerate(read_lines(path, keep_inner_bom=True), 1):
+        piece, _, count = line.rstrip(" ").removesuffix(" #fairseq:overwrite").rpartition(" ")
+        if piece and re.fullmatch(r"[-+]?\d+", count):
+            pieces.append(piece)
+            counts.append(max(0, int(count)))  # some tools write -1 for a count that they lack
+        elif line.strip():
+            raise UserError(f"{path}, line {number}: expected a piece, a space and its count.")
+    return pieces, counts
 
 
 def companions(path: Path) -> tuple[Path, Path]:
@@ -21,8 +35,8 @@ def companions(path: Path) -> tuple[Path, Path]:
     return path.with_suffix(".idx"), path.with_name(f"dict{Path(path.stem).suffix}.txt")
 
 
-def read_binarised(path: Path, encoding: Encoding) -> Iterator[str]:
-    """Yield each sentence's pieces. fairseq always writes UTF-8, so `encoding` does not apply."""
+def read_binarised(path: Path) -> Iterator[str]:
+    """Yield each sentence's pieces."""
     index_path, dictionary_path = companions(path)
     pieces, counts = read_dictionary(dictionary_path)
     dtype, sizes, first_id = _read_index(index_path)

@@ -34,9 +34,7 @@ def read_segments(path: Path, encoding: Encoding) -> Iterator[str]:
         yield " ".join((segment[1] or "").split())
 
 
-def read_xml(
-    path: Path, encoding: Encoding, role: str = "src", language: str = ""
-) -> Iterator[str]:
+def read_xml(path: Path, encoding: Encoding, role: str, language: str) -> Iterator[str]:
     """Yield the decoded text of each <seg>. Of WMT's texts, it is that of `language` or `role`."""
     if (segments := read_wmt(path, encoding, role, language=language)) is not None:
         yield from segments.values()
@@ -50,6 +48,11 @@ def read_xml_as_recipe(path: Path, encoding: Encoding) -> Iterator[str]:
     """Read as the standard IWSLT14 preparation does: straight apostrophes, undecoded entities."""
     segments = read_segments(path, encoding)
     return (text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'") for text in segments)
+
+
+def is_tagged(path: Path) -> bool:
+    """Tell whether the file is IWSLT's training text, by its name."""
+    return path.name.startswith("train.tags.")
 
 
 def read_tagged(path: Path, encoding: Encoding) -> Iterator[str]:
@@ -98,8 +101,9 @@ def read_wmt(
                 raise UserError(f"{path}, line {segment.sourceline}: this <seg>'s id is repeated.")
             text[key] = " ".join("".join(segment.itertext()).split())
     tags = {each.tag: base_language(each.get("lang", "")) for each in root.iter("src", "ref")}
-    if len(in_language := [tag for tag in tags if tags[tag] == base_language(language)]) == 1:
-        role = in_language[0] if language else role
+    in_language = [tag for tag in tags if language and tags[tag] == base_language(language)]
+    if len(in_language) == 1:
+        (role,) = in_language
     if role not in texts and len(texts) == 1 and (role, *texts) != ("hyp", "src"):
         (role,) = texts
     if role not in texts:

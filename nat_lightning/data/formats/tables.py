@@ -50,6 +50,11 @@ class _Row:
     line: str
     cells: list[str]
 
+    def at(self, columns: Columns) -> Pair:
+        """Return the text in these columns. A cell that the row lacks is empty."""
+        source, target = ("".join(self.cells[each : each + 1]).strip() for each in columns)
+        return source, target
+
 
 class Table(PairSource):
     """A table's pairs. Its shape and quoting are worked out once, however often it is read."""
@@ -199,8 +204,8 @@ def _shapes_with_header(delimiter: str, rows: list[_Row], reading: Reading) -> I
 
 def _hold_languages(columns: Columns, rows: list[_Row], reading: Reading) -> bool:
     """Tell whether the columns hold each row's languages, and its sentences are elsewhere."""
-    top = [row.cells for row in rows[: _TITLE_LINES + 1] if max(columns) < len(row.cells)]
-    pairs = ([cells[column] for column in columns] for cells in top if _filled_width(cells) > 3)
+    top = [row for row in rows[: _TITLE_LINES + 1] if max(columns) < len(row.cells)]
+    pairs = (row.at(columns) for row in top if _filled_width(row.cells) > 3)
     count = sum(bool(headings.columns_of_languages(pair, reading.languages)) for pair in pairs)
     return count > max(2, len(top) // 2)
 
@@ -212,9 +217,8 @@ def _below(header: _Row, delimiter: str, columns: Columns) -> _Shape:
 
 def _past_second_header(shape: _Shape, rows: list[_Row], reading: Reading) -> _Shape:
     """Skip a second row of headings, as where "Source, Target" stands under the languages."""
-    row = next((row for row in rows if row.number > shape.lines_above), None)
-    if row is not None and max(shape.columns) < len(row.cells):
-        cells = [row.cells[column] for column in shape.columns]
+    if row := next((row for row in rows if row.number > shape.lines_above), None):
+        cells = row.at(shape.columns)
         if headings.columns_of_roles(cells) or (
             headings.columns_of_languages(cells, reading.languages) == (0, 1)
         ):
@@ -272,6 +276,9 @@ def _shape_by_position(path: Path, delimiter: str, rows: list[_Row], reading: Re
                 "by their headings or their positions, as in 'data.fields=[2,1]'."
             )
         width = 2
+    pairs = [row.at(columns) for row in rows if row.number >= first.number]
+    if header is None and headings.start_with_headings(pairs, reading.languages):
+        header = first
     if header is None:
         # Leading rows that fill only their first cell are a title.
         return _Shape(delimiter, columns, max(width, max(columns) + 1), first.number - 1)
@@ -287,7 +294,7 @@ def _header_over(columns: Columns, top: list[_Row], first: _Row, reading: Readin
     """Find a header for columns that were chosen by position, so that it is not read as a pair."""
     for row in top:
         if max(columns) < len(row.cells):
-            cells = row.cells[columns[0]].strip(), row.cells[columns[1]].strip()
+            cells = row.at(columns)
             if headings.columns_of_languages(cells, reading.languages):
                 return row
             if row is first and headings.look_like_headings(cells, reading.languages):
