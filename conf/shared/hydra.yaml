@@ -8,6 +8,7 @@ hydra:
     subdir: .
   output_subdir: null
   job:
+    name: nat-lightning     # as SLURM lists it
     chdir: false
   job_logging: {version: 1, root: null, disable_existing_loggers: false}
   hydra_logging: {root: null}

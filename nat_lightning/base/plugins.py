@@ -101,7 +101,8 @@ def use_config_dir(folder: str | Path) -> None:
 
 def config_dirs() -> list[Path]:
     """Return the user's config folders, from --config-dir and the environment."""
-    return [Path(each) for each in os.environ.get(CONFIG_DIRS, "").split(os.pathsep) if each]
+    folders = os.environ.get(CONFIG_DIRS, "").split(os.pathsep)
+    return [Path(each).expanduser().resolve() for each in folders if each]
 
 
 def config_packages() -> list[str]:
@@ -111,15 +112,17 @@ def config_packages() -> list[str]:
 
 def import_local_plugins() -> None:
     """Import each config folder's plugins/*.py under its own name, which `_target_` can use."""
-    for folder in (each.expanduser().resolve() / "plugins" for each in config_dirs()):
-        files = sorted(folder.glob("[!._]*.py"))
-        if files and str(folder) not in sys.path:
-            sys.path.append(str(folder))
-        for path in files:
-            show_log_of(path.stem)
-            module: Any = importlib.import_module(path.stem)
-            if Path(getattr(module, "__file__", None) or "").resolve() != path.resolve():
-                raise UserError(f"{path} has the name of another Python module. Rename it.")
+    for path in _local_files("[!._]*.py"):
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        show_log_of(path.stem)
+        module: Any = importlib.import_module(path.stem)
+        if Path(getattr(module, "__file__", None) or "").resolve() != path.resolve():
+            raise UserError(f"{path} has the name of another Python module. Rename it.")
+
+
+def _local_files(pattern: str) -> list[Path]:
+    return [path for folder in config_dirs() for path in sorted(folder.glob(f"plugins/{pattern}"))]
 
 
 def show_log_of(module: str) -> None:
@@ -146,9 +149,8 @@ def plugin_versions(targets: Iterable[str] = ()) -> dict[str, str]:
         or (named and each.name in named)
     }
     versions.pop(_OUR_PACKAGE, None)
-    for folder in config_dirs():
-        for path in sorted((folder.expanduser() / "plugins").glob("*.py")):
-            versions[path.name] = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
+    for path in _local_files("*.py"):
+        versions[path.name] = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
     return versions
 
 

@@ -1,14 +1,11 @@
 """nat-train: train a model, or resume one."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from nat_lightning.launch.app import Invocation, run_app
-from nat_lightning.launch.sweeps import Sweep
+from nat_lightning.launch.sweeps import Sweep, Task
 
 
 def main() -> None:
-    run_app("train", _train, around_sweep=_experiment)
+    run_app("train", _train, run_sweep=_experiment)
 
 
 def _train(invocation: Invocation) -> float:
@@ -17,9 +14,7 @@ def _train(invocation: Invocation) -> float:
     return run_job(invocation)
 
 
-@contextmanager
-def _experiment(sweep: Sweep) -> Iterator[None]:
-    from nat_lightning.launch.train_job import experiment
+def _experiment(sweep: Sweep, task: Task) -> None:
+    from nat_lightning.launch.train_job import run_experiment
 
-    with experiment(sweep):
-        yield
+    run_experiment(sweep, task)

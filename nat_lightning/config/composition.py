@@ -53,12 +53,25 @@ def compose_config(command: str, overrides: Iterable[str] = ()) -> dict[str, Any
         return composer.checked(config)
 
 
+@contextmanager
+def keeping_hydras_state() -> Iterator[None]:
+    """Set up Hydra for the block, and then restore its globals."""
+    setup_globals()
+    base = version.VersionBase.instance()
+    before = HydraConfig.instance().cfg, base.version_base
+    version.setbase(HYDRA_VERSION)
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg, base.version_base = before
+
+
 class UserConfigs(SearchPathPlugin):
     """Puts plug-in packages and the user's config folders on Hydra's search path, after ours."""
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         places = [f"pkg://{name}" for name in config_packages()]
-        places += [f"file://{path.expanduser().resolve()}" for path in config_dirs()]
+        places += [f"file://{path}" for path in config_dirs()]
         present = {each.path for each in search_path.get_path()}
         for place in (place for place in places if place not in present):
             if any(each.provider == "schema" for each in search_path.get_path()):
@@ -91,6 +104,7 @@ class Composer:
     config_name: str
     config_path: str = f"pkg://{CONFIGS}"
     replayed: dict[str, Any] | None = None  # a run's config, in place of our YAML files
+    command_line: str = ""  # as the user typed it
 
     @classmethod
     def replaying(cls, stored: dict[str, Any]) -> Self:
@@ -109,16 +123,10 @@ class Composer:
     @contextmanager
     def composed(self, overrides: list[str], mode: RunMode = RunMode.RUN) -> Iterator[DictConfig]:
         """Yield the unresolved config. In the block, `HydraConfig` describes it, as in a job."""
-        setup_globals()
-        outer, base = HydraConfig.instance().cfg, version.VersionBase.instance()
-        outer_version = base.version_base
-        version.setbase(HYDRA_VERSION)
-        try:
+        with keeping_hydras_state():
             config = self.loader().load_configuration(self.config_name, overrides, mode)
             HydraConfig.instance().set_config(config)
             yield OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        finally:
-            HydraConfig.instance().cfg, base.version_base = outer, outer_version
 
     def checked(self, composed: DictConfig) -> dict[str, Any]:
         """Resolve the config of the current job, and refuse an unknown key or a wrong value."""

@@ -2,13 +2,12 @@
 
 import os
 import re
+import shlex
 import signal
 import sys
-import traceback
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -34,12 +33,7 @@ from nat_lightning.config.overrides import (
 )
 from nat_lightning.config.reference import help_page
 from nat_lightning.config.schema import COMMANDS
-from nat_lightning.launch.invocation import (
-    CommandLine,
-    Invocation,
-    replayed_config,
-    warn_of_other_plugins,
-)
+from nat_lightning.launch.invocation import Invocation, replayed_config
 from nat_lightning.launch.ranks import stop_workers
 from nat_lightning.launch.sweeps import Sweep, Task
 from nat_lightning.version import __version__
@@ -51,7 +45,7 @@ def run_app(
     command: str,
     task: Task,
     shared_by_jobs: tuple[str, ...] = (),
-    around_sweep: Callable[[Sweep], AbstractContextManager[object]] = nullcontext,
+    run_sweep: Callable[[Sweep, Task], None] = Sweep.run,
 ) -> None:
     """Run `task` on the command line. Jobs that differ only in `shared_by_jobs` share a folder."""
     # argparse wants the overrides in one run, with no flag between them.
@@ -66,8 +60,7 @@ def run_app(
         options = _parse_flags(flags)
         take_notes()  # of an earlier command in this process
         composer, keys = _composer(command, options, typed), COMMANDS[command].keys
-        command_line = CommandLine(composer, [f"nat-{command}", *sys.argv[1:]])
-        flags += ["--config-path", composer.config_path, "--config-name", composer.config_name]
+        composer = replace(composer, command_line=shlex.join([f"nat-{command}", *sys.argv[1:]]))
         typed = _with_run_dir(typed)
         with composer.explaining_errors():
             hydras = _hydra_config(composer, typed)
@@ -85,11 +78,10 @@ def run_app(
                 _check_if_complete(composer, arguments)
             is_shown = options.cfg or options.info or options.hydra_help or options.shell_completion
             if is_shown or not is_sweep:
-                return _run_hydra(partial(_alone, command_line, task), [*arguments, *flags])
-            sweep = Sweep.of(command_line, hydras.sweeper, typed, arguments, shared_by_jobs)
+                return _run_alone(composer, task, [*arguments, *flags])
+            sweep = Sweep.of(composer, hydras.sweeper, typed, arguments, shared_by_jobs)
             sweep.check()
-            with _explaining_launcher(), around_sweep(sweep), sweep.summarised():
-                _run_hydra(partial(sweep.run_job, task), [*sweep.arguments, *flags])
+            run_sweep(sweep, task)
 
 
 def _parse_flags(flags: list[str]) -> Namespace:
@@ -130,7 +122,6 @@ def _composer(command: str, options: Namespace, typed: list[str]) -> Composer:
         path = Path(path).expanduser().resolve()
         is_stored = command == "train" and name.removesuffix(".yaml") == "config"
         if stored := is_stored and replayed_config(path, typed):
-            warn_of_other_plugins(Path(stored["run_dir"]), stored)
             return Composer.replaying(stored)
     return Composer(command, name, str(path))
 
@@ -155,27 +146,19 @@ def _check_if_complete(composer: Composer, arguments: list[str]) -> None:
             composer.checked(composed)
 
 
-def _run_hydra(job: Callable[[DictConfig], float | None], arguments: list[str]) -> None:
+def _run_alone(composer: Composer, task: Task, arguments: list[str]) -> None:
+    """Have Hydra run one job, or show what its flags ask for."""
+
+    @hydra.main(version_base=HYDRA_VERSION)
+    def job(composed: DictConfig) -> float | None:
+        # Errors are reported here, before Hydra can add a line of its own.
+        with reporting_errors(), composer.explaining_errors():
+            return task(Invocation.of(composer, composed))
+
     Plugins.instance().register(UserConfigs)
-    sys.argv[1:] = arguments
-    # Hydra names the application after its function's file, which a partial lacks.
-    hydra.main(version_base=HYDRA_VERSION)(lambda composed: job(composed))()
-
-
-@contextmanager
-def _explaining_launcher() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as fault:
-        if "submitit" not in traceback.extract_tb(fault.__traceback__)[-1].filename:
-            raise
-        raise UserError(f"The launcher failed: {' '.join(str(fault).split())}") from None
-
-
-def _alone(command_line: CommandLine, task: Task, composed: DictConfig) -> float | None:
-    # Errors are reported here, before Hydra can add a line of its own.
-    with reporting_errors(), command_line.composer.explaining_errors():
-        return task(Invocation.of(command_line, composed))
+    config = ["--config-path", composer.config_path, "--config-name", composer.config_name]
+    sys.argv[1:] = [*arguments, *config]
+    job()
 
 
 def _interrupt(number: int, _: object) -> None:

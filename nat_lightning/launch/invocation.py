@@ -1,8 +1,7 @@
 """What a job is given, what a run records of that, and the replay of a stored run."""
 
 import os
-import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +17,7 @@ from nat_lightning.config.composition import Composer
 from nat_lightning.config.overrides import typed_values
 from nat_lightning.config.schema import MODEL_ALIASES
 from nat_lightning.store.files import read_versioned, write_bytes, write_versioned
-from nat_lightning.store.identity import Source
+from nat_lightning.store.identity import MadeFrom, Source
 from nat_lightning.store.ownership import OwnFiles
 from nat_lightning.store.run_folder import RunFolder, flatten
 from nat_lightning.version import __version__
@@ -28,30 +27,20 @@ TEACHERS = "teachers.json"  # in the folder that holds teacher/ and distilled/
 
 
 @dataclass(frozen=True)
-class CommandLine:
-    """A command as the user typed it. A launcher can pickle it."""
-
-    composer: Composer
-    words: list[str]
-    working_folder: Path = field(default_factory=Path.cwd)
-
-
-@dataclass(frozen=True)
 class Invocation:
     """What a task is given for one job."""
 
-    command_line: CommandLine
+    composer: Composer
     config: dict[str, Any]  # checked and resolved, with run_dir set to this job's own folder
     composed: DictConfig  # the same with its interpolations
     hydra: Any  # Hydra's own settings for the job
     sweep_folder: Path | None = None
-    swept: tuple[str, ...] = ()  # the keys that set it apart from the sweep's other jobs
+    swept: dict[str, str] = field(default_factory=dict)  # what sets it apart in its sweep
 
     @classmethod
-    def of(cls, command_line: CommandLine, composed: DictConfig) -> Self:
+    def of(cls, composer: Composer, composed: DictConfig) -> Self:
         """Check the config that Hydra has just composed."""
-        config = command_line.composer.checked(composed)
-        return cls(command_line, config, composed, HydraConfig.get())
+        return cls(composer, composer.checked(composed), composed, HydraConfig.get())
 
     @property
     def typed(self) -> dict[str, str]:
@@ -66,8 +55,8 @@ class Invocation:
     def record(self, is_teacher: bool = False) -> dict[str, Any]:
         """Return what a run keeps of how it was started, as plain values for `recording`."""
         command = {
-            "command": shlex.join(self.command_line.words),
-            "working_folder": str(self.command_line.working_folder),
+            "command": self.composer.command_line,
+            "working_folder": self.hydra.runtime.cwd,
             "groups": dict(self.hydra.runtime.choices),
             "is_teacher": is_teacher,
             "release": __version__,
@@ -110,22 +99,26 @@ def replayed_config(folder: Path, typed: list[str]) -> dict[str, Any] | None:
     config["init_from"] = _moved(config["init_from"], old_folder, run.path)
     for key in ("dir", "distilled", "codes"):
         config["data"][key] = _moved(config["data"][key], old_folder, run.path)
-    if config["init_from"] and "init_from" not in typed_values(typed):
-        parent = ((run.readable_results() or {}).get("made_from") or {}).get("parent")
-        if parent and not Source(**parent).may_be(Source.at(config["init_from"])):
-            raise UserError(
-                f"{run.path} started from other weights than {config['init_from']} has now. "
-                "Say where they are with init_from=DIR."
-            )
+    _refuse_other_inputs(run, config, typed_values(typed))
+    now = plugin_versions(targets_in(config))
+    for name, version in (recorded_command(run.path) or {}).get("plugins", {}).items():
+        if now.get(name, version) != version:
+            warn(f"{run.path} was made with {name} {version}, and this is {now[name]}.")
     return config
 
 
-def warn_of_other_plugins(run: Path, config: dict[str, Any]) -> None:
-    """Say which plug-ins are no longer those that a run was made with."""
-    now = plugin_versions(targets_in(config))
-    for name, version in (recorded_command(run) or {}).get("plugins", {}).items():
-        if now.get(name, version) != version:
-            warn(f"{run} was made with {name} {version}, and this is {now[name]}.")
+def _refuse_other_inputs(run: RunFolder, config: dict[str, Any], typed: Collection[str]) -> None:
+    """Refuse a parent or a distilled corpus that is of other weights than the run was made from."""
+    was, now = (run.readable_results() or {}).get("made_from") or {}, {}
+    with suppress(UserError):  # the job says what is wrong with a distilled corpus
+        now = MadeFrom.of(config, data_fingerprint="").stored()
+    for role, key in (("parent", "init_from"), ("teacher", "data.distilled")):
+        old, new = was.get(role), now.get(role)
+        if old and new and key not in typed and not Source(**old).may_be(Source(**new)):
+            raise UserError(
+                f"{run.path} had a {role} with other weights than that of {flatten(config)[key]} "
+                f"now. Say where its own is with {key}=DIR."
+            )
 
 
 def _refuse_edited_short_names(run: RunFolder, values: dict[str, Any]) -> None:

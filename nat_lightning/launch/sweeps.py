@@ -6,11 +6,14 @@ import re
 import secrets
 import shlex
 import shutil
+import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 import yaml
@@ -24,9 +27,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import describe, say, show_notes
-from nat_lightning.config.composition import Composer
+from nat_lightning.config.composition import Composer, keeping_hydras_state
 from nat_lightning.config.overrides import as_typed, overrides_in, quoted, typed_values
-from nat_lightning.launch.invocation import CommandLine, Invocation, recorded_command
+from nat_lightning.launch.invocation import Invocation, recorded_command
 from nat_lightning.report.console_tables import print_table
 from nat_lightning.report.table_files import Table
 from nat_lightning.store.ownership import OwnFiles
@@ -49,7 +52,7 @@ _NOT_IN_SWEEP_NAME = tuple(
 class Sweep:
     """A sweep, as its command line describes it. A launcher can pickle it."""
 
-    command_line: CommandLine
+    composer: Composer
     given: Path  # its folder, as the user wrote it
     folder: Path
     arguments: list[str]  # for Hydra
@@ -61,7 +64,7 @@ class Sweep:
     @classmethod
     def of(
         cls,
-        command_line: CommandLine,
+        composer: Composer,
         sweeper: Any,
         typed: list[str],
         arguments: list[str],
@@ -71,8 +74,8 @@ class Sweep:
         overrides = (each for each in overrides_in(arguments) if not each.is_sweep_override())
         fixed = {each.key_or_group: each.value() for each in overrides}
         named = fixed.get("hydra.sweep.dir", fixed.get("run_dir"))
-        command = command_line.composer.command
-        default = f"runs/{command}_{sweep_name(overrides_in(map(quoted, typed)))}"
+        params = sweeper.get("params") or {}
+        default = _default_folder(composer.command, overrides_in(map(quoted, typed)), params)
         given = Path(default if named in (None, "") else str(named)).expanduser()
         typed_keys, folder = [each.partition("=")[0] for each in typed], given.absolute()
         ours = [
@@ -80,16 +83,12 @@ class Sweep:
             for key, value in ({"hydra.sweep.dir": given} | _optimiser_defaults(sweeper)).items()
             if key not in typed_keys
         ]
-        presets = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+        presets = [f"{key}={value}" for key, value in params.items()]
         # A key that this folder's jobs were once named by stays in their names.
         unnamed = [*(key for key in fixed if not _mark(folder, key).exists()), *shared_by_jobs]
         outcomes = folder / f".outcomes-{secrets.token_hex(4)}"
-        arguments = [*ours, *arguments]
-        return cls(command_line, given, folder, arguments, presets, typed_keys, unnamed, outcomes)
-
-    @property
-    def composer(self) -> Composer:
-        return self.command_line.composer
+        arguments = [*ours, *arguments, "hydra.mode=MULTIRUN"]
+        return cls(composer, given, folder, arguments, presets, typed_keys, unnamed, outcomes)
 
     def choices(self) -> dict[str, list[str]]:
         """Return each key's overrides, one for each value. A range or interval gives its ends."""
@@ -137,11 +136,7 @@ class Sweep:
 
         if not jobs:
             return
-        loader, name = self.composer.loader(), self.composer.config_name
-        with self.composer.composed(self.arguments, RunMode.MULTIRUN):
-            config = loader.load_configuration(name, self.arguments, RunMode.MULTIRUN)
-            HydraConfig.instance().set_config(config)
-            context = HydraContext(config_loader=loader, callbacks=Callbacks())
+        with self._launching() as (context, config):
             launcher = Plugins.instance().instantiate_launcher(
                 hydra_context=context, task_function=run, config=config
             )
@@ -149,7 +144,50 @@ class Sweep:
                 if outcome.return_value is not None:
                     raise outcome.return_value
 
-    def run_job(self, task: Task, composed: DictConfig) -> float | None:
+    def run(self, task: Task, score_if_finished: Task = lambda _: None) -> None:
+        """Have the sweeper run `task` on each job, and print their table however that ends.
+
+        A job for which `score_if_finished` gives a score does not wait in a cluster's queue.
+        """
+        with self._summarised(), self._launching() as (context, config):
+            context.callbacks.on_multirun_start(config, config_name=self.composer.config_name)
+            sweeper: Any = Plugins.instance().instantiate_sweeper(
+                hydra_context=context, task_function=partial(self._run_job, task), config=config
+            )
+            if _is_grid(config.hydra) and "submitit" in config.hydra.launcher._target_:
+                submit = partial(self._submit_unfinished, sweeper.launcher, score_if_finished)
+                sweeper.launcher = SimpleNamespace(launch=submit)
+            sweeper.sweep(list(config.hydra.overrides.task))
+            context.callbacks.on_multirun_end(config, config_name=self.composer.config_name)
+
+    @contextmanager
+    def _launching(self) -> Iterator[tuple[HydraContext, DictConfig]]:
+        """Yield what Hydra's launchers and sweepers are made with, and explain SLURM's errors."""
+        loader, name = self.composer.loader(), self.composer.config_name
+        try:
+            with keeping_hydras_state():
+                config = loader.load_configuration(name, self.arguments, RunMode.MULTIRUN)
+                yield HydraContext(config_loader=loader, callbacks=Callbacks(config)), config
+        except RuntimeError as fault:
+            if "submitit" not in traceback.extract_tb(fault.__traceback__)[-1].filename:
+                raise
+            raise UserError(f"The launcher failed: {' '.join(str(fault).split())}") from None
+
+    def _submit_unfinished(
+        self, launcher: Any, score_if_finished: Task, jobs: list[list[str]], initial_job_idx: int
+    ) -> Any:
+        number, unfinished = initial_job_idx, []
+        for overrides in jobs:
+            with suppress(UserError, OSError):  # which the job will report as its own
+                job = self.invocation_of(overrides)
+                if (score := score_if_finished(job)) is not None:
+                    self._record(number, job.swept, "finished", score, _metric(job))
+                    number += 1
+                    continue
+            unfinished.append(overrides)
+        return launcher.launch(unfinished, number) if unfinished else []
+
+    def _run_job(self, task: Task, composed: DictConfig) -> float | None:
         """Run the job that Hydra has composed, and record how it ends."""
         show_notes()  # a launcher may have started this process
         state, swept = HydraConfig.get(), self._swept()
@@ -157,36 +195,42 @@ class Sweep:
         for mark in (_mark(self.folder, key) for key in swept):
             mark.parent.mkdir(parents=True, exist_ok=True)
             mark.touch()
-        if "BasicSweeper" in state.sweeper._target_:
+        if _is_grid(state):
             folder = self._folder_of(composed)
         else:  # an optimiser draws long fractions, and may draw the same values twice
             short = job_name({key: _rounded(swept[key]) for key in sorted(swept)})
             folder = self.folder / f"trial-{number}_{short}".rstrip("_")
-
-        def record(state: str, score: float | None = None, metric: str | None = None) -> None:
-            if self.outcomes.is_dir():  # unless the command that started the job has ended
-                outcome = {"swept": swept, "state": state, "score": score, "metric": metric}
-                (self.outcomes / f"{number}.json").write_text(json.dumps(outcome))
-
         say(f"Job {number}: {folder}")
-        record("interrupted")  # unless it gets further
+        self._record(number, swept, "interrupted")  # unless it gets further
         try:
             job = self._invocation(composed, folder)
             score = task(job)
         except Exception as fault:
             # Hydra would show nothing until the whole sweep is over.
             say(f"error: job {folder.name if swept else number} failed: {describe(fault)}")
-            record("failed")
+            self._record(number, swept, "failed")
             raise UserError(
                 f"Not every job in {self.folder} finished. Rerun the sweep to retry those."
             ) from None
-        record("finished", score, job.config.get("trainer", job.config).get("best_by"))
+        self._record(number, swept, "finished", score, _metric(job))
         return score
 
+    def _record(
+        self,
+        number: int,
+        swept: Mapping[str, str],
+        state: str,
+        score: float | None = None,
+        metric: str | None = None,
+    ) -> None:
+        if self.outcomes.is_dir():  # unless the command that started the job has ended
+            outcome = {"swept": swept, "state": state, "score": score, "metric": metric}
+            (self.outcomes / f"{number}.json").write_text(json.dumps(outcome))
+
     def _invocation(self, composed: DictConfig, folder: Path) -> Invocation:
-        job = Invocation.of(self.command_line, composed)
+        job = Invocation.of(self.composer, composed)
         job.config["run_dir"] = str(folder)
-        return replace(job, sweep_folder=self.folder, swept=tuple(self._swept()))
+        return replace(job, sweep_folder=self.folder, swept=self._swept())
 
     def _swept(self) -> dict[str, str]:
         """Return the values that set the current job apart from the others."""
@@ -207,7 +251,7 @@ class Sweep:
         return next((each for each in folders if _holds_job(each, composed, naming)), named)
 
     @contextmanager
-    def summarised(self) -> Iterator[None]:
+    def _summarised(self) -> Iterator[None]:
         """Make the sweep's folder, and print the table of its jobs however the block ends."""
         self.outcomes.mkdir(parents=True)
         try:
@@ -217,6 +261,15 @@ class Sweep:
             shutil.rmtree(self.outcomes)
             if found:
                 print_table(_table(self.composer.command, self.given, dict(sorted(found.items()))))
+
+
+def _default_folder(command: str, typed: list[Override], presets: Collection[str]) -> str:
+    """Name a sweep's folder. Other values for a key that its `sweep=` file sweeps keep the name."""
+    others = [
+        each for each in typed if not each.is_sweep_override() or each.key_or_group not in presets
+    ]
+    by_all, by_others = (f"runs/{command}_{sweep_name(each)}" for each in (typed, others))
+    return by_all if Path(by_all).exists() else by_others
 
 
 def sweep_name(overrides: list[Override]) -> str:
@@ -275,6 +328,14 @@ def _rounded(value: str) -> str:
 def _mark(sweep: Path, key: str) -> Path:
     """Return the file that records that jobs in this folder have been named by `key`."""
     return sweep / ".swept" / key.replace("/", ".")
+
+
+def _is_grid(hydra: Any) -> bool:
+    return "BasicSweeper" in hydra.sweeper._target_
+
+
+def _metric(job: Invocation) -> Any:
+    return job.config.get("trainer", job.config).get("best_by")
 
 
 def _optimiser_defaults(sweeper: Any) -> dict[str, Any]:

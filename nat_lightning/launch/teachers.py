@@ -182,7 +182,7 @@ class Stages:
 
     def _teachers_job(self) -> Invocation:
         """Compose model=at, with the student's corpus and the settings that all students share."""
-        student, composer = self.student, self.student.command_line.composer
+        student, composer = self.student, self.student.composer
         overrides = [each for each in student.hydra.overrides.task if self._is_shared(each)]
         with composer.composed(["model=at"]) as plain:
             method = flatten(OmegaConf.to_container(plain.model))  # type: ignore[arg-type]
@@ -193,10 +193,14 @@ class Stages:
             for key, value in method.items():
                 own = value if is_under(key, _OF_THE_METHOD) else shared.get(key, value)
                 OmegaConf.update(composed.model, key, own)
+            # Any of the student's groups may have chosen its corpus, shared with the others or not.
+            for name, value in student.config["data"].items():
+                if f"data.{name}" not in _BATCHES:
+                    composed.data[name] = value
             composed.decode = dict.fromkeys(plain.decode)
             composed.seed = plain.seed
             composed.init_from = composed.teacher = composed.monolingual = None
-            job = Invocation.of(student.command_line, composed)
+            job = Invocation.of(composer, composed)
         job.config["run_dir"] = self.teacher
         return replace(job, sweep_folder=student.sweep_folder)
 

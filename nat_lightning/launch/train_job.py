@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from nat_lightning.config.training import build_job, complete_config
 from nat_lightning.evaluation.metrics import validation_merit
 from nat_lightning.launch.invocation import Invocation
 from nat_lightning.launch.ranks import Order, is_one_process, run_in_processes, started_by_launcher
-from nat_lightning.launch.sweeps import Sweep
+from nat_lightning.launch.sweeps import Sweep, Task
 from nat_lightning.launch.teachers import STAGE_KEYS, Stages
 from nat_lightning.launch.worker import work_here
 from nat_lightning.report.console_tables import print_table
@@ -28,24 +27,34 @@ from nat_lightning.training.settings import LoggerSettings
 
 def run_job(job: Invocation) -> float:
     """Run one job, and return its validation score for a sweeper to maximise."""
-    typed: Collection[str] = job.typed
     if job.sweep is None:
-        job.config["run_dir"] = _folder_of_trial(job.config["run_dir"], "run_dir" in typed)
+        job.config["run_dir"] = _folder_of_trial(job.config["run_dir"], "run_dir" in job.typed)
     if stages := Stages.of(job):
         if job.sweep is None:
             stages.say_if_kept()
         # A sweep has done these already, except for a corpus that an optimiser draws.
         _teach(stages)
         _distil(stages)
-        typed = stages.hand_to_student()
-    order, trainer = _order(job, typed), job.config["trainer"]
+    order = _order(job, stages.hand_to_student() if stages else job.typed)
     if job.sweep is None and (is_one_process(job.config) or started_by_launcher()):
         work_here(order)
     else:
         _train_apart(order)
-    if job.config["trainer"].get("fast_dev_run"):
-        return math.nan
-    return validation_merit(RunFolder(Path(job.config["run_dir"])), trainer["best_by"])
+    return math.nan if job.config["trainer"]["fast_dev_run"] else _score(job)
+
+
+def _score(job: Invocation) -> float:
+    return validation_merit(
+        RunFolder(Path(job.config["run_dir"])), job.config["trainer"]["best_by"]
+    )
+
+
+def _score_if_finished(job: Invocation) -> float | None:
+    if not RunFolder(Path(job.config["run_dir"])).results.exists():
+        return None
+    stages = Stages.of(job)
+    order = _order(job, stages.hand_to_student() if stages else job.typed)
+    return _score(job) if needs_no_work(build_job(order.config)) else None
 
 
 def _folder_of_trial(run_dir: str, is_typed: bool) -> str:
@@ -58,43 +67,47 @@ def _folder_of_trial(run_dir: str, is_typed: bool) -> str:
     return f"{run_dir}/{trial}" if "WANDB_SWEEP_ID" in os.environ else run_dir
 
 
-@contextmanager
-def experiment(sweep: Sweep) -> Iterator[None]:
-    """Launch a sweep's teachers and then its distillations before the block, and report after."""
-    found = [(each, sweep.invocation_of(each)) for each in sweep.combinations(STAGE_KEYS)]
-    staged = [(overrides, stages) for overrides, job in found if (stages := Stages.of(job))]
-    for stages in {each.teacher: each for _, each in staged}.values():
+def run_experiment(sweep: Sweep, task: Task) -> None:
+    """Launch a sweep's teachers, then its distillations, then its jobs, and write its report."""
+    jobs = [sweep.invocation_of(each) for each in sweep.combinations(STAGE_KEYS)]
+    staged = [stages for job in jobs if (stages := Stages.of(job))]
+    teachers = _one_for_each(staged, lambda each: each.teacher)
+    for stages in teachers:
         stages.say_if_kept()
-    _launch(sweep, _teach, [(s.teacher, keys) for keys, s in staged if s.needs_teacher()])
-    _launch(sweep, _distil, [(s.distilled, keys) for keys, s in staged if s.needs_distilling()])
+    _launch(sweep, _teach, [each for each in teachers if each.needs_teacher()])
+    distillations = _one_for_each(staged, lambda each: each.distilled)
+    _launch(sweep, _distil, [each for each in distillations if each.needs_distilling()])
     try:
-        yield
+        sweep.run(task, _score_if_finished)
     except UserError:  # some jobs failed, and the others are still worth comparing
-        _report(sweep, found[0][1].config)
+        _report(sweep, jobs[0].config)
         raise
-    _report(sweep, found[0][1].config)
+    _report(sweep, jobs[0].config)
 
 
-def _launch(
-    sweep: Sweep, stage: Callable[[Stages], None], needed: list[tuple[Any, list[str]]]
-) -> None:
-    """Do a stage as jobs of the launcher: one for each folder, with a student's overrides."""
+def _one_for_each(staged: list[Stages], folder: Callable[[Stages], object]) -> list[Stages]:
+    folders = [folder(each) for each in staged]
+    return [staged[folders.index(each)] for each in dict.fromkeys(folders)]
+
+
+def _launch(sweep: Sweep, stage: Callable[[Stages], None], needed: list[Stages]) -> None:
+    """Do a stage as jobs of the launcher, each with its student's overrides."""
 
     def task(student: Invocation) -> None:
         if stages := Stages.of(student):
             stage(stages)
 
-    jobs: dict[Any, list[str]] = {}
-    for folder, overrides in needed:
-        jobs.setdefault(folder, overrides)
-    sweep.launch(task, list(jobs.values()))
+    sweep.launch(task, [list(each.student.hydra.overrides.task) for each in needed])
 
 
 def _teach(stages: Stages) -> None:
     def train(teacher: Invocation) -> None:
         if started_by_launcher():
             raise UserError("teacher=auto starts its own processes, so run it without torchrun.")
-        _train_apart(_order(teacher, teacher.typed, is_teacher=True))
+        try:
+            _train_apart(_order(teacher, teacher.typed, is_teacher=True))
+        except UserError as fault:
+            raise UserError(f"The teacher in {teacher.config['run_dir']} failed: {fault}") from None
 
     stages.train_teacher(train)
 
@@ -111,7 +124,7 @@ def _order(job: Invocation, typed: Collection[str], is_teacher: bool = False) ->
     """Settle a job's config, whose data.distilled and init_from now stand for its teacher."""
     config = job.config
     del config["teacher"], config["monolingual"]
-    complete_config(config, typed, is_replay=job.command_line.composer.replayed is not None)
+    complete_config(config, typed, is_replay=job.composer.replayed is not None)
     config["logger"]["group"] = config["logger"]["group"] or job.sweep
     return Order(config, job.record(is_teacher), take_notes())
 

@@ -59,6 +59,12 @@ def test_an_argument_replaces_a_presets_values_and_names_keep_their_order(jobs):
     assert folders(jobs)[1] == "layers-1_model-glat_lr-1"
 
 
+def test_a_preset_keeps_its_default_folder_when_values_are_added(jobs):
+    nat("train", "sweep=figure4").ok()
+    nat("train", "sweep=figure4", "model.glance_layer=last,random").ok()
+    assert len({config["run_dir"] for config in jobs}) == 2 < len(jobs)
+
+
 def test_optuna_maximises_and_gives_repeated_trials_folders_that_a_rerun_finds(jobs):
     search = ("-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "run_dir=sweep")
     for _ in range(2):

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from helpers import QUICK, nat, results, small_splits, snapshot, text_data, weights, write
 
-from nat_lightning.base.errors import Interrupted
+from nat_lightning.base.errors import Interrupted, UserError
 from nat_lightning.launch import train_job
 from nat_lightning.launch.worker import work
 from nat_lightning.store.run_folder import RunFolder
@@ -35,11 +35,21 @@ def train(corpus):
     return lambda *overrides: nat("train", *QUICK, *text_data(corpus), *SHORT, *overrides)
 
 
+@pytest.fixture
+def submitted(monkeypatch):
+    """The file in which a stand-in for sbatch keeps the last script, which it rejects."""
+    for name in ("sbatch", "srun"):
+        script = ["#!/bin/sh", f'/bin/cp "$1" {Path.cwd()}/submitted', "echo full >&2", "exit 1"]
+        write(Path("bin", name), script).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
+    return Path("submitted")
+
+
 def stored(folder):
     return RunFolder(Path(folder)).read_config()
 
 
-def test_a_sweep_has_one_teacher_and_grows_by_the_new_jobs_alone(train, done):
+def test_a_sweep_has_one_teacher_and_grows_by_the_new_jobs_alone(train, done, submitted):
     command = ("-m", "teacher=auto", "model=nat", "model.dropout=0.25", "hydra.sweep.dir=first")
     train(*command, "seed=5,6").ok()
     assert done == ["teacher", "distilled", "seed-5", "seed-6"]
@@ -67,9 +77,20 @@ def test_a_sweep_has_one_teacher_and_grows_by_the_new_jobs_alone(train, done):
     assert sorted(row[seeds] for row in table["data"]) == [1, 2, 2]
     assert all(str(row[0]) in grown.out.rpartition("finished")[2] for row in table["data"])
 
+    on_slurm = (*command, "model=nat,glat", "hydra.sweep.dir=moved", "launcher=slurm")
+    assert train(*on_slurm, "seed=5,6").ok().out.count("finished") == 4
+    assert not submitted.exists()
+    train(*on_slurm, "seed=5,6,7").refused("full")
+    assert "--array=0-1%" in submitted.read_text()
+
     again = ("--config-path", Path("moved/seed-6").resolve(), "--config-name", "config")
     nat("train", *again, "run_dir=again").ok()
     assert weights(Path("again")) == weights(Path("moved/seed-6"))
+    record = Path("moved/distilled/distillation.json")
+    record.write_text(
+        record.read_text().replace(results(Path("moved/teacher"))["weights_sha256"], "0")
+    )
+    nat("train", *again, "run_dir=other").refused("a teacher with other weights")
 
 
 def test_one_run_goes_on_after_a_stop_at_any_stage(train, done, monkeypatch):
@@ -131,6 +152,24 @@ def test_each_corpus_gets_a_teacher_and_no_other_swept_key_does(train, teachers,
     assert not {each["optim"]["lr"] for each in teachers} & {0.5, 0.7}
 
 
+def test_a_corpus_that_a_swept_group_chooses_is_the_teachers(teachers, corpus, isolated_plugins):
+    for name, size in (("a", 150), ("b", 200)):
+        write(Path(f"mine/system/{name}.yaml"), ["# @package data", f"vocab_size: {size}"])
+    command = ("train", "-m", "--config-dir", "mine", *text_data(corpus)[:-1], "teacher=auto")
+    nat(*command, "system=a,b").refused("no further")
+    assert teachers[0]["data"]["vocab_size"] == 150
+
+
+def test_a_failed_teacher_is_named_and_no_student_starts(train, monkeypatch):
+    def fail(_):
+        raise UserError("Out of memory.")
+
+    monkeypatch.setattr(train_job, "run_in_processes", fail)
+    outcome = train("-m", "teacher=auto", "seed=1,2", "run_dir=sweep")
+    outcome.refused("sweep/teacher failed: Out of memory.")
+    assert "Job 0" not in outcome.err
+
+
 def test_the_teacher_has_its_own_tuning(train, teachers):
     train("experiment=midsize", "teacher=auto", "run_dir=run").refused("no further")
     assert teachers[0]["model"]["dropout"] == 0.1
@@ -171,13 +210,9 @@ def test_a_misspelt_teacher_takes_no_folders_name(train, done):
     assert json.loads(Path("run/teachers.json").read_text())["distilled"] == {}
 
 
-def test_on_slurm_the_teacher_is_submitted_first_and_not_trained_here(train, teachers, monkeypatch):
-    for name in ("sbatch", "srun"):
-        script = ["#!/bin/sh", f'/bin/cp "$1" {Path.cwd()}/submitted', "echo full >&2", "exit 1"]
-        write(Path("bin", name), script).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
+def test_on_slurm_the_teacher_is_submitted_first_and_not_trained_here(train, teachers, submitted):
     train("launcher=slurm", "teacher=auto", "seed=1,2,3", "run_dir=sweep").refused("full")
-    assert "--array" not in Path("submitted").read_text()  # one job, and not the three students
+    assert "--array" not in submitted.read_text()  # one job, and not the three students
     assert not teachers
 
 

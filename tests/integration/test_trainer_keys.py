@@ -9,7 +9,7 @@ from helpers import QUICK, nat, results, text_data, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nat_lightning.config.composition import Composer
-from nat_lightning.launch.invocation import CommandLine, Invocation
+from nat_lightning.launch.invocation import Invocation
 from nat_lightning.launch.train_job import run_job
 from nat_lightning.store.run_folder import read_metrics
 from nat_lightning.training.monitor import Pacer
@@ -88,7 +88,7 @@ def test_a_job_returns_its_validation_bleu(monkeypatch):
     def job(*overrides):
         composer = Composer("train", "train")
         with composer.composed([*QUICK, "run_dir=run", *overrides]) as composed:
-            return run_job(Invocation.of(CommandLine(composer, []), composed))
+            return run_job(Invocation.of(composer, composed))
 
     monkeypatch.setattr(
         "nat_lightning.TranslationModule.held_out_bleu", lambda m: 9 / m.global_step
