@@ -2,9 +2,9 @@
 
 import copy
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -74,39 +74,34 @@ class LearnedGates(pl.Callback):
         return {block: _stretched(row.detach()) for block, row in self._logits.items()}
 
 
-@dataclass(frozen=True)
 class FineTuning:
     """Trains copies of a model's network further, with the run's objective and corpus."""
 
-    model: Model
-    objective: Objective
-    data: TranslationDataModule
-    optimiser: OptimiserSettings
-    settings: PruningSettings
-    seed: int
-
-    @classmethod
-    def of_run(
-        cls,
+    def __init__(
+        self,
         model: Model,
         objective: Objective,
         config: dict[str, Any],
         moved: dict[str, str | None],
         settings: PruningSettings,
         seed: int,
-    ) -> Self:
+    ) -> None:
         """Loads the training corpus of a run's config, from where `moved` says that it is now."""
         places = {
             key: str(Path(path).expanduser().resolve()) for key, path in moved.items() if path
         }
         corpus = parse(DataSettings, config["data"] | places)
-        data = TranslationDataModule(corpus, vocabulary=model.tokenizer, seed=seed)
-        if data.prepared.output_size > len(model.network.output_weight):
+        self.data = TranslationDataModule(corpus, vocabulary=model.tokenizer, seed=seed)
+        if self.data.prepared.output_size > len(model.network.output_weight):
             raise UserError(
                 "The corpus has target pieces that the model cannot write: it has changed."
             )
-        optimiser = parse(OptimiserSettings, config["optim"])
-        return cls(model, objective, data, optimiser, settings, seed)
+        self.model, self.objective, self.settings, self.seed = model, objective, settings, seed
+        # The run's optimiser, with lower rates that fall linearly from the start.
+        optim, factor = parse(OptimiserSettings, config["optim"]), settings.rate_factor
+        rates = {"lr": factor * optim.lr, "muon_lr": optim.muon_lr and factor * optim.muon_lr}
+        schedule = {"schedule": "linear", "warmup_steps": 0, "decay_fraction": 1}
+        self._optim = asdict(optim) | rates | schedule
 
     def __call__(self, original: Network, heads: ByHead, penalty: float) -> tuple[Network, ByHead]:
         """Returns a fine-tuned copy, and the gates learned for `heads`, which may be empty."""
@@ -115,7 +110,7 @@ class FineTuning:
         network.requires_grad_(self.settings.attention != ["encoder"]).encoder.requires_grad_(True)
         learned = LearnedGates(self.objective, heads, penalty, self.settings.gate_lr)
         module = TranslationModule(
-            replace(self.model, network=network), learned, optim=self._optim(), seed=self.seed
+            replace(self.model, network=network), learned, optim=self._optim, seed=self.seed
         )
         # Never fp16, whose loss scaling would not reach the gates' own optimiser.
         precision = "bf16" if choose_precision("auto", device) == "bf16" else "fp32"
@@ -133,14 +128,3 @@ class FineTuning:
             except DivergedError:
                 raise UserError("Fine-tuning diverged. Lower pruning.rate_factor.") from None
         return network.to(device).requires_grad_(True).eval(), learned.gates()
-
-    def _optim(self) -> dict[str, Any]:
-        """Returns the run's optimiser settings, with rates that fall linearly from the start."""
-        lr, muon_lr, factor = self.optimiser.lr, self.optimiser.muon_lr, self.settings.rate_factor
-        return asdict(self.optimiser) | {
-            "lr": factor * lr,
-            "muon_lr": muon_lr and factor * muon_lr,
-            "schedule": "linear",
-            "warmup_steps": 0,
-            "decay_fraction": 1,
-        }

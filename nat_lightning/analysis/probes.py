@@ -300,14 +300,11 @@ class HeadStatistics:
                 self._add(fitting[index][0], fitting[index][1], maps)
 
     def _add(self, sentence: Sentence, source: Source, maps: list[torch.Tensor]) -> None:
-        choices, counts = (
-            torch.stack([most_attended_words(each) for each in maps]),
-            self._source_counts,
-        )
+        choices = torch.stack([most_attended_words(each) for each in maps])
         self._patterns.add(maps[0])
         self._rare.add(choices[0], source.ids, source.words.owners)
         self.pieces += len(source.ids)
-        self.unseen_pieces += sum(counts[token] == 0 for token in source.ids)
+        self.unseen_pieces += sum(self._source_counts[token] == 0 for token in source.ids)
         # The text decides the half, so that a repeated sentence is never in both.
         half = zlib.crc32("".join(sentence.words).encode()) >> 16 & 1
         for example in sentence.examples:

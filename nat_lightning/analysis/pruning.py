@@ -166,18 +166,11 @@ def pruning_curve(
     saved, saved_count = None, 0
     for step in steps:
         count, figures = closed_count(step.gates), scored(step.network)
-        gone = [
-            (block, head) for block, head in each_head(step.gates) if not step.gates[block][head]
-        ]
-        points.append(
-            {
-                "removed": count,
-                **figures,
-                "random_bleu": [scored(each)["bleu"] for each in step.controls],
-                "penalty": step.penalty,
-                "closed": [f"{block.attention}.{block.layer}.{head + 1}" for block, head in gone],
-            }
-        )
+        gone = (each for each in each_head(step.gates) if not step.gates[each[0]][each[1]])
+        closed = [f"{block.attention}.{block.layer}.{head + 1}" for block, head in gone]
+        controls = [scored(each)["bleu"] for each in step.controls]
+        about = {"random_bleu": controls, "penalty": step.penalty, "closed": closed}
+        points.append({"removed": count, **figures, **about})
         say(f"Without {count} of {total} heads: BLEU {figures['bleu']:.2f}")
         wanted = settings.share * total
         if saved is None or abs(count - wanted) < abs(saved_count - wanted):

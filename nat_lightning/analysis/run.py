@@ -203,7 +203,7 @@ class HeadAnalysis:
         unpruned, config = model.network, run.read_config()
         if pruning.method == "l0":
             moved, seed = self.config["data"], self.settings.seed
-            fine_tune = FineTuning.of_run(model, objective, config, moved, pruning, seed)
+            fine_tune = FineTuning(model, objective, config, moved, pruning, seed)
             # The baseline is fine-tuned too, so that extra training is not credited to pruning.
             unpruned, _ = fine_tune(model.network, {}, 0)
             steps = by_learned_gates(model.network, fine_tune, pruning)

@@ -190,12 +190,6 @@ def _checked(tree: Tree, path: Path, end: int) -> Tree:
 _BRACKET = re.compile(r"(\()?([^()]+)(\))?")
 
 
-@dataclass(frozen=True)
-class _Mention:
-    entity: str
-    words: range
-
-
 class Mentions:
     """Tracks the entity mentions of one file from sentence to sentence."""
 
@@ -208,16 +202,14 @@ class Mentions:
     def examples(self, tree: Tree) -> Iterator[Example]:
         """Yields an example from each mention's head word to its entity's earlier mentions."""
         mentions = list(self._mentions(tree))
-        for mention in mentions:
-            alike = [other for other in mentions if other.entity == mention.entity]
-            before = [other for other in alike if other.words.stop <= mention.words.start]
-            if before:
-                head = next(w for w in mention.words if tree.words[w].head not in mention.words)
-                targets = frozenset(tree.token_of(w) for other in before for w in other.words)
-                yield Example("coreference", tree.token_of(head), targets)
-            elif mention.entity in self._earlier:
+        for entity, words in mentions:
+            alike = (span for other, span in mentions if other == entity)
+            if targets := [word for span in alike if span.stop <= words.start for word in span]:
+                head = next(word for word in words if tree.words[word].head not in words)
+                yield _example(tree, "coreference", head, targets)
+            elif entity in self._earlier:
                 self._skipped["mentions whose antecedent is in another sentence"] += 1
-        self._earlier |= {mention.entity for mention in mentions}
+        self._earlier |= {entity for entity, _ in mentions}
 
     def end_document(self) -> None:
         """Forgets the document's entities, and refuses a mention that is still open."""
@@ -228,7 +220,8 @@ class Mentions:
                 )
         self._earlier, self._open = set(), defaultdict(list)
 
-    def _mentions(self, tree: Tree) -> Iterator[_Mention]:
+    def _mentions(self, tree: Tree) -> Iterator[tuple[str, range]]:
+        """Yields the entity and the words of each mention that lies within the sentence."""
         if any(key.startswith("newdoc") for key in tree.comments):
             self.end_document()
         for index, name in enumerate(tree.comments.get("global.Entity", "").split("-")):
@@ -256,7 +249,7 @@ class Mentions:
                 elif "[" in entity:
                     self._skipped["parts of discontinuous mentions"] += 1
                 else:
-                    yield _Mention(entity, range(first, passed))
+                    yield entity, range(first, passed)
         self._open = defaultdict(list, {name: each for name, each in self._open.items() if each})
 
 

@@ -20,15 +20,13 @@ def _analyze(invocation: Invocation) -> None:
     from nat_lightning.config.training import instantiate, is_built_in
     from nat_lightning.report.console_tables import print_table
     from nat_lightning.report.head_tables import COMPARISONS, head_tables
-    from nat_lightning.report.page import write_report
+    from nat_lightning.report.page import PAGE, write_report
     from nat_lightning.training.loggers import WandbRun
 
     config = invocation.config
     config["logger"]["group"] = config["logger"]["group"] or invocation.sweep
-    settings, logger = (
-        top_level(AnalysisSettings, config),
-        section(LoggerSettings, config, "logger"),
-    )
+    settings = top_level(AnalysisSettings, config)
+    logger = section(LoggerSettings, config, "logger")
     importance = section(ImportanceSettings, config, "importance")
     pruning = section(PruningSettings, config, "pruning")
 
@@ -38,7 +36,8 @@ def _analyze(invocation: Invocation) -> None:
 
     out = RunFolder(Path(settings.run_dir).expanduser())
     with HeadAnalysis(settings, importance, pruning, config, make_objective).done_in(out) as found:
-        page, analyses = write_report(list(found), out.path), list(found.values())
+        write_report(list(found), out.path)
+        analyses = list(found.values())
         wandb = WandbRun(logger, out, config)
         log_analysis(wandb, analyses, sorted(out.path.glob("figures/*.png")))
         wandb.close(succeeded=True)
@@ -46,4 +45,4 @@ def _analyze(invocation: Invocation) -> None:
     for table in head_tables(analyses):
         if table.rows and table.name in printed:
             print_table(table)
-    print(f"The results are in {out.results}, and the figures in {page}")
+    print(f"The results are in {out.results}, and the figures in {out.path / PAGE}")

@@ -39,7 +39,9 @@ def main() -> None:
     )
     options = parser.parse_args()
     with reporting_errors():
-        from nat_lightning.report.page import write_report
+        from nat_lightning.report.page import PAGE, write_report
 
+        out = options.out.expanduser()
         choices = options.baseline, options.name, options.compare, options.decoding
-        print(write_report(options.runs, options.out.expanduser(), *choices))
+        write_report(options.runs, out, *choices)
+        print(out / PAGE)

@@ -18,6 +18,7 @@ from nat_lightning.store.run_folder import LENGTH_KEYS, RunFolder
 from nat_lightning.version import __version__
 
 _UNKNOWN = MappingProxyType(dict.fromkeys(("trained_with", "made_from", "published")))
+_COSTS = "updates", "target_tokens", "seconds"
 
 
 def of_stored_model(path: Path, run: RunFolder | None) -> dict[str, Any]:
@@ -31,7 +32,8 @@ def of_stored_model(path: Path, run: RunFolder | None) -> dict[str, Any]:
     if source is None or run is None:
         return dict(_UNKNOWN)
     if results := results_for(run, model_hash(source)):
-        return {key: results[key] for key in _UNKNOWN}
+        cost = {key: value for key, value in results.get("training", {}).items() if key in _COSTS}
+        return {key: results[key] for key in _UNKNOWN} | {"training_cost": cost}
     # Results of other weights mean that the config is of those weights too.
     if run.readable_results() is not None or not run.config.exists():
         return dict(_UNKNOWN)

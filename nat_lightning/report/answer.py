@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from statistics import fmean
 
 from nat_lightning.report.plotting import Chart, Panel, Point
@@ -72,7 +71,7 @@ class Answer:
 
     @property
     def caveats(self) -> list[str]:
-        """Sentences on how the systems were decoded, on lone seeds, and on unequal training."""
+        """Sentences on how the systems were decoded, on too few seeds, and on unequal training."""
         return [*self._decoding(), *self._seeds(), *self._training()]
 
     def _decoding(self) -> Iterator[str]:
@@ -84,6 +83,9 @@ class Answer:
             rest = "".join(f"; {setting} for {_names(groups[setting])}" for setting in others)
             merging = {True: ", with repeats merged", False: ", with repeats kept", None: ""}
             yield f"Decoding is {usual}{merging[groups[usual][0].row['remove_repeats']]}{rest}."
+        by_system = {cell.run.system: cell for cell in self.column.cells}
+        if absent := [cell for name, cell in by_system.items() if name not in self.column.headline]:
+            yield f"Not ranked, with only oracle lengths or early exits: {_names(absent)}."
 
     def _seeds(self) -> Iterator[str]:
         lone = [cell for cell in self.cells if len(cell.by_seed) == 1]
@@ -92,13 +94,15 @@ class Answer:
         elif lone:
             yield f"With one seed, only the sentences were sampled for {_names(lone)}."
             yield "Such a test takes the spread over seeds from the other system."
+        if len(self.cells) > 1 and any(len(cell.by_seed) == 2 for cell in self.cells):
+            yield "Two seeds give wide intervals, which a third narrows a lot."
 
     def _training(self) -> Iterator[str]:
         has_tokens = all(_cost(cell, "target_tokens") for cell in self._rivals if cell.run.training)
         for key in ("target_tokens" if has_tokens else "updates", "seconds"):
             costs = {cell.run.system: cost for cell in self._rivals if (cost := _cost(cell, key))}
             if costs:
-                least, *_, most = sorted([*costs] * 2, key=costs.__getitem__)
+                least, most = (end(costs, key=costs.__getitem__) for end in (min, max))
                 limit, remark = _COSTS[key]
                 if (ratio := costs[most] / costs[least]) > limit:
                     yield remark.format(most, ratio, least)
@@ -111,17 +115,10 @@ class Answer:
             verdict = "baseline" if cell.run.system == column.baseline else _verdict(found)
             if against := column.against(cell):
                 gain, leads[index, 2] = f"{cell.mean() - against.mean():+.2f}", found
-            rows.append(
-                [
-                    *(cell.run.system, str(len(cell.by_seed)), mean_cell(cell.values()), gain),
-                    *(
-                        interval_cell(found.interval if found else None, "+.2f"),
-                        p_cell(found),
-                        verdict,
-                    ),
-                    *(_tokens(_cost(cell, "target_tokens")), _time(_cost(cell, "seconds"))),
-                ]
-            )
+            interval = interval_cell(found.interval if found else None, "+.2f")
+            about = cell.run.system, str(len(cell.by_seed)), mean_cell(cell.values())
+            costs = _tokens(_cost(cell, "target_tokens")), _time(_cost(cell, "seconds"))
+            rows.append([*about, gain, interval, p_cell(found), verdict, *costs])
         headers = ["System", "Seeds", "BLEU", "Gain", "95% interval", "p", "Verdict"]
         headers += ["Tokens", "Time"]
         texts = [*(text for row in rows for text in row), *(cell.setting for cell in self.cells)]
@@ -131,11 +128,6 @@ class Answer:
         table = Table("systems", title, headers, rows, note, 1, column.title)
         teachers = [i for i, cell in enumerate(self.cells) if cell not in self._rivals]
         return with_emphasis(table, [2], leads, column.baseline, apart=teachers)
-
-    def summary(self) -> Table:
-        """Returns the table with the answer as its note, a sentence on each line."""
-        note = "\n".join([self.headline, *self.evidence, *self.caveats])
-        return replace(self.table(), note=note)
 
     def chart(self) -> Chart:
         """Plots each system's gain over the baseline, with its interval."""

@@ -11,7 +11,7 @@ from rich.table import Table
 from sacrebleu import sentence_bleu
 
 from nat_lightning.report import table_files
-from nat_lightning.report.runs import setting_label
+from nat_lightning.report.names import setting_label
 from nat_lightning.store.files import DamagedFileError
 from nat_lightning.store.run_folder import RunFolder
 
@@ -29,7 +29,7 @@ Try next, after `. .venv/bin/activate` if you ran `make demo`:
 docs/tutorial.md goes on from there."""
 
 
-def read_samples(run: RunFolder, most_improved: bool = False) -> list[list[dict[str, Any]]]:
+def _sentences(run: RunFolder, most_improved: bool = False) -> list[list[dict[str, Any]]]:
     """Returns each sample sentence's rows, in the run's order or by the BLEU that passes gain."""
     sentences = [list(rows) for _, rows in groupby(run.read_samples(), lambda row: row["sentence"])]
     return sorted(sentences, key=_gain_from_passes, reverse=True) if most_improved else sentences
@@ -37,7 +37,7 @@ def read_samples(run: RunFolder, most_improved: bool = False) -> list[list[dict[
 
 def print_samples(run: RunFolder, most_improved: bool = False) -> None:
     """Prints three sample translations, after the first and the last pass."""
-    sentences = read_samples(run, most_improved)
+    sentences = _sentences(run, most_improved)
     if most_improved and sentences:
         print(f"\nOf the first {len(sentences)} validation sentences, passes help these most:")
     for rows in sentences[:3]:
@@ -88,18 +88,18 @@ def print_results(run: RunFolder) -> None:
 
 def print_table(content: table_files.Table) -> None:
     """Prints one of the report's tables, with its title and note."""
-    table = _table(*content.headers, text_columns=content.text_columns)
-    for row in content.rows:
-        table.add_row(*row)
+    table = _table(content.headers, content.rows, content.text_columns)
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(f"\n{content.title}", table, content.note, sep="\n")
 
 
-def _table(*headers: str, text_columns: int = 1) -> Table:
+def _table(headers: list[str], rows: list[list[str]], text_columns: int = 1) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(headers):
         is_number = index >= text_columns
         table.add_column(header, justify="right" if is_number else "left", no_wrap=is_number)
+    for row in rows:
+        table.add_row(*row)
     return table
 
 
@@ -111,16 +111,15 @@ def _metrics(row: dict[str, Any]) -> list[str]:
 def _by_layer(rows: list[dict[str, Any]]) -> Table:
     layers = sorted({row["layers"] for row in rows})
     names = " / ".join(["BLEU", "chrF", *rows[0]["metrics"]])
-    table = _table(names, *(f"exit layer {layer}" for layer in layers))
     cells = {
         (setting_label(row, rows), row["layers"]): " / ".join(
             [f"{row['bleu']:.1f}", f"{row['chrf']:.1f}", *_metrics(row)]
         )
         for row in rows
     }
-    for label in dict.fromkeys(label for label, _ in cells):
-        table.add_row(label, *(cells.get((label, layer), "") for layer in layers))
-    return table
+    labels = dict.fromkeys(label for label, _ in cells)
+    lines = [[label, *(cells.get((label, layer), "") for layer in layers)] for label in labels]
+    return _table([names, *(f"exit layer {layer}" for layer in layers)], lines)
 
 
 def _by_setting(rows: list[dict[str, Any]]) -> Table:
@@ -133,9 +132,8 @@ def _by_setting(rows: list[dict[str, Any]]) -> Table:
     }
     title = f"layer {rows[0]['layers']}" if rows[0]["layers"] else "decoding"
     lengths = ["right length"] * all(row.get("length_accuracy") is not None for row in rows)
-    table = _table(title, "BLEU", "95%", *others, *scores, *lengths, *rows[0]["metrics"])
-    for row in rows:
-        table.add_row(
+    lines = [
+        [
             setting_label(row, rows),
             f"{row['bleu']:.2f}",
             "{:.1f}-{:.1f}".format(*row["bleu_interval"]),
@@ -143,14 +141,16 @@ def _by_setting(rows: list[dict[str, Any]]) -> Table:
             *(f"{row[key]:.1f}" for key in scores.values()),
             *(f"{row['length_accuracy']:.1%}" for _ in lengths),
             *_metrics(row),
-        )
-    return table
+        ]
+        for row in rows
+    ]
+    return _table([title, "BLEU", "95%", *others, *scores, *lengths, *rows[0]["metrics"]], lines)
 
 
 def print_guide(run: RunFolder) -> None:
     """Print the guide, with commands for this run and the sample that its passes help most."""
     sentence = "Die Frau findet nach der Schule ohne jede Hilfe in der Stadt einen Ball."
     with suppress(DamagedFileError, IndexError):  # a run may have no samples
-        sentence = read_samples(run, most_improved=True)[0][0]["source"]
+        sentence = _sentences(run, most_improved=True)[0][0]["source"]
     words = {"sentence": sentence, "run": str(run.path), "report": f"{run.path}-report"}
     print(_GUIDE.format_map({name: shlex.quote(word) for name, word in words.items()}))

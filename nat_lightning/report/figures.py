@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nat_lightning.report.names import decoding_label
 from nat_lightning.report.plotting import Chart, Interval, Panel, Point, span
-from nat_lightning.report.runs import decoding_label
 from nat_lightning.report.scores import Cell, Column
 from nat_lightning.report.significance import Estimate
 from nat_lightning.text.languages import count_words
@@ -56,17 +56,11 @@ def frontier_chart(benchmark: dict[str, Any]) -> Chart:
         if quality["bleu"] is None:
             continue
         latency, rate = row["latency"], row["throughput"]
-        for panel, speed, repeats in (
-            (
-                single,
-                1000 / latency["median_ms"],
-                [1000 / t for t in latency["median_ms_by_repeat"]],
-            ),
-            (batched, rate["sentences_per_second"], rate["by_repeat"]),
-        ):
-            bleu, interval = quality["bleu"], quality["bleu_interval"]
-            point = Point(speed, bleu, interval, _short_label(row, rows), span(repeats))
-            panel.add(line, point, row["system"])
+        bleu, interval, label = quality["bleu"], quality["bleu_interval"], _short_label(row, rows)
+        alone = 1000 / latency["median_ms"], [1000 / ms for ms in latency["median_ms_by_repeat"]]
+        together = rate["sentences_per_second"], rate["by_repeat"]
+        for panel, (speed, repeats) in ((single, alone), (batched, together)):
+            panel.add(line, Point(speed, bleu, interval, label, span(repeats)), row["system"])
     title = f"Quality-speed frontier: {benchmark['machine']}"
     return Chart("speed_frontier", title, [single, batched], note, benchmark.get("name", ""))
 
@@ -108,11 +102,8 @@ def _exit_layers(column: Column) -> Drawing:
     for cell in column.cells if exiting else []:
         is_autoregressive = cell.row["beam"] is not None and not cell.run.is_external
         if is_autoregressive or (cell.run.system, cell.setting) in exiting:
-            system = (
-                cell.run.system_without("size.decoder_layers")
-                if is_autoregressive
-                else cell.run.system
-            )
+            varied = ["size.decoder_layers"] if is_autoregressive else []
+            system = cell.run.system_without(*varied)
             line, layers = f"{system} {cell.setting}", cell.row["layers"]
             parameters = cell.run.document["parameters_by_layer"][layers - 1]
             panels[0].add(line, _point(layers, cell), system)
@@ -158,7 +149,7 @@ def _by_passes(column: Column) -> Drawing:
     """Plots BLEU against the mean number of passes, whether they are fixed or by threshold."""
     panel = Panel("decoder passes for a sentence (mean)", "BLEU", log_x=True)
     cells = [cell for cell in column.full_depth if cell.row["mean_passes"]]
-    if any((cell.row["iterations"] or 1) > 1 for cell in cells):
+    if any(cell.effort[0] > 1 for cell in cells):
         for cell in cells:
             line, label = _line_and_label(cell)
             label = "" if label.startswith("T=") else label  # the axis shows it
@@ -175,9 +166,8 @@ def _by_length(column: Column) -> Drawing:
         lengths = np.array([round(count_words(line)) for line in cells[0].outputs[0].references])
         cuts = np.quantile(lengths, [0.2, 0.4, 0.6, 0.8], method="lower")
         panel.ticks = []
-        for x, (low, high) in enumerate(
-            pairwise(sorted({lengths.min() - 1, *cuts, lengths.max()}))
-        ):
+        ends = sorted({lengths.min() - 1, *cuts, lengths.max()})
+        for x, (low, high) in enumerate(pairwise(ends)):
             chosen = np.flatnonzero((low < lengths) & (lengths <= high))
             words = f"{low + 1}-{high}" if high > low + 1 else str(high)
             panel.ticks.append(f"{words}\n({len(chosen):,})")

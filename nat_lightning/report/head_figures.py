@@ -3,38 +3,36 @@
 import base64
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from nat_lightning.report.head_tables import Analysis, by_inputs
-from nat_lightning.report.plotting import (
-    Chart,
-    Panel,
-    Picture,
-    Point,
-    draw_error_bars,
-    grid_shape,
-    ordered_colours,
-    over_repeats,
-    wrapped,
-)
+from nat_lightning.report.plotting import Chart, Panel, Picture, Point, over_repeats
 from nat_lightning.report.table_files import Table
-from nat_lightning.report.tables import interval_cell
 
 _COLUMNS, _MOST_RELATIONS = 5, 32
-_PANEL_INCHES = 3.0
 
 _Head = dict[str, Any]
-_Scatter = tuple[str, list[_Head], float]  # its title, its heads, and the share that a label needs
 
 
-def head_maps(analysis: Analysis) -> Picture:
+def head_figures(analyses: list[Analysis]) -> Iterator[Chart | Picture]:
+    """Yields a figure for each group of models that read the same inputs, then each model's own."""
+    for inputs, group in by_inputs(analyses).items():
+        if len(group) > 1:
+            panels = [_scatter(each, each["name"], each["heads"]) for each in group]
+            title = "Diagonal and vertical shares of encoder heads"
+            yield _shares("head_shares_by_model", title, inputs, panels)
+    for analysis in analyses:
+        yield from (shares_of_model(analysis), _head_maps(analysis), _pruning(analysis))
+
+
+def _head_maps(analysis: Analysis) -> Picture:
     """Draws a layer × head heat map for each statistic of the encoder's heads."""
     heads = analysis["heads"]
     panels = {"pattern, by confidence": [head["confidence"] for head in heads]}
@@ -70,10 +68,8 @@ def _draw_maps(heading: str, heads: list[_Head], panels: dict[str, list[float]])
     size = columns * max(2.1, 0.6 + 0.3 * width), rows * (1 + 0.24 * layers) + 0.3
     figure = Figure(size, layout="constrained")
     for index, (title, values) in enumerate(panels.items()):
-        axes, grid = (
-            figure.add_subplot(rows, columns, index + 1),
-            np.full((layers, width), np.nan),
-        )
+        axes = figure.add_subplot(rows, columns, index + 1)
+        grid = np.full((layers, width), np.nan)
         top = max(values) or 1 if title == "importance" else 1
         for head, value in zip(heads, values, strict=True):
             row, column = head["layer"] - 1, head["head"] - 1
@@ -142,7 +138,7 @@ def attention_picture(sentence: dict[str, Any], kind: str, subject: str) -> Pict
     return Picture("attention", subject, draw, data, subject=subject)
 
 
-def pruning_chart(analysis: Analysis) -> Chart:
+def _pruning(analysis: Analysis) -> Chart:
     """Plots BLEU against heads removed. The chart has no lines if nothing was pruned."""
     title = f"Pruning: {analysis['name']}"
     if (pruning := analysis["pruning"]) is None:
@@ -162,86 +158,31 @@ def pruning_chart(analysis: Analysis) -> Chart:
     return Chart("pruning", title, [panel], note, analysis["name"])
 
 
-def shares_across_models(analyses: list[Analysis]) -> Iterator[Picture]:
-    """Yields a figure of encoder heads for each group of models that read the same sentences."""
-    for inputs, group in by_inputs(analyses).items():
-        if len(group) > 1:
-            panels = [(each["name"], each["heads"], each["pattern_share"]) for each in group]
-            title = f"Diagonal and vertical shares of encoder heads: {inputs}"
-            yield _shares("head_shares_by_model", title, inputs, panels)
-
-
-def shares_of_model(analysis: Analysis) -> Picture:
-    """Returns the figure of one model's heads, with its decoder's in their first and last pass."""
+def shares_of_model(analysis: Analysis) -> Chart:
+    """Plots one model's heads, with its decoder's in their first and last pass."""
     blocks = defaultdict(list, {"encoder": analysis["heads"]})
     last = max((head["pass"] for head in analysis["decoder_heads"]), default=1)
     for head in analysis["decoder_heads"]:
         if head["pass"] in (1, last):
             blocks[head["attention"] + (f", pass {head['pass']}" if last > 1 else "")].append(head)
-    panels = [(title, heads, analysis["pattern_share"]) for title, heads in blocks.items()]
-    title = f"Diagonal and vertical shares: {analysis['name']}"
-    return _shares("head_shares", title, analysis["name"], panels)
+    panels = [_scatter(analysis, title, heads) for title, heads in blocks.items()]
+    return _shares("head_shares", "Diagonal and vertical shares", analysis["name"], panels)
 
 
-def _shares(name: str, title: str, subject: str, panels: list[_Scatter]) -> Picture:
-    """Draws each head at its diagonal share and its vertical share."""
+def _scatter(analysis: Analysis, title: str, heads: list[_Head]) -> Panel:
+    panel = Panel("diagonal share", "vertical share", title=title, guide=analysis["pattern_share"])
+    for head in heads:
+        x, y, label = head["diagonal_share"], head["vertical_share"], str(head["head"])
+        point = Point(x, y, head["vertical_interval"], label, head["diagonal_interval"])
+        panel.add(f"layer {head['layer']}", point)
+    return panel
+
+
+def _shares(name: str, title: str, subject: str, panels: list[Panel]) -> Chart:
     note = (
         "A point is a head, with its number. Its diagonal share is of words that look most at "
         "themselves or a neighbour, and its vertical share is of words that look most at their "
         "sentence's favourite column. A head beyond a dashed line gets that label."
     )
-    note += " Bars are 95% intervals." * any(
-        heads[0]["diagonal_interval"] for _, heads, _ in panels
-    )
-    shares = "diagonal", "vertical"
-    rows = [
-        [
-            *(panel, str(head["layer"]), str(head["head"]), str(needed)),
-            *(f"{head[f'{share}_share']:.4f}" for share in shares),
-            *(interval_cell(head[f"{share}_interval"], ".4f") for share in shares),
-        ]
-        for panel, heads, needed in panels
-        for head in heads
-    ]
-    data = Table(name, title, ["panel", "layer", "head", "share needed", *shares, *shares], rows)
-    return Picture(name, title, partial(_draw_shares, title, panels), data, note, subject)
-
-
-def _draw_shares(title: str, panels: list[_Scatter]) -> Figure:
-    rows, columns = grid_shape(len(panels))
-    width = max(4.5, _PANEL_INCHES * columns)
-    figure = Figure((width, _PANEL_INCHES * rows + 0.8), layout="constrained")
-    colours = ordered_colours(max(head["layer"] for _, heads, _ in panels for head in heads))
-    for index, panel in enumerate(panels, 1):
-        _scatter(figure.add_subplot(rows, columns, index), *panel, colours)
-    figure.suptitle(wrapped(title, width))
-    figure.legend(
-        [Line2D([], [], color=colour, marker="o", linewidth=0) for colour in colours],
-        [f"layer {layer}" for layer in range(1, len(colours) + 1)],
-        loc="outside lower center",
-        ncols=int(width),
-        frameon=False,
-    )
-    return figure
-
-
-def _scatter(axes: Axes, title: str, heads: list[_Head], needed: float, colours: list[Any]) -> None:
-    for layer, colour in enumerate(colours, 1):
-        points = [
-            Point(
-                *(head["diagonal_share"], head["vertical_share"], head["vertical_interval"]),
-                label=str(head["head"]),
-                x_interval=head["diagonal_interval"],
-            )
-            for head in heads
-            if head["layer"] == layer
-        ]
-        axes.plot([p.x for p in points], [p.y for p in points], "o", color=colour, markersize=4)
-        draw_error_bars(axes, points, colour)
-        for p in points:
-            axes.annotate(p.label, (p.x, p.y), (2, 3), textcoords="offset points", size=6)
-    dashed: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 0.8}
-    axes.axvline(needed, **dashed)
-    axes.axhline(needed, **dashed)
-    axes.set(xlim=(0, 1.04), ylim=(0, 1.04), xlabel="diagonal share", ylabel="vertical share")
-    axes.set_title(wrapped(title, _PANEL_INCHES))
+    chart = Chart(name, f"{title}: {subject}", panels, note, subject, is_ordered=True)
+    return replace(chart, note=f"{note} Bars are 95% intervals.") if chart.has_intervals else chart

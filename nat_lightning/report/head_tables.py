@@ -12,15 +12,11 @@ Analysis = dict[str, Any]
 COMPARISONS = ("coreference_heads", "svo_heads", "head_functions")  # the tables across models
 _TOP = 10
 _PATTERNS = ("diagonal", "vertical", "both", "other")
+_HELD_OUT = ["Best head", "Accuracy", "Fixed offset", "Untrained", "Beats both by 0.1"]
 _HELD_OUT_NOTE = (
     "The best head, offset and untrained head are chosen on half of the sentences and scored on "
     "the other half, with 95% intervals."
 )
-
-
-def model_and_depth(analysis: Analysis) -> str:
-    """Names the analysed model with its encoder and decoder depths, as in "cmlm 6-6"."""
-    return "{model} {depth}".format(**analysis)
 
 
 def by_inputs(analyses: list[Analysis]) -> dict[str, list[Analysis]]:
@@ -41,6 +37,10 @@ def head_tables(analyses: list[Analysis]) -> Iterator[Table]:
         yield from (_probes(analysis), _top_heads(analysis), _pruning(analysis))
 
 
+def _about(analysis: Analysis) -> tuple[str, str]:
+    return analysis["name"], "{model} {depth}".format(**analysis)
+
+
 def _held_out(summary: dict[str, Any]) -> list[str]:
     if (found := summary["held_out"]) is None:
         return ["too few sentences", "", "", "", ""]
@@ -48,12 +48,12 @@ def _held_out(summary: dict[str, Any]) -> list[str]:
     for name in ("best", "baseline", "untrained"):
         value, low, high = (f"{x:.2f}" for x in (found[name]["accuracy"], *found[name]["interval"]))
         scores.append(Numbers(f"{value} ({low}-{high})", value=value, low=low, high=high))
-    offset = f"{found['baseline']['offset']:+}"
-    scores[1] = Numbers(f"{scores[1]} at {offset}", **scores[1].parts, at=offset)
+    scores[1] = _at(scores[1], found["baseline"]["offset"])
     return [_name(found["best"]), *scores, "yes" if found["syntactic"] else "no"]
 
 
-_HELD_OUT = ["Best head", "Accuracy", "Fixed offset", "Untrained", "Beats both by 0.1"]
+def _at(score: Numbers, offset: int) -> Numbers:
+    return Numbers(f"{score} at {offset:+}", **score.parts or {"value": score}, at=f"{offset:+}")
 
 
 def _name(head: dict[str, Any]) -> str:
@@ -71,7 +71,7 @@ def _with_bracket(count: int, name: str, other: int) -> Numbers:
 
 def _comparison(group: list[Analysis], relation: str, title: str, inputs: str) -> Table:
     rows = [
-        [each["name"], model_and_depth(each), *_held_out(found), *_bins(found)]
+        [*_about(each), *_held_out(found), *_bins(found)]
         for each in group
         if (found := each["relations"].get(relation))
     ]
@@ -102,7 +102,7 @@ def _functions(group: list[Analysis], inputs: str) -> Table:
         ]
         syntactic = str(sum(bool(head["syntactic"]) for head in top))
         counts = [*(str(patterns[pattern]) for pattern in _PATTERNS), *finding, syntactic]
-        rows += [[analysis["name"], model_and_depth(analysis), *counts]] if top else []
+        rows += [[*_about(analysis), *counts]] if top else []
     headers = ["Run", "Model", *(each.capitalize() for each in _PATTERNS)]
     shares = " or ".join(dict.fromkeys(f"{each['pattern_share']:.0%}" for each in group))
     note = (
@@ -127,16 +127,12 @@ def _probes(analysis: Analysis) -> Table:
     return Table("probes", title, headers, rows, note, 1, analysis["name"])
 
 
-def _share_at(share: str, offset: str) -> Numbers:
-    return Numbers(f"{share} at {offset}", value=share, at=offset)
-
-
 def _top_heads(analysis: Analysis) -> Table:
     rows = [
         [
             *(_name(head), head["pattern"], ", ".join(head["syntactic"])),
             *(f"{head['importance']:.3g}", f"{head['confidence']:.2f}"),
-            _share_at(f"{head['offset_share']:.2f}", f"{head['offset']:+}"),
+            _at(Numbers(f"{head['offset_share']:.2f}"), head["offset"]),
             "" if head["rare_word"] is None else f"{head['rare_word']:.2f}",
             *(f"{head['diagonal_share']:.2f}", f"{head['vertical_share']:.2f}"),
         ]

@@ -6,20 +6,22 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from nat_lightning.base.errors import UserError, warn
-from nat_lightning.report import head_figures, tables
-from nat_lightning.report.answer import Answer, answers, comparisons_table
+from nat_lightning.report import tables
+from nat_lightning.report.answer import answers, comparisons_table
 from nat_lightning.report.figures import frontier_chart, score_charts
+from nat_lightning.report.head_figures import attention_picture, head_figures
 from nat_lightning.report.head_tables import COMPARISONS, Analysis, head_tables
+from nat_lightning.report.names import give_names
 from nat_lightning.report.plotting import Chart, Palette, Picture
-from nat_lightning.report.runs import find_analyses, find_benchmarks, find_runs, give_names
-from nat_lightning.report.scores import gather
+from nat_lightning.report.runs import find_analyses, find_benchmarks, find_runs
+from nat_lightning.report.scores import Column, gather
 from nat_lightning.report.table_files import Table, as_csv, as_latex, as_markdown
 from nat_lightning.report.training_figures import training_charts
 from nat_lightning.report.viewers import attention_data, comparisons, sample_data
@@ -29,7 +31,7 @@ from nat_lightning.store.ownership import OwnFiles
 
 _LONGEST_SUBJECT = 80
 _SIGNATURE = b'<meta name="generator" content="nat-report">'
-_PAGE, _TABLES, _FIGURES = "index.html", "tables", "figures"
+PAGE, _TABLES, _FIGURES = "index.html", "tables", "figures"
 
 _Shown = dict[str, Any]  # a table or a figure for the page, with the paths of its `files`
 
@@ -39,12 +41,15 @@ def write_sweep_report(sweep: Path, baseline: str | None = None) -> Table | None
 
     The table's note has the answer in words, and the path of the page.
     """
-    if not (found := _write([sweep], sweep / "report", baseline)):
+    if not (columns := write_report([sweep], sweep / "report", baseline)):
         return None
-    table, notes = found[0].summary(), [f"The report is in {sweep / 'report' / _PAGE}"]
+    table, notes = tables.detail_table(columns[0]), []  # oracle lengths alone give no answer
+    if found := answers(columns):
+        first = found[0]
+        table, notes = first.table(), [first.headline, *first.evidence, *first.caveats]
     if len(found) > 1:
-        notes.insert(0, f"This is the first of {len(found)} test sets.")
-    return replace(table, note="\n".join([table.note, *notes]))
+        notes.append(f"This is the first of {len(found)} test sets.")
+    return replace(table, note="\n".join([*notes, f"The report is in {sweep / 'report' / PAGE}"]))
 
 
 def write_report(
@@ -54,23 +59,11 @@ def write_report(
     names: Sequence[tuple[str, str]] = (),
     compared: Sequence[str] | None = None,
     decoding: str = "",
-) -> Path:
-    """Reports on everything found under `paths`, and returns the path of the page.
+) -> list[Column]:
+    """Reports on everything found under `paths`, and returns the scores by test set.
 
     The other arguments are nat-report's `--baseline`, `--name`, `--compare` and `--decoding`.
     """
-    _write(paths, out, baseline, names, compared, decoding)
-    return out / _PAGE
-
-
-def _write(
-    paths: list[Path],
-    out: Path,
-    baseline: str | None,
-    names: Sequence[tuple[str, str]] = (),
-    compared: Sequence[str] | None = None,
-    decoding: str = "",
-) -> list[Answer]:
     _require_room(out)
     runs, benchmarks, analyses = find_runs(paths), find_benchmarks(paths), find_analyses(paths)
     findings = [analysis for analysis, _ in analyses]
@@ -99,7 +92,7 @@ def _write(
         "traces": [{"run": run.name, "sentences": sample_data(run)} for run in runs if run.samples],
         "training_figures": files.add_figures(training_charts(runs)),
         "head_comparisons": files.add_tables(each for each in heads if each.name in COMPARISONS),
-        "head_figures": files.add_figures(_head_figures(findings)),
+        "head_figures": files.add_figures(head_figures(findings)),
         "attention": [_add_attention(files, *each) for each in analyses if each[1]],
         "details": files.add_tables(details),
     }
@@ -111,14 +104,14 @@ def _write(
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     page = templates.get_template("page.html").render(content, runs=runs, palette=palette)
     # The last report's other files are deleted, so that no stale score gets into a paper.
-    with OwnFiles(out, "report", partial(unlisted_report_files, out / _PAGE)).replacing() as new:
-        for name, data in {_PAGE: page.encode(), **files.contents}.items():
+    with OwnFiles(out, "report", partial(unlisted_report_files, out / PAGE)).replacing() as new:
+        for name, data in {PAGE: page.encode(), **files.contents}.items():
             write_bytes(new / name, data)
-    return found
+    return columns
 
 
 def _require_room(out: Path) -> None:
-    if (page := out / _PAGE).exists() and _SIGNATURE not in page.read_bytes():
+    if (page := out / PAGE).exists() and _SIGNATURE not in page.read_bytes():
         raise UserError(f"{page} exists and is not a report. Choose another --out.")
     for folder in (out / _TABLES, out / _FIGURES):
         if folder.is_file():
@@ -155,10 +148,8 @@ class _Files:
 
     def add_figure(self, picture: Picture, suffixes: tuple[str, ...] = ("png", "pdf")) -> _Shown:
         """Adds a figure in these formats, and its data as CSV."""
-        stem, drawn = (
-            self._new_stem(_FIGURES, picture.name, picture.subject),
-            picture.render(suffixes),
-        )
+        stem = self._new_stem(_FIGURES, picture.name, picture.subject)
+        drawn = picture.render(suffixes)
         return {
             "picture": picture,
             "png": base64.b64encode(drawn["png"]).decode(),
@@ -168,13 +159,9 @@ class _Files:
 
     def _new_stem(self, folder: str, name: str, subject: str) -> str:
         """Returns an unused path without a suffix, such as "tables/scores_toy-de-en-test"."""
-        words = filter(None, (name, _plain(subject)))
-        stem = first = f"{folder}/{'_'.join(words)}"
-        copies = 1
-        while f"{stem}.csv" in self.contents:
-            copies += 1
-            stem = f"{first}-{copies}"
-        return stem
+        first = f"{folder}/{'_'.join(filter(None, (name, _plain(subject))))}"
+        stems = (first if copy == 1 else f"{first}-{copy}" for copy in count(1))
+        return next(stem for stem in stems if f"{stem}.csv" not in self.contents)
 
     def _add(self, stem: str, by_suffix: dict[str, bytes]) -> list[str]:
         added = {f"{stem}.{suffix}": data for suffix, data in by_suffix.items()}
@@ -188,13 +175,6 @@ def _plain(text: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", letters.decode().lower()))[:_LONGEST_SUBJECT]
 
 
-def _head_figures(analyses: list[Analysis]) -> Iterable[Chart | Picture]:
-    yield from head_figures.shares_across_models(analyses)
-    for analysis in analyses:
-        yield from (head_figures.shares_of_model(analysis), head_figures.head_maps(analysis))
-        yield head_figures.pruning_chart(analysis)
-
-
 def _add_attention(
     files: _Files, analysis: Analysis, sentences: list[dict[str, Any]]
 ) -> dict[str, Any]:
@@ -202,6 +182,6 @@ def _add_attention(
     paths: list[list[str]] = [[] for _ in sentences]
     for (index, sentence), kind in product(enumerate(sentences), ("encoder", "cross")):
         subject = f"{analysis['name']} {kind} sentence {index + 1}"
-        picture = head_figures.attention_picture(sentence, kind, subject)
+        picture = attention_picture(sentence, kind, subject)
         paths[index] += files.add_figure(picture, ("png",))["files"]
     return attention_data(analysis, sentences) | {"files": paths}

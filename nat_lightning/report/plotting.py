@@ -80,6 +80,7 @@ class Panel:
     is_curve: bool = False  # draws bands in place of markers and error bars
     frontier: bool = False  # draws the Pareto front in place of the lines
     is_ranking: bool = False  # has one point for each line, at y = 0, 1, ... from the top
+    guide: float | None = None  # for a scatter of shares: draws a dashed line here on both axes
     ticks: list[str] | None = None  # labels for x = 0, 1, ...
     stars: dict[str, Point] = field(default_factory=dict)  # a point just past each line's end
     systems: dict[str, str] = field(default_factory=dict)  # whose colour each line has
@@ -147,14 +148,15 @@ class Chart:
         """Whether there is nothing to draw."""
         return not any(panel.lines for panel in self.panels)
 
+    @property
+    def has_intervals(self) -> bool:
+        """Whether any point has a bar or a band."""
+        return any(p.interval for each in self.panels for line in each.lines.values() for p in line)
+
     def picture(self, palette: Palette) -> Picture:
         """Returns the chart in these colours."""
         draw = partial(self._figure, palette)
         return Picture(self.name, self.title, draw, self._data(), self.note, self.subject)
-
-    def render(self) -> dict[str, bytes]:
-        """Returns the files of a chart that stands alone, by suffix."""
-        return self.picture(Palette()).render()
 
     def _data(self) -> Table:
         headers = ["panel", "line", "label", "x axis", "y axis", "x", "y"]
@@ -177,8 +179,9 @@ class Chart:
         lines: dict[str, list[str]] = defaultdict(list)
         owners = {name: each.systems.get(name, name) for each in self.panels for name in each.lines}
         if self.is_ordered:
-            shades = zip(owners, ordered_colours(len(owners)), cycle(_MARKERS), strict=False)
-            return [{name: {"color": shade, "marker": marker} for name, shade, marker in shades}]
+            shades = matplotlib.colormaps["viridis"](np.linspace(0.85, 0, len(owners)))
+            looks = zip(owners, map(to_hex, shades), cycle(_MARKERS), strict=False)
+            return [{name: {"color": shade, "marker": marker} for name, shade, marker in looks}]
         for name, system in owners.items():
             lines[system].append(name)
         is_whole = len(lines) <= _MOST_SYSTEMS or self.panels[0].is_ranking
@@ -191,14 +194,14 @@ class Chart:
 
     def _figure(self, palette: Palette) -> Figure:
         panels, groups = [panel for panel in self.panels if panel.lines], self._styles(palette)
-        rows, columns = grid_shape(len(panels))
+        rows, columns = _grid_shape(len(panels))
         width = max(6.4, 3.3 * columns)
         legend_rows = (-(-len(group) // _legend_columns(group, width)) for group in groups)
         heights = [0.3 + 2.8 * rows + 0.2 * each for each in legend_rows]
         if panels[0].is_ranking:
             heights = [0.7 + 0.3 * len(groups[0])]
         figure = Figure((width, 0.4 + sum(heights)), layout="constrained")
-        figure.suptitle(wrapped(self.title, width))
+        figure.suptitle(_wrapped(self.title, width))
         parts = figure.subfigures(len(groups), squeeze=False, height_ratios=heights)
         for part, styles in zip(parts.flat, groups, strict=True):
             self._draw_group(part, panels, styles, width)
@@ -208,11 +211,11 @@ class Chart:
         self, part: SubFigure, panels: list[Panel], styles: dict[str, _Style], width: float
     ) -> None:
         handles: dict[str, Any] = {}
-        rows, columns = grid_shape(len(panels))
+        rows, columns = _grid_shape(len(panels))
         for index, panel in enumerate(panels):
             shared = part.axes[0] if self.shares_y and index else None
             axes = part.add_subplot(rows, columns, index + 1, sharey=shared)
-            axes.set_title(wrapped(panel.title, width / columns))
+            axes.set_title(_wrapped(panel.title, width / columns))
             handles |= _draw(axes, panel, styles)
         if not panels[0].is_ranking:
             place: Any = {"loc": "outside lower center", "ncols": _legend_columns(styles, width)}
@@ -223,18 +226,13 @@ def _legend_columns(names: Iterable[str], inches: float) -> int:
     return max(1, int(_LETTERS_PER_INCH * inches / (max(map(len, names)) + 6)))
 
 
-def grid_shape(panels: int) -> tuple[int, int]:
+def _grid_shape(panels: int) -> tuple[int, int]:
     """Returns the rows and columns of the most even grid for that many panels."""
     rows = -(-panels // _PANELS_IN_A_ROW)
     return rows, -(-panels // rows)
 
 
-def ordered_colours(count: int) -> list[Any]:
-    """Returns colours that run from light to dark."""
-    return list(map(tuple, matplotlib.colormaps["viridis"](np.linspace(0.85, 0, count))))
-
-
-def wrapped(title: str, inches: float) -> str:
+def _wrapped(title: str, inches: float) -> str:
     """Breaks a title into lines. Matplotlib's own wrapping would parse a "$" as mathematics."""
     return textwrap.fill(title, int(_LETTERS_PER_INCH * inches))
 
@@ -248,7 +246,7 @@ def pareto_front(points: list[Point]) -> list[Point]:
     return best
 
 
-def draw_error_bars(axes: Axes, points: Sequence[Point], colour: Any) -> None:
+def _draw_error_bars(axes: Axes, points: Sequence[Point], colour: Any) -> None:
     """Draws the points' intervals, and a dash for each seed."""
     style: dict[str, Any] = {"color": colour, "linewidth": 1, "alpha": 0.6}
     if upright := [(p.x, *p.interval) for p in points if p.interval]:
@@ -261,18 +259,19 @@ def draw_error_bars(axes: Axes, points: Sequence[Point], colour: Any) -> None:
 
 def _draw(axes: Axes, panel: Panel, styles: dict[str, _Style]) -> dict[str, Any]:
     """Draws the lines that have a style, and the others in grey. Returns the former's handles."""
-    handles, lines = {}, panel.lines if panel.is_curve else _set_apart(panel)
+    handles, lines = {}, panel.lines if panel.is_curve or panel.guide else _set_apart(panel)
     for name, unordered in lines.items():
         points = sorted(unordered, key=lambda point: point.x)
         xs, ys = [point.x for point in points], [point.y for point in points]
         style = styles.get(name, {"color": "0.85", "marker": ".", "zorder": 1})
         style = style | {"marker": ""} if panel.is_curve and len(xs) > 1 else style
-        (line,) = axes.plot(xs, ys, markersize=4, linewidth=0 if panel.frontier else 1.3, **style)
+        width = 0 if panel.frontier or panel.guide else 1.3
+        (line,) = axes.plot(xs, ys, markersize=4, linewidth=width, **style)
         if name not in styles:
             continue
         handles[name], colour = line, style["color"]
         if not panel.is_curve or len(xs) == 1:
-            draw_error_bars(axes, points, colour)
+            _draw_error_bars(axes, points, colour)
         elif any(point.interval for point in points):
             lows, highs = np.transpose([point.interval or (point.y, point.y) for point in points])
             axes.fill_between(xs, lows, highs, color=colour, alpha=0.2, linewidth=0)
@@ -280,7 +279,7 @@ def _draw(axes: Axes, panel: Panel, styles: dict[str, _Style]) -> dict[str, Any]
     for place, (star, colour) in enumerate(stars, 1):
         moved = replace(star, x=star.x * (1.02 + place * min(0.025, 0.2 / len(stars))))
         axes.plot(moved.x, moved.y, "*", color=colour, markersize=6)
-        draw_error_bars(axes, [moved], colour)
+        _draw_error_bars(axes, [moved], colour)
     if panel.frontier:
         best = pareto_front([point for line in lines.values() for point in line])
         axes.plot([p.x for p in best], [p.y for p in best], color="0.7", linewidth=1, zorder=1)
@@ -315,9 +314,13 @@ def _label_axes(axes: Axes, panel: Panel) -> None:
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
     elif panel.is_ranking:
-        axes.set_yticks(range(len(panel.lines)), [wrapped(name, 3) for name in panel.lines])
+        axes.set_yticks(range(len(panel.lines)), [_wrapped(name, 3) for name in panel.lines])
         axes.set_ylim(len(panel.lines) - 0.5, -0.5)
         axes.axvline(0, color="0.3", linewidth=0.8)
+    elif panel.guide:
+        axes.set(xlim=(0, 1.04), ylim=(0, 1.04))
+        for draw_line in (axes.axvline, axes.axhline):
+            draw_line(panel.guide, color="0.4", linestyle="--", linewidth=0.8)
     elif panel.ticks:
         axes.set_xticks(range(len(panel.ticks)), panel.ticks)
     elif all(float(point.x).is_integer() for line in panel.lines.values() for point in line):

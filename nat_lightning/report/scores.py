@@ -16,7 +16,8 @@ from sacrebleu.metrics.bleu import BLEU
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.evaluation.scores import Bleu
-from nat_lightning.report.runs import Run, listed, setting_label, system_called
+from nat_lightning.report.names import listed, setting_label, system_called
+from nat_lightning.report.runs import Run
 from nat_lightning.report.significance import Estimate, Resampled
 
 Row = dict[str, Any]
@@ -95,6 +96,11 @@ class Cell:
         return bool(self.row.get("oracle_length"))
 
     @property
+    def effort(self) -> tuple[int, int]:
+        """The numbers of passes and of lengths."""
+        return self.row["iterations"] or 1, self.row["length_beam"] or 1
+
+    @property
     def speeds(self) -> list[float]:
         """Each seed's sentences a second, in the batched translation that was scored."""
         return [self.row["sentences"] / max(1e-3, each) for each in self.values("seconds")]
@@ -163,20 +169,24 @@ class Column:
         """The cells that exit at their model's last layer."""
         return [cell for cell in self.cells if cell.is_full_depth]
 
+    @property
+    def fair(self) -> list[Cell]:
+        """The cells that may stand for a system: at full depth, and with no oracle."""
+        return [cell for cell in self.full_depth if not cell.is_oracle]
+
     @cached_property
     def headline(self) -> dict[str, Cell]:
         """The cell that stands for each system. No score has a part in the choice.
 
         It has the setting that most systems share, and of those the fewest passes and lengths.
         """
-        fair = [cell for cell in self.full_depth if not cell.is_oracle]
+        fair = self.fair
         sharing = Counter(cell.setting for cell in fair)
 
         def rank(cell: Cell) -> tuple[Any, ...]:
             words = cell.setting.split()
-            effort = (cell.row[key] or 1 for key in ("iterations", "length_beam"))
             is_unwanted = not {*self.decoding.split()} <= {*words}
-            return is_unwanted, -sharing[cell.setting], *effort, len(words)
+            return is_unwanted, -sharing[cell.setting], *cell.effort, len(words)
 
         return {
             system: min((cell for cell in fair if cell.run.system == system), key=rank)
@@ -269,8 +279,7 @@ def _column_with_the_references(
 
 
 def _require_decoding(columns: list[Column], wanted: str) -> None:
-    cells = (cell for column in columns for cell in column.full_depth if not cell.is_oracle)
-    settings = dict.fromkeys(cell.setting for cell in cells)
+    settings = dict.fromkeys(cell.setting for column in columns for cell in column.fair)
     if wanted and not any({*wanted.split()} <= {*each.split()} for each in settings):
         raise UserError(f"--decoding {wanted} is not among the settings: {'; '.join(settings)}.")
 

@@ -108,15 +108,15 @@ def _variances(sides: list[NDArray[Any]]) -> NDArray[Any]:
 
 
 def _seed_terms(variances: NDArray[Any], seeds: NDArray[Any]) -> list[tuple[float, float]]:
-    """Returns the seeds' variance and degrees of freedom by Student's test, and by Welch's.
+    """Returns the seeds' variance and degrees of freedom by each test. The widest margin counts.
 
-    The wider margin counts. Student's is too narrow if one system is less steady than the other,
-    and Welch's if the system with fewer seeds looks steady by chance. Two seeds each say too
-    little about which system is steadier, so Student's test then stands alone.
+    Student's is too narrow if one system is less steady than the other. Welch's is too narrow if
+    the system with fewer seeds looks steady by chance, so that system's own margin is a floor.
     """
     freedom, parts = seeds - 1, variances / seeds
     terms = [(freedom @ variances / freedom.sum() * (1 / seeds).sum(), freedom.sum())]
-    if freedom.all() and freedom.sum() > 2 and parts.any():
-        # The usual form, with `freedom` and without the 2, is too low for so few seeds.
-        terms.append((parts.sum(), parts.sum() ** 2 / (parts**2 / (freedom + 2)).sum() - 2))
+    if freedom.all() and parts.any():
+        terms.append((parts.sum(), parts.sum() ** 2 / (parts**2 / freedom).sum()))
+        if seeds.min() < seeds.max():
+            terms.append((parts[seeds.argmin()], freedom.min()))
     return terms

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nat_lightning.report.runs import Run, decoding_label
+from nat_lightning.report.names import decoding_label
+from nat_lightning.report.runs import Run
 from nat_lightning.report.scores import Cell, Column
 from nat_lightning.report.significance import LEVEL, Estimate, Resampled
 from nat_lightning.report.table_files import Numbers, Place, Table, metric_decimals
@@ -258,22 +259,14 @@ def runs_table(runs: list[Run]) -> Table:
     return Table("runs", "Runs", headers, rows, note, 5)
 
 
-def _baseline(results: list[dict[str, Any]]) -> dict[str, Any]:
-    """Picks the first system with the widest beam, as papers do, in its fastest runtime."""
-    first = max(results, key=lambda row: 0 if row["path"] else row["beam"] or 0)
-    alike = (
-        row
-        for row in results
-        if (row["system"], decoding_label(row, results))
-        == (first["system"], decoding_label(first, results))
-    )
-    return min(alike, key=lambda row: row["latency"]["median_ms"])
-
-
 def speed_table(benchmark: dict[str, Any]) -> Table:
     """Tabulates each system's latency, throughput and speed-ups over the baseline."""
     results, protocol = benchmark["results"], benchmark["protocol"]
-    baseline = _baseline(results)
+    # As in papers, the baseline is the first system with the widest beam, in its fastest runtime.
+    first = max(results, key=lambda row: 0 if row["path"] else row["beam"] or 0)
+    system, decoding = first["system"], decoding_label(first, results)
+    alike = (r for r in results if (r["system"], decoding_label(r, results)) == (system, decoding))
+    baseline = min(alike, key=lambda row: row["latency"]["median_ms"])
     rows = []
     for row in results:
         latency, throughput = row["latency"], row["throughput"]
@@ -296,8 +289,8 @@ def speed_table(benchmark: dict[str, Any]) -> Table:
     headers += ["Threads", "S1", "Sentences/s", "Batch tokens", "Smax", "Weights (M)", "MB"]
     note = (
         f"Text in to text out, {protocol['sentences']:,} sentences, {protocol['repeats']} repeats. "
-        f"S1 (one at a time) and Smax (batched) are speed-ups over {baseline['system']} in "
-        f"{baseline['runtime']} with {decoding_label(baseline, results)}."
+        f"S1 (one at a time) and Smax (batched) are speed-ups over {system} in "
+        f"{baseline['runtime']} with {decoding}."
     )
     if any(row["runtime"] in ("PyTorch", "Transformers") for row in results):
         note += " PyTorch ran in {precision}.".format(**benchmark["pytorch"])

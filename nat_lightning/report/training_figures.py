@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from nat_lightning.report.plotting import Chart, Panel, Point, over_repeats
 from nat_lightning.report.runs import Run
+from nat_lightning.search.decoding import Decoding
 
 _LAYER_KEY = re.compile(r"val/bleu(?:_T(\d+))?_layer_(\d+)")
 _PROBE_KEY = re.compile(r"glance/layer_(\d+)/lambda1_([\d.e-]+)/(\w+)")
@@ -35,7 +36,7 @@ def training_charts(runs: list[Run]) -> Iterator[Chart]:
             by_corpus[run.corpus, run.settings.get("data.convention")][system].append(run)
     for (corpus, _), systems in by_corpus.items():
         for chart in _charts_of(corpus, systems):
-            yield replace(chart, note=f"{chart.note} {_explain_intervals(chart.panels)}".strip())
+            yield replace(chart, note=f"{chart.note} {_explain_intervals(chart)}".strip())
 
 
 def _charts_of(corpus: str, systems: _Systems) -> Iterator[Chart]:
@@ -53,13 +54,13 @@ def _charts_of(corpus: str, systems: _Systems) -> Iterator[Chart]:
         yield Chart("lambda1_probe_by_layer", title, panels, _PROBE_NOTE, subject, is_ordered=True)
 
 
-def _explain_intervals(panels: list[Panel]) -> str:
-    if any(point.interval for panel in panels for line in panel.lines.values() for point in line):
+def _explain_intervals(chart: Chart) -> str:
+    if chart.has_intervals:
         note = "A line is the mean of its seeds, and its band or bar is their range."
     else:
         note = "Each line is one seed. With more seeds it would show their range."
-    if any(panel.stars for panel in panels):
-        note += " A star is the finished model, with its 95% bootstrap interval."
+    if any(panel.stars for panel in chart.panels):
+        note += " A star is the finished model, with a 95% interval over the sentences."
     return note
 
 
@@ -79,22 +80,27 @@ def _add_curve(panel: Panel, line: str, seeds: list[Run], key: str) -> None:
         panel.add(line, over_repeats(step, values))
 
 
-def _add_finished(
-    panel: Panel, line: str, seeds: list[Run], passes: int = 1, layer: int | None = None
-) -> None:
+def _validation(run: Run) -> dict[str, Any]:
+    """Returns what a row of results says if it was decoded as the run's validation was."""
+    own = {
+        key.removeprefix("model.decoding."): value
+        for key, value in run.settings.items()
+        if key.startswith("model.decoding.") and value is not None
+    }
+    usual = {"layers": run.document.get("decoder_layers"), "split": "valid", "oracle_length": False}
+    return {**Decoding().flat(), **usual, **own, **run.training.get("validated_with", {})}
+
+
+def _add_finished(panel: Panel, line: str, seeds: list[Run], **changes: int) -> None:
     """Stars the finished model's validation BLEU, if it was decoded as the curve was."""
-
-    def is_alike(run: Run, row: dict[str, Any]) -> bool:
-        widths = [row[key] or 1 for key in ("iterations", "length_beam", "beam")]
-        is_same_exit = row["layers"] == (layer or run.document["decoder_layers"])
-        is_fixed = row["threshold"] is None and not row.get("oracle_length")
-        return row["split"] == "valid" and widths == [passes, 1, 1] and is_same_exit and is_fixed
-
-    alike = (
-        [row for row in run.document.get("results", []) if is_alike(run, row)] for run in seeds
-    )
-    # A model that was scored both ways validates with its repeats merged.
-    rows = [max(found, key=lambda row: bool(row["remove_repeats"])) for found in alike if found]
+    wanted = _validation(seeds[0]) | changes
+    rows = [
+        row
+        for run in seeds
+        for row in run.document.get("results", [])
+        if row["threshold"] == wanted["threshold"]
+        and all(value is None or row.get(key) in (None, value) for key, value in wanted.items())
+    ]
     if rows and line in panel.lines:
         low, high = (fmean(row["bleu_interval"][side] for row in rows) for side in (0, 1))
         end = max(point.x for point in panel.lines[line])
@@ -115,15 +121,18 @@ def _learning(systems: _Systems) -> list[Panel]:
 def _layer_wise(systems: _Systems) -> Iterator[Panel]:
     """Plots each exit layer's validation BLEU, with a panel for each system and pass count."""
     for system, seeds in systems.items():
-        panels: dict[int, Panel] = {}
+        own = _validation(seeds[0])["iterations"]
+        curves: dict[int, dict[int, str]] = defaultdict(dict)  # keys, by passes and layer
         for key in _logged(seeds, _LAYER_KEY):
-            passes, line = int(key[1] or 1), f"layer {key[2]}"
-            empty = Panel("update", "validation BLEU", title=f"{system} T={passes}", is_curve=True)
-            panel = panels.setdefault(passes, empty)
-            _add_curve(panel, line, seeds, key[0])
-            _add_finished(panel, line, seeds, passes, int(key[2]))
-        # A model without early exit makes further passes only through its last layer.
-        yield from (each for passes, each in panels.items() if passes == 1 or len(each.lines) > 1)
+            curves[int(key[1] or own)][int(key[2])] = key[0]
+        for passes, keys in curves.items():
+            panel = Panel("update", "validation BLEU", title=f"{system} T={passes}", is_curve=True)
+            for layer, name in keys.items():
+                _add_curve(panel, f"layer {layer}", seeds, name)
+                _add_finished(panel, f"layer {layer}", seeds, iterations=passes, layers=layer)
+            # A model without early exit makes other passes only through its last layer.
+            if passes == own or len(keys) > 1:
+                yield panel
 
 
 def _probe_panels() -> dict[str, Panel]:
@@ -134,13 +143,10 @@ def _probe_points(seeds: list[Run]) -> Iterator[tuple[str, int, Point]]:
     """Yields each measure of the probe at its latest update, with the glance's layer."""
     for key in _logged(seeds, _PROBE_KEY):
         if key[3] in _PROBE_MEASURES:
-            yield key[3], int(key[1]), over_repeats(float(key[2]), list(_latest(seeds, key[0])))
-
-
-def _latest(seeds: list[Run], key: str) -> Iterable[float]:
-    for run in seeds:
-        if steps := [step for step, row in run.curves.items() if key in row]:
-            yield run.curves[max(steps)][key]
+            steps = (sorted(run.curves.items()) for run in seeds)
+            curves = ([row[key[0]] for _, row in each if key[0] in row] for each in steps)
+            latest = [curve[-1] for curve in curves if curve]
+            yield key[3], int(key[1]), over_repeats(float(key[2]), latest)
 
 
 def _last_layers(systems: _Systems) -> list[Panel]:

@@ -5,14 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.inference.backend import NOTHING
 from nat_lightning.report.head_tables import Analysis
-from nat_lightning.report.runs import Run, system_called
+from nat_lightning.report.names import system_called
+from nat_lightning.report.runs import Run
 from nat_lightning.report.scores import Cell, Column, runs_of
 from nat_lightning.report.table_files import Table
 
@@ -86,7 +87,8 @@ def comparisons(columns: list[Column], requested: Sequence[str] | None) -> list[
     chosen = [[_cell_called(column, each) for each in requested] for column in columns]
     for index, each in enumerate(requested):
         if not any(cells[index] for cells in chosen):
-            raise UserError(f"--compare {each} is not among the outputs: {_listed(columns)}.")
+            labels = dict.fromkeys(cell.label for column in columns for cell in column.full_depth)
+            raise UserError(f"--compare {each} is not among the outputs: {'; '.join(labels)}.")
     found = [
         Comparison(column, first, second)
         for column, (first, second) in zip(columns, chosen, strict=True)
@@ -104,8 +106,7 @@ def comparisons(columns: list[Column], requested: Sequence[str] | None) -> list[
 
 def _main_cells(column: Column) -> list[Cell]:
     """Returns each system's headline cell, and the one with the most passes and lengths."""
-    fair = [cell for cell in column.full_depth if not cell.is_oracle]
-    fair.sort(key=lambda cell: [cell.row[key] or 1 for key in ("iterations", "length_beam")])
+    fair = sorted(column.fair, key=lambda cell: cell.effort)
     return [*column.headline.values(), *{cell.run.system: cell for cell in fair}.values()]
 
 
@@ -134,12 +135,8 @@ def _cell_called(column: Column, requested: str) -> Cell | None:
     wanted = set(filter(None, words[cut:]))
 
     def rank(cell: Cell) -> tuple[Any, ...]:
-        return (
-            cell.is_full_depth,
-            not cell.is_oracle,
-            -cell.setting.count(" ") * bool(wanted),
-            cell.mean(),
-        )
+        others = cell.setting.count(" ") if wanted else 0
+        return cell.is_full_depth, not cell.is_oracle, -others, cell.mean()
 
     matching = [
         cell
@@ -148,10 +145,6 @@ def _cell_called(column: Column, requested: str) -> Cell | None:
         and wanted <= {*cell.setting.split(), f"L={cell.row['layers']}"}
     ]
     return max(matching, key=rank, default=None)
-
-
-def _listed(columns: list[Column]) -> str:
-    return "; ".join(dict.fromkeys(cell.label for each in columns for cell in each.full_depth))
 
 
 def attention_data(analysis: Analysis, sentences: list[dict[str, Any]]) -> dict[str, Any]:
@@ -173,12 +166,8 @@ def sample_data(run: Run) -> list[dict[str, Any]]:
     for _, group in groupby(run.samples, lambda row: row["sentence"]):
         rows = list(group)
         stages = [
-            {
-                "pass": row["pass"],
-                "layer": row["layer"],
-                "words": _marked(before, row),
-            }
-            for before, row in zip([rows[0], *rows], rows, strict=False)
+            {"pass": row["pass"], "layer": row["layer"], "words": _marked(before, row)}
+            for before, row in pairwise([rows[0], *rows])
         ]
         sentences.append(
             {"source": rows[0]["source"], "reference": rows[0]["reference"], "stages": stages}

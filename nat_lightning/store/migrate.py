@@ -305,6 +305,8 @@ def _results_3(results: Document, _: Path) -> None:
         results["made_from"] = _made_from_names(*names)
     if "training" in results:
         results["training"].update(target_tokens=None, saved="average", validation=None)
+        one_pass = {"iterations": 1, "length_beam": 1, "beam": 1, "threshold": None}
+        results["training"]["validated_with"] = one_pass  # and not the model's own decoding
 
 
 def _benchmark_2(benchmark: Document, _: Path) -> None:

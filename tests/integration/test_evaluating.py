@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import ROOT, config, nat, network, results, sentences, train
+from support.reports import table
 from torch.testing import assert_close
 
 from integration.test_callbacks import wandb_summary
@@ -167,6 +168,19 @@ def test_each_job_of_a_sweep_takes_the_settings_that_it_can(tmp_path, blank_figu
     }
     assert found == {"model-a": [(1, None, True), (4, None, True)], "teacher": [(None, 2, False)]}
     nat("report", "out", "--out", "report").ok()
+
+
+def test_an_evaluated_sweep_is_reported_with_its_training_and_no_oracle(trained, blank_figures):
+    for job, model in {"a": "nat", "b": "cmlm", "teacher": "at"}.items():
+        shutil.copytree(trained(model), f"sweep/{job}")
+    Path("sweep/.swept").mkdir()
+    grid = "decode.oracle_length=[false,true]", "decode.iterations=1", "decode.beam=1"
+    nat("evaluate", "run=sweep", "ter=false", "run_dir=out", *grid).ok()
+    rows = {row["System"]: row for row in table("out/report/tables/systems_*.csv")}
+    assert rows.keys() == {"nat", "cmlm", "at (teacher)"} and rows["nat"]["Verdict"] == "baseline"
+    plain, oracle = results(Path("out/b"))["results"]
+    assert rows["cmlm"]["BLEU"] == f"{plain['bleu']:.2f}" != f"{oracle['bleu']:.2f}"
+    assert rows["cmlm"]["Time seconds"] == f"{results(trained('cmlm'))['training']['seconds']:.1f}"
 
 
 @pytest.mark.parametrize("family", ["parallel", "disco", "ctc", "dag"])

@@ -42,17 +42,17 @@ def share_called_different(pairs):
 def test_equal_systems_are_seldom_called_different(seeds):
     rates = [share_called_different(trials(seeds, (ratio, ratio))) for ratio in RATIOS]
     print(f"\nseeds {seeds}: called different", *(f"{rate:.1%}" for rate in rates))
-    assert 0.02 < max(rates) <= 0.06
+    assert 0.01 < max(rates) <= 0.06
 
 
-@pytest.mark.parametrize("seeds", [(2, 2), (3, 3), (5, 5)])
-def test_so_are_equal_systems_of_which_one_is_less_steady(seeds):
-    rate = share_called_different(trials(seeds, (100, 10)))
-    print(f"\nseeds {seeds}, variances of 10 to 1: called different {rate:.1%}")
-    assert rate <= (0.09 if seeds == (2, 2) else 0.065)
+@pytest.mark.parametrize("seeds", SEEDS[:-1])
+def test_so_are_equal_systems_of_which_the_one_with_fewer_seeds_is_less_steady(seeds):
+    rates = [share_called_different(trials(seeds, (100, ratio))) for ratio in (10, 0)]
+    print(f"\nseeds {seeds}, unequal variances: called different", *(f"{r:.1%}" for r in rates))
+    assert max(rates) <= 0.07  # 6%, and two standard errors of the simulation
 
 
-@pytest.mark.parametrize(("count", "errors"), [(2, 7), (3, 5), (5, 4)])
+@pytest.mark.parametrize(("count", "errors"), [(2, 16), (3, 5), (5, 4)])
 def test_a_real_difference_is_found(count, errors):
     seeds = count, count
     rates = [
@@ -79,7 +79,7 @@ def test_it_is_a_known_test_where_only_seeds_or_only_sentences_vary():
 
     ours, theirs = [30.1, 31.5, 32.0], [29.0, 30.4, 29.3]
     found = Estimate(*([resampled([score] * 500) for score in side] for side in (ours, theirs)))
-    assert found.p == pytest.approx(ttest_ind(ours, theirs).pvalue, rel=0.02)
+    assert found.p == pytest.approx(ttest_ind(ours, theirs, equal_var=False).pvalue)
     ours, theirs = np.random.default_rng(1).normal([[0.3], [0]], size=(2, 100))
     found = Estimate([resampled(ours)], [resampled(theirs)])
     assert found.p == pytest.approx(ttest_rel(ours, theirs).pvalue, rel=0.25)

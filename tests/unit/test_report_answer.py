@@ -55,12 +55,13 @@ def test_systems_whose_seeds_overlap_are_not_marked_and_a_real_difference_is():
 
 
 def test_a_lead_that_is_not_sure_is_not_called_a_win():
-    system("nat", 0.5, 0.51)
+    system("nat", 0.5, 0.51, 0.52)
     system("glat", 0.20, 0.24)
-    system("cmlm", 0.19, 0.23)
+    system("cmlm", 0.19, 0.21, 0.23)
     note = write_sweep_report(Path("runs")).note
     assert "cmlm scores highest" in note and "cannot be told from glat." in note
     assert "Their difference is within ±" in note and "one seed" not in note
+    assert "Two seeds give wide intervals" in note
 
 
 def test_with_one_seed_only_the_sentences_were_sampled():
@@ -88,6 +89,15 @@ def test_systems_are_ranked_at_one_decoding_and_an_oracle_never_wins():
     assert compared("--decoding", "remove_repeats=False")["cmlm"]["verdict"] == "better"
     for wrong in ("T=7", "oracle-length"):
         nat("report", "runs", "--out", "out", "--decoding", wrong).refused("T=4 m=1")
+
+
+def test_a_system_with_only_oracle_lengths_is_named_and_not_ranked():
+    system("nat", 0.1)
+    amend("runs/nat_0", lambda document: document["results"][0].update(oracle_length=True))
+    assert write_sweep_report(Path("runs")).rows[0][:2] == ["nat", "T=1 m=1 oracle-length"]
+    system("glat", 0.2)
+    note = write_sweep_report(Path("runs")).note
+    assert note.startswith("glat scores") and "only oracle lengths or early exits: nat." in note
 
 
 def test_a_sweeps_table_has_its_teacher_as_a_row_and_says_when_training_differs():

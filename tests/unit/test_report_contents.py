@@ -63,7 +63,19 @@ def test_curves_are_drawn_by_layer_with_the_range_of_the_seeds():
     _, _, oracle, wrong = charts["lambda1_probe_by_layer"].panels
     assert [line[0].y for line in oracle.lines.values()] == [40, 52]
     assert [point.y for point in wrong.lines["glance from layer 1"]] == [0.75, 0.25]
-    assert charts["layerwise_bleu"].render()["pdf"].startswith(b"%PDF")
+    assert charts["layerwise_bleu"].picture(Palette()).render()["pdf"].startswith(b"%PDF")
+
+
+def test_a_curve_is_titled_and_starred_by_the_decoding_that_validated():
+    curves = {"step": [10], "val/bleu": [30], "val/bleu_layer_2": [30]}
+    rows = [(cut(1), {"split": "valid", "iterations": t, "bleu": 20 + t}) for t in (1, 10)]
+    make_run("runs", "cmlm", *rows, curves=curves, **{"model.decoding.iterations": 10})
+    (run,) = find_runs([Path("runs")])  # its release validated with one pass
+    for passes in (1, 10):
+        learning, by_layer, *_ = training_charts([run])
+        assert learning.panels[1].stars["cmlm"].y == 20 + passes
+        assert by_layer.panels[0].title == f"cmlm T={passes}"
+        run.training = {}  # as today's, which validate with the model's own decoding
 
 
 def test_every_bleu_has_its_interval_and_lengths_are_scored_apart(systems):
@@ -188,9 +200,10 @@ def test_a_system_has_one_colour_in_every_figure(systems):
 
 def test_a_stored_analysis_and_benchmark_are_drawn_with_what_they_have():
     ((analysis, _),) = find_analyses([RELEASED / "analysis"])
-    drawn = [row[3:5] for row in shares_of_model(analysis).data.rows if row[0] == "encoder"]
-    assert drawn == [["0.9", f"{head['diagonal_share']:.4f}"] for head in analysis["heads"]]
-    assert shares_of_model(analysis | {"pattern_share": 0.6}).data.rows[0][3] == "0.6"
+    encoder = shares_of_model(analysis).panels[0]
+    drawn = [point.x for layer in encoder.lines.values() for point in layer]
+    assert (encoder.guide, drawn) == (0.9, [head["diagonal_share"] for head in analysis["heads"]])
+    assert shares_of_model(analysis | {"pattern_share": 0.6}).panels[0].guide == 0.6
     (benchmark,) = find_benchmarks([RELEASED / "benchmark"])
     benchmark["results"][0]["throughput"]["by_repeat"] = [60, 50, 70]
     ((point,),) = frontier_chart(benchmark).panels[1].lines.values()

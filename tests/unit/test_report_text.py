@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nat_lightning.report.plotting import Chart, Panel, Point
+from nat_lightning.report.plotting import Chart, Palette, Panel, Point
 from nat_lightning.report.table_files import Table, as_csv, as_latex, as_markdown
 from nat_lightning.report.tables import p_cell, with_emphasis
 from nat_lightning.report.viewers import mark_changed_words, sample_data
@@ -83,7 +83,7 @@ def test_latex_compiles_alone_in_a_paper_and_in_a_papers_own_table():
 def test_a_name_is_text_everywhere_in_a_figure():
     name = "_a$x^$ $\\nothing{$"
     panel = Panel(name, name, {name: [Point(0, 1, label=name)]}, name, ticks=[name])
-    assert Chart("chart", name, [panel]).render()["pdf"].startswith(b"%PDF")
+    assert Chart("chart", name, [panel]).picture(Palette()).render()["pdf"].startswith(b"%PDF")
 
 
 def test_changed_words_are_marked():
