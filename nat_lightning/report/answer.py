@@ -76,8 +76,9 @@ class Answer:
 
     def _decoding(self) -> Iterator[str]:
         groups: dict[str, list[Cell]] = {}
-        for cell in (cell for cell in self.cells if cell.setting):
-            groups.setdefault(cell.setting, []).append(cell)
+        for cell in sorted(self.cells, key=lambda cell: cell.run.is_teacher):
+            if cell.setting:
+                groups.setdefault(cell.setting, []).append(cell)
         if groups:
             usual, *others = sorted(groups, key=lambda setting: -len(groups[setting]))
             rest = "".join(f"; {setting} for {_names(groups[setting])}" for setting in others)

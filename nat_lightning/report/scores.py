@@ -101,6 +101,11 @@ class Cell:
         return self.row["iterations"] or 1, self.row["length_beam"] or 1
 
     @property
+    def kind(self) -> tuple[Any, ...]:
+        """The settings that make two models' decodings alike, whatever else each has of its own."""
+        return self.row["iterations"], self.row["length_beam"], self.row["remove_repeats"]
+
+    @property
     def speeds(self) -> list[float]:
         """Each seed's sentences a second, in the batched translation that was scored."""
         return [self.row["sentences"] / max(1e-3, each) for each in self.values("seconds")]
@@ -181,12 +186,13 @@ class Column:
         It has the setting that most systems share, and of those the fewest passes and lengths.
         """
         fair = self.fair
-        sharing = Counter(cell.setting for cell in fair)
+        alike = Counter(kind for kind, _ in {(cell.kind, cell.run.system) for cell in fair})
+        same = Counter(cell.setting for cell in fair)
 
         def rank(cell: Cell) -> tuple[Any, ...]:
             words = cell.setting.split()
             is_unwanted = not {*self.decoding.split()} <= {*words}
-            return is_unwanted, -sharing[cell.setting], *cell.effort, len(words)
+            return is_unwanted, -alike[cell.kind], -same[cell.setting], *cell.effort, len(words)
 
         return {
             system: min((cell for cell in fair if cell.run.system == system), key=rank)
@@ -197,8 +203,8 @@ class Column:
         """Finds the baseline's cell that `cell` is tested against: one decoded alike, if it can."""
         found = self.headline.get(self.baseline or "")
         if found and cell not in self.headline.values():
-            alike = (each for each in self.full_depth if each.run.system == self.baseline)
-            found = next((each for each in alike if each.setting == cell.setting), found)
+            theirs = [found, *(each for each in self.fair if each.run.system == self.baseline)]
+            found = max(theirs, key=lambda c: (c.setting == cell.setting, c.kind == cell.kind))
         return None if found is cell or cell.is_oracle else found
 
     def leads(self, seeds_of: Callable[[Cell], Sequence[Resampled]]) -> dict[Cell, Estimate | None]:

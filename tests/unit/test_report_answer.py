@@ -91,6 +91,17 @@ def test_systems_are_ranked_at_one_decoding_and_an_oracle_never_wins():
         nat("report", "runs", "--out", "out", "--decoding", wrong).refused("T=4 m=1")
 
 
+def test_a_models_own_minor_setting_does_not_part_it_from_those_with_as_many_passes():
+    def rows(passes, **own):
+        return [(noisy(0.4 / count), {"iterations": count, **own}) for count in passes]
+
+    make_run("runs/glat", "glat", *rows([1, 4, 10]))
+    make_run("runs/cmlm", "cmlm", *rows([4, 10], kept_scores="keep"))
+    row = compared()["cmlm"]
+    assert (row["decoding"], row["baseline_decoding"]) == ("T=4 m=1 kept_scores=keep", "T=4 m=1")
+    assert [row["Gain"] for row in table("out/tables/scores_*.csv")[-2:]] == ["+0.00", "+0.00"]
+
+
 def test_a_system_with_only_oracle_lengths_is_named_and_not_ranked():
     system("nat", 0.1)
     amend("runs/nat_0", lambda document: document["results"][0].update(oracle_length=True))
