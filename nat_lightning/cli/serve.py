@@ -1,14 +1,15 @@
 """nat-serve: models behind LibreTranslate's HTTP API."""
 
 import argparse
+from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 from nat_lightning.base.errors import UserError, import_extra
 from nat_lightning.base.plugins import use_config_dir
 from nat_lightning.base.settings import checked_argument, settings_of
 from nat_lightning.base.terminal import reporting_errors
-from nat_lightning.cli.parser import add_device_flags, add_setting, command_parser
+from nat_lightning.cli.parser import add_device_flags, add_settings, command_parser, given_settings
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.server.requests import KEY_VARIABLE, Limits, read_key
 
@@ -41,20 +42,14 @@ def _parser() -> argparse.ArgumentParser:
         flag = f"--{name.replace('_', '-')}"
         limits.add_argument(flag, metavar="N", help=f"{each.help} ({each.default})")
     defaults = parser.add_argument_group("decoding settings for requests that give none")
-    for name, each in settings_of(Decoding).items():
-        add_setting(defaults, name, each)
+    add_settings(defaults, Decoding)
     return parser
-
-
-def _given(options: argparse.Namespace, kind: type) -> dict[str, Any]:
-    values = {name: getattr(options, name) for name in settings_of(kind)}
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def main() -> None:
     with reporting_errors():
         options = _parser().parse_args()
-        limits = Limits(**_given(options, Limits))
+        limits = Limits(**given_settings(options, Limits))
         key = read_key(options.api_key_file, options.api_key)
         checked_argument("--port", options.port, int, ge=0, le=65535)
         checked_argument("--workers", options.workers, int | None, ge=1, le=256)
@@ -68,25 +63,22 @@ def main() -> None:
         from nat_lightning.inference.loading import open_engine
         from nat_lightning.server.app import serve
         from nat_lightning.server.direction import Direction, Job
+        from nat_lightning.server.routing import Router
         from nat_lightning.server.transport import listen
 
         with listen(options.host, options.port) as listener:
-            directions = []
-            for path in options.models:
+            directions, defaults = [], given_settings(options, Decoding)
+            for path, example in zip_longest(options.models, options.example):
                 engine = open_engine(path, options.device, options.precision, options.batch_tokens)
                 try:
-                    directions.append(direction := Direction(engine, _given(options, Decoding)))
+                    directions.append(direction := Direction(engine, defaults))
                     # So that no request is the first to fail.
                     direction.translate([Job(direction, direction.default, ["a"])])
                 except UserError as fault:
                     raise UserError(f"Cannot serve {path}. {fault}") from None
-                direction.example = direction.example or _example_of_run(Path(path))
-            serve(listener, directions, limits, key, options.workers, options.example)
+                direction.public_example = example
+                with suppress(ImportError):  # the small install cannot read a run
+                    from nat_lightning.inference.model_paths import example_of_run
 
-
-def _example_of_run(path: Path) -> str | None:
-    try:
-        from nat_lightning.inference.model_paths import example_of_run
-    except ImportError:  # the small install
-        return None
-    return example_of_run(path)
+                    direction.example = direction.example or example_of_run(Path(path))
+            serve(listener, Router(directions), limits, key, options.workers)

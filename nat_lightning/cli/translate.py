@@ -9,9 +9,8 @@ from typing import Any, cast
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.plugins import use_config_dir
-from nat_lightning.base.settings import settings_of
 from nat_lightning.base.terminal import reporting_errors
-from nat_lightning.cli.parser import add_device_flags, add_setting, command_parser
+from nat_lightning.cli.parser import add_device_flags, add_setting, add_settings, command_parser
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.text.lines import Encoding, stream_lines
 
@@ -30,8 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model folder, a run folder or an export")
-    for name, each in settings_of(Decoding).items():
-        add_setting(parser, name, each)
+    add_settings(parser, Decoding)
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--document", action="store_true", help="translate a document's text, and keep the rest")
     mode("--trace", action="store_true", help="show what every layer writes in every pass")

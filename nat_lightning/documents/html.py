@@ -1,26 +1,29 @@
 """Finds the markup of HTML, and writes a translation between it.
 
-Python's and lxml's parsers give no exact offsets, so they cannot leave a page byte for byte. This
-reader cuts tags as a browser does, and follows the open elements only to learn what is translated.
+Python's parser cuts the tags. No tree is built, so that a page stays as it is byte for byte: the
+open elements are followed only to learn what is translated.
 """
 
 import html
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+from itertools import pairwise
 
 from nat_lightning.documents.spans import Kind, Piece, Span, merged
 
-_RAW_TEXT = "script|style|textarea|iframe|xmp"  # their content is not HTML
+_RAW_TEXT = "script", "style", "textarea", "iframe", "xmp"  # their content is not HTML
 _BLOCKS = re.compile(
-    rf"""{_RAW_TEXT}|address|article|aside|blockquote|body|br|button|caption|center|col|colgroup|dd
-    |details|dialog|div|dl|dt|fieldset|figcaption|figure|footer|form|h[1-6]|head|header|hgroup|hr
-    |html|label|legend|li|link|main|menu|meta|nav|noscript|ol|optgroup|option|p|pre|rt|section
-    |select|summary|table|tbody|td|template|tfoot|th|thead|title|tr|ul""",
+    r"""address|article|aside|blockquote|body|br|button|caption|center|col|colgroup|dd|details
+    |dialog|div|dl|dt|fieldset|figcaption|figure|footer|form|h[1-6]|head|header|hgroup|hr|html
+    |iframe|label|legend|li|link|main|menu|meta|nav|noscript|ol|optgroup|option|p|pre|rt|script
+    |section|select|style|summary|table|tbody|td|template|textarea|tfoot|th|thead|title|tr|ul|xmp""",
     re.VERBOSE,
 )
 _VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|param|source|track|wbr")
-UNTRANSLATED = {"code", "kbd", "math", "pre", "samp", "svg", "var", *_RAW_TEXT.split("|")}
+UNTRANSLATED = {"code", "kbd", "math", "pre", "samp", "svg", "var", *_RAW_TEXT}
 # The open elements that a start tag ends, since their end tags may be left out.
 _ENDED_BY = {
     **dict.fromkeys(("dd", "dt"), ("dd", "dt")),
@@ -34,16 +37,8 @@ _PARAGRAPH_ENDS = re.compile(
     "address|article|aside|blockquote|d[dlt]|div|figure|footer|form|h[1-6r]|header|li|main|nav"
     "|[ou]l|p|pre|section|t[dhr]|table"
 )
-
-# As in a browser, what is not closed runs to the end of the text. That also keeps the scan linear.
-_ATTRIBUTES = r"""(?:=\s*+"[^"]*+"?|=\s*+'[^']*+'?|[^>])*+"""
-_MARKUP = re.compile(
-    rf"""<!--(?:-?>|.*?(?:-->|\Z)) | <!\[CDATA\[.*?(?:\]\]>|\Z) | <[!?][^>]*+>?
-    | <(?P<raw>{_RAW_TEXT})(?=[\s/>]){_ATTRIBUTES}(?:(?<=/)>|.*?(?:</(?P=raw)\b[^>]*+>?|\Z))
-    | <(?P<end>/)?(?P<name>[a-z][^\s/>]*+)(?P<attributes>{_ATTRIBUTES})>?""",
-    re.VERBOSE | re.DOTALL | re.IGNORECASE,
-)
-_ATTRIBUTE = re.compile(r"""([^\s/=]++)(?:\s*+=\s*+(?:"([^"]*+)"?|'([^']*+)'?|(\S*+)))?""")
+# Some Pythons fail on a huge entity or a stray "<![", and end comments where browsers do not.
+_MISREAD = re.compile(r"&|(?<=<!)(?:\[(?!CDATA\[)|-(?=--?>))|(?<=-)-(?=\s+>)")
 
 
 def write_html(pieces: Iterable[Piece]) -> str:
@@ -56,6 +51,57 @@ def write_html(pieces: Iterable[Piece]) -> str:
     )
 
 
+@dataclass(frozen=True)
+class _Tag:
+    """A tag. A comment or a declaration is one without a name."""
+
+    name: str = ""
+    opens: bool = False
+    closes: bool = False
+    attributes: dict[str, str | None] = field(default_factory=dict)
+
+
+class _Parser(HTMLParser):
+    """Notes where each tag starts, and each stretch of text, for which the tag is None."""
+
+    CDATA_CONTENT_ELEMENTS = _RAW_TEXT  # type: ignore[misc]
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.found: list[tuple[int, _Tag | None]] = []
+        # On a single line, a column is an offset. The space settles a final "<".
+        self.feed(_MISREAD.sub("_", text).replace("\n", " ") + " ")
+        # As in a browser, what is not closed runs to the end. close() would take quadratic time.
+        self._note(_Tag())
+
+    def _note(self, tag: _Tag | None) -> None:
+        self.found.append((self.getpos()[1], tag))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self._note(_Tag(tag, opens=True, attributes=dict(attrs)))
+
+    def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self._note(_Tag(tag, opens=True, closes=True))
+
+    def handle_endtag(self, tag: str) -> None:
+        self._note(_Tag(tag, closes=True))
+
+    def handle_data(self, data: str) -> None:
+        self._note(None)
+
+    def handle_comment(self, data: str) -> None:
+        self._note(_Tag())
+
+    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
+
+
+def _tags(text: str, ranges: Iterable[tuple[int, int]] | None) -> list[tuple[int, int, _Tag]]:
+    if ranges is not None:
+        return [(a, b, _Parser(text[a:b]).found[0][1] or _Tag()) for a, b in ranges]
+    found = pairwise([*_Parser(text).found, (len(text), None)])
+    return [(start, end, tag) for (start, tag), (end, _) in found if tag and start < end]
+
+
 class Elements:
     """The elements that are open at a position of a page, and whether text there is translated."""
 
@@ -63,61 +109,46 @@ class Elements:
         self._stack = [("", True)]
         self._counts: Counter[str] = Counter()
 
-    @property
-    def translates(self) -> bool:
-        return self._stack[-1][1]
-
     def read(self, text: str, tags: Iterable[tuple[int, int]] | None = None) -> list[Span]:
         """Return the tags of `text`, and the stretches that are not translated.
 
         `tags` are their ranges, where another format decides what counts as one.
         """
-        if tags is None:
-            tags = (match.span() for match in _MARKUP.finditer(text))
-        return merged(text, self._spans(text, tags))
+        return merged(text, self._spans(text, _tags(text, tags)))
 
-    def _spans(self, text: str, tags: Iterable[tuple[int, int]]) -> Iterator[Span]:
+    def _spans(self, text: str, tags: Iterable[tuple[int, int, _Tag]]) -> Iterator[Span]:
         position = 0
-        for start, end in [*tags, (len(text), len(text))]:
-            translated = self.translates
-            if not translated and position < start:
+        for start, end, tag in [*tags, (len(text), len(text), _Tag())]:
+            parent, translated = self._stack[-1]
+            if position < start and parent in _RAW_TEXT:
+                yield Span(position, text[position:start], Kind.BLOCK)
+            elif position < start and not translated:
                 yield Span(position, text[position:start], Kind.CODE)
+            if tag.opens:
+                self.open(tag.name, tag.attributes)
+            if tag.closes or _VOID.fullmatch(tag.name):
+                self.close(tag.name)
             if start < end:
-                name = self.follow(text[start:end])
-                kind = Kind.TAG if translated and self.translates else Kind.CODE
-                yield Span(start, text[start:end], Kind.BLOCK if _BLOCKS.fullmatch(name) else kind)
+                kind = Kind.TAG if translated and self._stack[-1][1] else Kind.CODE
+                is_block = _BLOCKS.fullmatch(tag.name)
+                yield Span(start, text[start:end], Kind.BLOCK if is_block else kind)
             position = end
 
-    def follow(self, tag: str) -> str:
-        """Open or close the element of a tag, and return its name. A comment has none."""
-        if not (match := _MARKUP.match(tag)):
-            return ""
-        name = (match["name"] or match["raw"] or "").lower()
-        if match["end"]:
-            self._close(name)
-        elif match["name"] or (match["raw"] and "</" not in tag and not tag.endswith("/>")):
-            self._open(name, match["attributes"] or "")
-        return name
-
-    def _open(self, name: str, attributes: str) -> None:
-        if self._counts["p"] and _PARAGRAPH_ENDS.fullmatch(name):
-            self._close("p")
+    def open(self, name: str, attributes: dict[str, str | None]) -> None:
+        """Open an element, and close those that it ends."""
+        if _PARAGRAPH_ENDS.fullmatch(name):
+            self.close("p")
         while self._stack[-1][0] in _ENDED_BY.get(name, ()):
-            self._close(self._stack[-1][0])
-        if not _VOID.fullmatch(name) and not attributes.endswith("/"):
-            self._stack.append((name, self._would_translate(name, _ATTRIBUTE.findall(attributes))))
-            self._counts[name] += 1
+            self.close(self._stack[-1][0])
+        wish, classes = ((attributes.get(key) or "").lower() for key in ("translate", "class"))
+        is_kept = wish == "no" or "notranslate" in classes.split() or name in UNTRANSLATED
+        self._stack.append((name, wish == "yes" or (self._stack[-1][1] and not is_kept)))
+        self._counts[name] += 1
 
-    def _close(self, name: str) -> None:
+    def close(self, name: str) -> None:
+        """Close the innermost element of this name, if one is open, and all within it."""
         is_open = self._counts[name] > 0
         while is_open:
             closed, _ = self._stack.pop()
             self._counts[closed] -= 1
             is_open = closed != name
-
-    def _would_translate(self, name: str, attributes: Iterable[tuple[str, ...]]) -> bool:
-        values = {key.lower(): "".join(value).lower() for key, *value in attributes}
-        if values.get("translate") in ("yes", "no"):
-            return values["translate"] == "yes"
-        is_marked = "notranslate" in values.get("class", "").split()
-        return self.translates and not is_marked and name not in UNTRANSLATED

@@ -116,6 +116,8 @@ def plain_markup(text: str) -> list[Span]:
     found = (span for span in spans if span.kind == Kind.TAG)
     tags = [(span.start, span.end) for span in found if not span.text.lower().startswith(unclosed)]
     spans = merged(text, [*Elements().read(text, tags), *spans])
+    if not any(mark in text for mark in "[*_~"):
+        return spans
     rest = blanked(text, merged(text, [*spans, *built_in(text)]))
     for pattern in _MARKS:
         ranges = [

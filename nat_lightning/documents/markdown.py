@@ -56,9 +56,9 @@ def read_markdown(text: str, start: int) -> Iterator[Passage]:
     for token in _parser().parse(text[start:], env):
         if token.type == "html_block" and token.map:
             content = token.content.rstrip(" \t\n")
-            first, *others = elements.read(content := content.lstrip(" \t"))
+            markup = elements.read(content := content.lstrip(" \t"))
             # The first tag is what makes this a block of HTML, so nothing may move it.
-            markup = [replace(first, kind=Kind.BLOCK), *others]
+            markup[:1] = [replace(first, kind=Kind.BLOCK) for first in markup[:1]]
             offsets = _offsets(readable, content, lines, token.map[0])
             yield Passage(content, offsets, markup, write_html, False).decoded(r"&#?\w{1,32};?")
         elif token.type == "inline" and token.map and token.content:
@@ -137,11 +137,11 @@ def _markup(content: str, env: dict[str, Any], elements: Elements) -> list[Span]
             spans.append(Span(start, "\\", Kind.BLOCK))
         elif token.type in _KINDS or token.type == "link_close":
             spans.append(Span(start, content[start:end], _KINDS.get(token.type, Kind.CODE)))
-    elements.follow("<p>")
+    elements.open("p", {})
     # At the start of a line, a comment would begin a block of HTML.
     for span in elements.read(content, tags):
         spans.append(replace(span, kind=Kind.BLOCK) if span.text[:2] in ("<!", "<?") else span)
-    elements.follow("</p>")
+    elements.close("p")
     for match in _FORMULA.finditer(blanked(content, merged(content, spans))):
         if match[0] != "\\\\":
             spans.append(Span(match.start(), content[slice(*match.span())], Kind.CODE))

@@ -15,6 +15,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import accumulate
 
 from nat_lightning.documents.placement import Run, enclosed_phrases, find_gaps, insertions, runs_of
 from nat_lightning.documents.spans import (
@@ -34,6 +35,7 @@ from nat_lightning.documents.spans import (
 from nat_lightning.text.languages import base_language, is_unspaced
 from nat_lightning.text.normalization import collapse_spaces
 
+MAX_BATCHES = 4
 _LONGEST_SHOWN = 80  # characters; a longer span is never shown as it is written
 _MOST_SHOWN = 100  # spans; a sentence with more shows none
 _MOST_COMPARED = 20  # garbled numbers, each of which is compared with each lost one
@@ -47,6 +49,7 @@ _RUNS_ON = re.compile(r"[^\s\w\u3000-\uffef]{0,3}[^\W\u3000-\uffef]|[-/=&%#@+]")
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
 _SYMBOL = re.compile(r"[/\\<>{}\[\]%@=&`_*$#~\u200d\ufe0f\u20e3]")
 _FRAGMENT = re.compile(r"[^\W\d]{3,}")
+_TAG_START = re.compile(r"<(/?)[A-Za-z][\w-]*+[\s>]")
 _RANGE = re.compile(r"\d+[-\u2013x\u00d7]\d+")
 
 
@@ -82,13 +85,20 @@ class Attempt:
         return cls(source, spans, languages, tuple(span.text for span in spans))._replacing(failed)
 
     @cached_property
+    def prose(self) -> str:
+        """The source's words, without the spans."""
+        return blanked(self.source, self.spans, " ")
+
+    @property
     def has_words(self) -> bool:
         """Whether there is anything to translate."""
-        return any(map(str.isalpha, self._prose))
+        return any(map(str.isalpha, self.prose))
 
     @cached_property
     def input(self) -> str:
         """The text for the model."""
+        if not self.spans:
+            return collapse_spaces(self.source)
         edits: list[Edit] = [
             (span.start, span.end, [self._stand_alone(span, text)])
             for span, text in zip(self.spans, self.shown, strict=True)
@@ -105,12 +115,12 @@ class Attempt:
     @property
     def phrases(self) -> list[str]:
         """Words between hidden tags. Their own translations show where the tags belong."""
-        return list(enclosed_phrases(self.source, self._hidden).values())
+        return [*enclosed_phrases(self.source, self._hidden).values()] if self.spans else []
 
-    @property
+    @cached_property
     def is_untouched(self) -> bool:
         """Whether the source stands: the model wrote nothing, or returned its input."""
-        return _cleaned(self.output) in ("", self.input)
+        return self.output == self.input or self._cleaned_output in ("", self.input)
 
     @property
     def translation(self) -> str:
@@ -147,7 +157,7 @@ class Attempt:
         """The translation, which has every span exactly once, and the spans at their places."""
         if self.is_untouched:
             return joined(spliced(self.source, [(s.start, s.end, [s]) for s in self.spans]))
-        output = _cleaned(self.output)
+        output = self._cleaned_output
         if not self.spans:
             return output, []
         copies = self._copies(output)
@@ -183,8 +193,8 @@ class Attempt:
         return insertions(self.source, runs, target, gaps, is_unspaced(self.languages[1]))
 
     @cached_property
-    def _prose(self) -> str:
-        return blanked(self.source, self.spans, " ")
+    def _cleaned_output(self) -> str:
+        return _cleaned(self.output)
 
     @cached_property
     def _hidden(self) -> list[Run]:
@@ -203,7 +213,7 @@ class Attempt:
     @cached_property
     def _ordered(self) -> list[int]:
         """The spans that keep their order: tags, code among them, and placeholders such as %s."""
-        has_tags = any(span.kind in MARKUP for span in self.spans)
+        has_tags = any(span.kind in MARKUP or _is_unbalanced(span) for span in self.spans)
         return [
             index
             for index, span in enumerate(self.spans)
@@ -260,12 +270,10 @@ class Attempt:
     def _has_debris(self, output: str, copies: _Copies) -> bool:
         """Tell whether `output` has parts of the spans beside their copies."""
         rest = blanked(output, sorted(copies.found.values(), key=lambda span: span.start), " ")
-        if copies.surplus or Counter(_SYMBOL.findall(rest)) - Counter(_SYMBOL.findall(self._prose)):
+        if copies.surplus or Counter(_SYMBOL.findall(rest)) - Counter(_SYMBOL.findall(self.prose)):
             return True
         spans = " ".join(span.text for span in self._verbatim.values())
-        ours, theirs, prose = (
-            set(_FRAGMENT.findall(x.lower())) for x in (spans, rest, self._prose)
-        )
+        ours, theirs, prose = (set(_FRAGMENT.findall(x.lower())) for x in (spans, rest, self.prose))
         return bool(ours & theirs - prose)
 
     def _replacing(self, failed: set[int]) -> Attempt:
@@ -289,7 +297,7 @@ class Attempt:
         """Put a space on each side of the stand-in where it would otherwise join a word."""
         if span.kind == Kind.ENTITY:
             return stand_in
-        stand_in = stand_in.upper() if self._prose.isupper() else stand_in
+        stand_in = stand_in.upper() if self.prose.isupper() else stand_in
         before, after = self.source[span.start - 1 : span.start], self.source[span.end :][:1]
         return " " * before.isalnum() + stand_in + " " * after.isalnum()
 
@@ -307,11 +315,8 @@ class Attempt:
             return start, end, [span]
         if base_language(self.languages[1]) == "en" and _ORDINAL.match(output, end):
             return start, end + 2, [span, _english_ordinal_suffix(span.text)]
-        return (
-            start,
-            end,
-            [span, " " * bool(span.kind == Kind.LINK and _RUNS_ON.match(output, end))],
-        )
+        would_run_on = span.kind == Kind.LINK and _RUNS_ON.match(output, end)
+        return start, end, [span, " " if would_run_on else ""]
 
     def _uncapitalised(self, target: str) -> str:
         """Take the capital from a word that started the sentence only because a span was out."""
@@ -321,6 +326,28 @@ class Attempt:
         if base_language(self.languages[1]) == "de" or len(target[0].lower()) > 1:
             return target
         return target[0].lower() + target[1:]
+
+
+def finished(
+    attempts: Iterable[Attempt], translate: Callable[[list[str]], Sequence[str]]
+) -> list[Attempt]:
+    """Give each first attempt an output that will do, in at most `MAX_BATCHES` calls."""
+    done, known, batches = list(attempts), dict[str, str](), 0
+    pending = {index: each for index, each in enumerate(done) if each.has_words}
+    while pending:
+        wanted = [each.input for each in pending.values()]
+        wanted += [phrase for each in pending.values() for phrase in each.phrases]
+        if new := [each for each in dict.fromkeys(wanted) if each not in known]:
+            known.update(zip(new, translate(new), strict=True))
+        batches += 1
+        for index, attempt in list(pending.items()):
+            output = known[attempt.input]
+            if again := attempt.retry(output, hide_all=batches + 1 == MAX_BATCHES):
+                pending[index] = again
+            else:
+                glosses = {phrase: known[phrase] for phrase in attempt.phrases}
+                done[index] = replace(pending.pop(index), output=output, glosses=glosses)
+    return done
 
 
 @dataclass
@@ -354,6 +381,13 @@ class _Copies:
 
 def _cleaned(output: str) -> str:
     return collapse_spaces(_UNKNOWN.sub("", output))
+
+
+def _is_unbalanced(span: Span) -> bool:
+    """Tell whether code holds only one end of an element, so that its order matters."""
+    steps = (-1 if slash else 1 for slash in _TAG_START.findall(span.text))
+    depths = [0, *accumulate(steps)]
+    return span.kind == Kind.CODE and (min(depths), depths[-1]) != (0, 0)
 
 
 def _occurrences(output: str, text: str, span: Span, count: int) -> list[Span]:

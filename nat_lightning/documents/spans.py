@@ -52,6 +52,7 @@ Edit = tuple[int, int, Sequence[Piece]]  # a range of a text, and what replaces 
 Patterns = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 Terms = str | Mapping[str, str | None] | Iterable[str | tuple[str, str | None]]
 
+_DIGIT = re.compile(r"\d")
 _NUMBER = re.compile(
     r"""
       (?<![A-Za-z\d]) [A-Za-z]{1,12} \d [A-Za-z\d]* (?:\.\d+)*     # A4, mp3, v1.2.3
@@ -168,6 +169,11 @@ class SpanFinder:
         """Whether the user gave any pattern or term."""
         return bool(self._patterns or self._terms)
 
+    def may_find(self, text: str) -> bool:
+        """Test quickly for spans and markup. It misses none, and is false for most sentences."""
+        is_marked = TRIGGER.search(text) or _DIGIT.search(text)
+        return bool(is_marked or (self.has_requests and self.find(text)))
+
     def find(self, text: str, markup: Sequence[Span] = ()) -> list[Span]:
         """Return the spans of `text` in order, with the `markup` that its reader found."""
         found = [*self._matches(text), *built_in(blanked(text, markup, " "))]
@@ -204,7 +210,7 @@ def built_in(text: str) -> list[Span]:
 
 def find_numbers(text: str) -> list[Span]:
     """Return the numbers of `text`, with times, dates and versions."""
-    matches = _NUMBER.finditer(text) if re.search(r"\d", text) else ()
+    matches = _NUMBER.finditer(text) if _DIGIT.search(text) else ()
     return [Span(match.start(), match[0], Kind.NUMBER) for match in matches]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from operator import attrgetter
@@ -15,7 +15,7 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.documents import layout
 from nat_lightning.documents.html import Elements, write_html
 from nat_lightning.documents.layout import Passage, Range
-from nat_lightning.documents.protection import Attempt
+from nat_lightning.documents.protection import Attempt, finished
 from nat_lightning.documents.spans import Edit, Kind, Piece, Span, SpanFinder, blanked, spliced
 from nat_lightning.text import sentences as splitting
 from nat_lightning.text.languages import base_language, is_unspaced
@@ -23,7 +23,7 @@ from nat_lightning.text.sentences import IGNORED, QUOTES, UNSPACED_CHARACTER
 
 FORMATS = ("markdown", "html", "text")
 MAX_DOCUMENT_CHARACTERS = 1_000_000
-MAX_BATCHES = 4
+SURROGATE = re.compile("[\ud800-\udfff]")
 _LONGEST_SENTENCE = 2000  # characters; a longer one is translated in pieces
 _BRACKETS = "()[]（）"  # noqa: RUF001
 # No line starts with a mark, which could be read as a bullet, and Chinese breaks between letters.
@@ -31,34 +31,24 @@ _BREAK = regex.compile(
     r"(?<=\S) (?![-+*#>|:;!?»\s]|\d+[.)] |$)|(?<=[\p{Han}\p{Hiragana}，、。])(?=\p{Han})"  # noqa: RUF001
 )
 _MARKS = ",.;:!?，、。"  # noqa: RUF001
+# One sentence that has no layout or markup in any format, as most of a server's texts are.
+_PLAIN = regex.compile(r"\p{L}[\p{L}\p{M}\d ,;:'’，、-]{0,1000}+(?<! )[.!?。]?")  # noqa: RUF001
 _RUN = re.compile(r"(\s+)|\w+|.")
+_WORD = re.compile(rf"(?<!\S){IGNORED}*+\S")  # the start of one that is more than tags
 _START = attrgetter("start")
-
-
-@dataclass(frozen=True)
-class Sentence:
-    """A sentence of a document, on one line."""
-
-    text: str
-    spans: list[Span]
-    start: int  # in the document
-    lines: list[Range]  # where it stands in its passage
-    follows_on: bool  # whether the previous sentence is in the same paragraph
-
-    @property
-    def prose(self) -> str:
-        """Its words, without the spans."""
-        return blanked(self.text, self.spans, " ")
+_BUILT_IN = SpanFinder()
 
 
 @dataclass(frozen=True)
 class Document:
     """A text cut into sentences. Make one with `Document.parse`."""
 
-    text: str
+    source: str
     languages: tuple[str, str]  # source and target
-    sentences: list[Sentence]
-    parts: list[_Part]
+    format: str
+    attempts: list[Attempt]  # one for each sentence
+    starts: list[int]  # of the sentences in the source
+    parts: list[_Part] | None  # None for one plain sentence, which is not parsed
 
     @classmethod
     def parse(
@@ -72,82 +62,40 @@ class Document:
         require_document(text)
         if format not in FORMATS:
             raise UserError(f"format must be markdown, html or text, not {format!r}.")
-        return cls._of(text, languages, _passages(text, format), finder or SpanFinder())
+        return cls.of(text, languages, format, finder or _BUILT_IN)
 
     @classmethod
-    def of_line(cls, line: str, languages: tuple[str, str], finder: SpanFinder) -> Document:
-        """Find the sentences of one line, whose bullets and tabs are part of them."""
-        passages = (replace(each, has_layout=False) for each in _passages(line, "text"))
-        return cls._of(line, languages, passages, finder)
-
-    @classmethod
-    def _of(
-        cls, text: str, languages: tuple[str, str], passages: Iterable[Passage], finder: SpanFinder
-    ) -> Document:
-        parts = [_Part(text, passage, finder, languages) for passage in passages]
-        return cls(text, languages, [each for part in parts for each in part.sentences], parts)
-
-    def rebuilt(self, attempts: Iterable[Attempt]) -> str:
-        """Write the document with the translation of each sentence in its place."""
-        texts, position, remaining = [], 0, iter(attempts)
-        for part in self.parts:
-            done = list(islice(remaining, len(part.sentences)))
-            if any(not a.is_untouched or any(s.translation for s in a.spans) for a in done):
-                passage = part.passage
-                texts += [
-                    self.text[position : passage.offsets[0]],
-                    passage.write(part.pieces(done)),
-                ]
-                position = passage.offsets[-1]
-        return "".join(texts) + self.text[position:]
-
-
-class Draft:
-    """A document in translation. Give it the translations that it wants until it wants none."""
-
-    def __init__(self, document: Document) -> None:
-        self.document, self._batches = document, 0
-        self.attempts = [
-            Attempt.first(s.text, s.spans, document.languages) for s in document.sentences
-        ]
-        self._pending = [index for index, each in enumerate(self.attempts) if each.has_words]
-        self._glosses: dict[str, str] = {}
-
-    @property
-    def wanted(self) -> list[str]:
-        """What the model must translate next."""
-        pending = [self.attempts[index] for index in self._pending]
-        phrases = [x for each in pending for x in each.phrases if x not in self._glosses]
-        return list(dict.fromkeys([each.input for each in pending] + phrases))
+    def of(cls, text: str, languages: tuple[str, str], format: str, finder: SpanFinder) -> Document:
+        """Parse a checked text. The format "line" is text whose bullets and tabs are no layout."""
+        if _PLAIN.fullmatch(text) and not finder.may_find(text):
+            return cls(text, languages, format, [Attempt.first(text, [], languages)], [0], None)
+        parts = _parts(text, languages, format, finder)
+        attempts = [each for part in parts for each in part.attempts]
+        starts = [part.passage.offsets[x[0][0]] for part in parts for x, _ in part.sentences]
+        return cls(text, languages, format, attempts, starts, parts)
 
     @property
     def text(self) -> str:
-        """The translation, once nothing more is wanted."""
-        return self.document.rebuilt(self.attempts)
-
-    def receive(self, known: Mapping[str, str]) -> None:
-        """Take the translations of `wanted`. A sentence that lost a span is wanted again."""
-        self._batches += 1
-        pending, self._pending = self._pending, []
-        for index in pending:
-            attempt = self.attempts[index]
-            self._glosses |= {x: known[x] for x in attempt.phrases if x not in self._glosses}
-            output = known[attempt.input]
-            again = attempt.retry(output, hide_all=self._batches + 1 == MAX_BATCHES)
-            self.attempts[index] = again or replace(attempt, output=output, glosses=self._glosses)
-            self._pending += [index] if again else []
+        """The document with each sentence's translation in its place."""
+        if (parts := self.parts) is None:
+            if _PLAIN.fullmatch(translation := self.attempts[0].translation):
+                return translation
+            parts = _parts(self.source, self.languages, self.format, _BUILT_IN)
+        texts, position, remaining = [], 0, iter(self.attempts)
+        for part in parts:
+            done, offsets = list(islice(remaining, len(part.sentences))), part.passage.offsets
+            if any(not a.is_untouched or any(s.translation for s in a.spans) for a in done):
+                texts += [self.source[position : offsets[0]], part.passage.write(part.pieces(done))]
+                position = offsets[-1]
+        return "".join(texts) + self.source[position:]
 
 
 def translate_documents(
-    documents: Iterable[Document], translate: Callable[[list[str]], Sequence[str]]
-) -> list[Draft]:
-    """Translate all `documents` together, in at most `MAX_BATCHES` calls of `translate`."""
-    drafts = [Draft(document) for document in documents]
-    while wanted := list(dict.fromkeys(each for draft in drafts for each in draft.wanted)):
-        known = dict(zip(wanted, translate(wanted), strict=True))
-        for draft in drafts:
-            draft.receive(known)
-    return drafts
+    documents: Collection[Document], translate: Callable[[list[str]], Sequence[str]]
+) -> list[Document]:
+    """Translate the sentences of all `documents` together, in a few calls of `translate`."""
+    done = iter(finished((attempt for each in documents for attempt in each.attempts), translate))
+    return [replace(each, attempts=list(islice(done, len(each.attempts)))) for each in documents]
 
 
 def require_document(text: object) -> None:
@@ -159,22 +107,24 @@ def require_document(text: object) -> None:
             f"The document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. "
             "Translate it in parts."
         )
-    if re.search("[\ud800-\udfff]", text):
+    if SURROGATE.search(text):
         raise UserError("The document is not valid Unicode: it has a lone surrogate.")
 
 
-def _passages(text: str, format: str) -> Iterable[Passage]:
+def _parts(text: str, languages: tuple[str, str], format: str, finder: SpanFinder) -> list[_Part]:
     start = int(text.startswith("\ufeff"))
     if format == "markdown":
         from nat_lightning.documents.markdown import read_markdown  # lines start faster without it
 
-        return read_markdown(text, start)
+        return [_Part(text, each, finder, languages) for each in read_markdown(text, start)]
     body, offsets = text[start:], range(start, len(text) + 1)
     if format == "html":
         passage = Passage(body, offsets, Elements().read(body), write_html, False)
     else:
-        passage = Passage(body, offsets, layout.plain_markup(body), layout.write_plain, True)
-    return [passage.decoded(r"&#?\w{1,32};" + "?" * (format == "html"))]
+        markup = layout.plain_markup(body)
+        passage = Passage(body, offsets, markup, layout.write_plain, format == "text")
+    entities = r"&#?\w{1,32};" + "?" * (format == "html")
+    return [_Part(text, passage.decoded(entities), finder, languages)]
 
 
 class _Part:
@@ -193,23 +143,25 @@ class _Part:
             paragraphs = layout.paragraphs(view, languages[0])
         else:
             paragraphs = layout.flowing_paragraphs(view, self._spans)
+        # Each sentence's ranges, and whether the previous sentence is in the same paragraph.
         self.sentences = [
-            self._sentence(lines, follows_on=index > 0)
+            (lines, index > 0)
             for paragraph in paragraphs
             for index, lines in enumerate(self._sentence_lines(view, paragraph))
         ]
+        self.attempts = [self._first_attempt(lines) for lines, _ in self.sentences]
 
     def pieces(self, attempts: Sequence[Attempt]) -> list[Piece]:
         """Return the whole passage, with each sentence's translation in its place."""
         pieces: list[Piece] = []
         position, previous = 0, ""
-        for sentence, attempt in zip(self.sentences, attempts, strict=True):
-            (start, _), (_, end) = sentence.lines[0], sentence.lines[-1]
+        for (lines, follows_on), attempt in zip(self.sentences, attempts, strict=True):
+            (start, _), (_, end) = lines[0], lines[-1]
             gap = self._kept(position, start)
-            if sentence.follows_on:
+            if follows_on:
                 gap = self._respaced(gap, previous, attempt.translation)
             kept = self._kept(start, end) if attempt.is_untouched else None
-            pieces += [*gap, *(kept or self._wrapped(*attempt.restored, sentence.lines))]
+            pieces += [*gap, *(kept or self._wrapped(*attempt.restored, lines))]
             position, previous = end, attempt.translation
         return [*pieces, *self._kept(position, len(self.passage.text))]
 
@@ -258,7 +210,7 @@ class _Part:
         index = bisect_right(self._spans, position - 1, key=_START)
         return max(position, self._spans[index - 1].end) if index else position
 
-    def _sentence(self, lines: list[Range], follows_on: bool) -> Sentence:
+    def _first_attempt(self, lines: list[Range]) -> Attempt:
         """Join the lines of a sentence into one, and move their spans with them."""
         text = ""
         spans: list[Span] = []
@@ -275,12 +227,14 @@ class _Part:
                 replace(s, start=s.start - start + len(text)) for s in self._within(start, end)
             ]
             text += line
-        return Sentence(text, spans, self.passage.offsets[lines[0][0]], lines, follows_on)
+        return Attempt.first(text, spans, self._languages)
 
     def _wrapped(self, text: str, spans: list[Span], lines: list[Range]) -> list[Piece]:
         """Break a translation so that each line has about its share of the source's `lines`."""
         edits: list[Edit] = [(span.start, span.end, [span]) for span in spans]
-        view = blanked(text, spans, "X") if len(lines) > 1 else ""
+        if len(lines) == 1:
+            return spliced(text, edits)
+        view = blanked(text, spans, "X")
         places = [match.span() for match in _BREAK.finditer(view)]
         scale = len(text) / sum(end - start + 1 for start, end in lines)
         ideal, first = 0.0, 0
@@ -314,13 +268,15 @@ class _Part:
 
 
 def _is_short(outline: str) -> bool:
-    return len(re.sub(f"([X{IGNORED}])\\1{{8,}}+", "XXXXXXXX", outline)) <= _LONGEST_SENTENCE
+    if len(outline) > _LONGEST_SENTENCE:  # a span counts as one word, however long it is
+        outline = re.sub(f"([X{IGNORED}])\\1{{8,}}+", "XXXXXXXX", outline)
+    return len(outline) <= _LONGEST_SENTENCE
 
 
 def _trimmed(sentence: str, drops_marks: bool) -> Range:
     """Find a sentence within the tags that stand apart from it, and its own quotes or brackets."""
-    words = [word.span() for word in re.finditer(r"\S+", sentence) if word[0].strip(IGNORED)]
-    start, end = (words[0][0], words[-1][1]) if words else (0, 0)
+    first, last = _WORD.search(sentence), _WORD.search(sentence[::-1])
+    start, end = (first.start(), len(sentence) - last.start()) if first and last else (0, 0)
     for marks in (QUOTES, _BRACKETS) if drops_marks else ():
         inner = sentence[start:end].strip(f"{marks} \u00a0\u202f")
         if inner and not any(mark in inner for mark in marks):

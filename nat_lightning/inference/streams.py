@@ -116,9 +116,9 @@ def write_lines(
     pipeline: Pipeline, blocks: Iterable[list[str]], out: BinaryIO, as_json: bool, is_traced: bool
 ) -> None:
     """Translate each block of lines as it arrives, and write it to `out` in UTF-8."""
-    engine, decoding, number = pipeline.engine, pipeline.decoding, 1
+    number = 1
     if is_traced:
-        engine.trace("", decoding)  # refuses an export before anyone has typed a line
+        pipeline.traces("")  # refuses an export before anyone has typed a line
     for arrived in blocks:
         # The lines before one that is refused are still translated.
         fit = next(
@@ -130,7 +130,7 @@ def write_lines(
                 text = result.text
                 record: dict[str, Any] = {"source": line, **asdict(result)} if as_json else {}
                 if is_traced:
-                    traces = [engine.trace(each, decoding) for each in pipeline.inputs_of(line)]
+                    traces = pipeline.traces(line)
                     record["trace"] = [stage for trace in traces for stage in trace]
                     text = "\n".join([*(each.as_text(out.isatty()) for each in traces), text, ""])
                 out.write(f"{json.dumps(record) if as_json else text}\n".encode())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.documents.spans import Patterns, SpanFinder, Terms
+from nat_lightning.documents.translation import SURROGATE
 from nat_lightning.inference.decoding import checked_decoding
 from nat_lightning.inference.engine import Engine, PairScore, Translation
 from nat_lightning.inference.loading import open_engine
@@ -114,10 +115,12 @@ class Translator:
         """Show what every decoder layer writes in every pass, as one sentence is translated.
 
         Each entry has the `pass` and `layer`, the `text`, and for each position its `tokens`,
-        `probabilities` and whether it was `masked`. It takes the settings of `translate`.
+        `probabilities` and whether it was `masked`. It takes the settings of `translate`, and
+        shows the same input: stand-ins for spans, and several sentences one after another.
         """
-        settings = checked_decoding(self._engine.model, None, decoding)
-        return self._engine.trace(_as_lines([line])[0].replace("\n", " "), settings)
+        first, *others = self._pipeline((), (), decoding).traces(_as_lines([line])[0])
+        first.extend(stage for trace in others for stage in trace)
+        return first
 
     def _pipeline(self, protect: Patterns, terms: Terms, decoding: dict[str, Any]) -> Pipeline:
         settings = checked_decoding(self._engine.model, self._engine.reranker, decoding)
@@ -131,10 +134,6 @@ def _as_lines(lines: Iterable[str]) -> list[str]:
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str):
             raise UserError(f"Line {number} is a {type(line).__name__}, not a string.")
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise UserError(
-                f"Line {number} is not valid Unicode: it has a lone surrogate."
-            ) from None
+        if SURROGATE.search(line):
+            raise UserError(f"Line {number} is not valid Unicode: it has a lone surrogate.")
     return lines

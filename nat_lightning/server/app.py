@@ -7,7 +7,7 @@ import signal
 import socket
 import time
 import warnings
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 from importlib.resources import files
@@ -53,35 +53,27 @@ _PAGE_POLICY = (
 
 
 def serve(
-    listener: socket.socket,
-    directions: Sequence[Direction],
-    limits: Limits,
-    key: str | None = None,
-    workers: int | None = None,
-    examples: Sequence[str] = (),
+    listener: socket.socket, router: Router, limits: Limits, key: str | None, workers: int | None
 ) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests that have begun and return."""
-    router = Router(directions)
     host, port = listener.getsockname()[:2]
     if key is None and not is_loopback(host):
         warn(f"Anyone who can reach {host} can use this server. NAT_API_KEY sets a key.")
     # The warning about a long sentence would write clients' text to the log, without bound.
     warnings.simplefilter("ignore", TranslationWarning)
-    with Batcher(workers or default_workers(directions)) as batcher:
-        server = http_server(make_app(router, batcher, limits, key, examples))
+    with Batcher(workers or default_workers(router.directions)) as batcher:
+        server = http_server(make_app(router, batcher, limits, key))
         # uvicorn passes a signal on once it has stopped. With these handlers, the exit status is 0.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        pairs = ", ".join(f"{each.source}-{each.target}" for each in directions)
+        pairs = ", ".join(f"{each.source}-{each.target}" for each in router.directions)
         say(f"Serving {pairs} at http://{f'[{host}]' if ':' in host else host}:{port}")
         server.run([listener])
 
 
-def make_app(
-    router: Router, batcher: Batcher, limits: Limits, key: str | None, examples: Sequence[str] = ()
-) -> Starlette:
+def make_app(router: Router, batcher: Batcher, limits: Limits, key: str | None) -> Starlette:
     """Make the application. With a `key`, the routes that take text refuse a request without it."""
-    api, app = _Api(router, batcher, limits, key, examples), Starlette()
+    api, app = _Api(router, batcher, limits, key), Starlette()
     app.add_middleware(
         CORSMiddleware, allow_origins=["*"], allow_methods=["GET", "POST"], allow_headers=["*"]
     )
@@ -106,7 +98,6 @@ class _Api:
     batcher: Batcher
     limits: Limits
     key: str | None
-    examples: Sequence[str]  # one for each model, if they were chosen for everyone to see
     admitted: int = 0  # the requests that wait or are being translated
 
     async def translate(self, request: Request) -> Response:
@@ -223,7 +214,7 @@ class _Api:
         return {"source": self._named(direction.source), "target": self._named(direction.target)}
 
     def _described(self, direction: Direction, is_trusted: bool) -> dict[str, Any]:
-        model, index = direction.engine.model, self.router.directions.index(direction)
+        model, public = direction.engine.model, direction.public_example
         ceilings = self.limits.ceilings(direction.default) | {"layers": model.depth}
         # The model's own example is from its corpus, which a stranger may have no right to see.
         own_example = direction.example if is_trusted else None
@@ -234,7 +225,7 @@ class _Api:
                 for name, default in direction.controls.items()
             },
             "whyNoTrace": direction.why_no_trace,
-            "example": (self.examples[index] or None) if self.examples else own_example,
+            "example": own_example if public is None else public or None,
         }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.documents.protection import Attempt
-from nat_lightning.documents.translation import Document, Draft, translate_documents
+from nat_lightning.documents.translation import Document, translate_documents
 from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
 from nat_lightning.inference.engine import Engine, Translation
 from nat_lightning.inference.pipeline import CachedTranslator
@@ -44,6 +45,7 @@ class Direction:
                 "cannot read the raw text that a server is sent."
             )
         self.example = engine.model.card.example
+        self.public_example: str | None = None  # if one was chosen for everyone to see
         self.engine, self._defaults = engine, dict(defaults or {})
         self._languages = engine.model.languages
         self.source, self.target = map(language_code, self._languages)
@@ -103,9 +105,9 @@ class Direction:
         documents = [
             Document.parse(q, self._languages, job.format) for job in jobs for q in job.texts
         ]
-        drafts = iter(translate_documents(documents, cached))
+        done = iter(translate_documents(documents, cached))
         return [
-            [_versions(next(drafts), job.alternatives, cached.known) for _ in job.texts]
+            [_versions(next(done), job.alternatives, cached.known) for _ in job.texts]
             for job in jobs
         ]
 
@@ -115,10 +117,10 @@ class Direction:
         It is translated first, since only that tells which of its spans the model gets to see.
         """
         document = Document.parse(job.texts[0], self._languages, job.format)
-        begun = [each for each in document.sentences if each.start <= (job.cursor or 0)]
-        alone = replace(document, sentences=begun[-1:] or document.sentences[:1])
-        if not alone.sentences:
+        if not document.attempts:
             return {"sentence": "", "input": "", "translation": "", "trace": []}
+        index = max(0, bisect_right(document.starts, job.cursor or 0) - 1)
+        alone = replace(document, attempts=[document.attempts[index]])
         cached = CachedTranslator(self.engine, job.decoding, {}, before_batch)
         (attempt,) = translate_documents([alone], cached)[0].attempts
         given = attempt.input if attempt.has_words else ""
@@ -136,14 +138,14 @@ class Direction:
         return replace(self.engine, model=self.engine.model.with_threads(threads))
 
 
-def _versions(best: Draft, count: int, found: Mapping[str, Translation]) -> Versions:
+def _versions(best: Document, count: int, found: Mapping[str, Translation]) -> Versions:
     """Build a version for each rank, from every sentence's candidate there or its best."""
     others = [_other_candidates(each, found) for each in best.attempts if count]
     versions = [best.text]
     for rank in range(min(count, max(map(len, others), default=0))):
         pairs = zip(others, best.attempts, strict=True)
         chosen = [each[rank] if rank < len(each) else first for each, first in pairs]
-        versions.append(best.document.rebuilt(chosen))
+        versions.append(replace(best, attempts=chosen).text)
     return list(dict.fromkeys(versions))
 
 

@@ -151,4 +151,4 @@ def prose(text: str, format: str) -> str:
     """Return the words of a text, from which its language is told."""
     if format == "text":
         return text
-    return " ".join(each.prose for each in Document.parse(text, ("en", "en"), format).sentences)
+    return " ".join(each.prose for each in Document.parse(text, ("en", "en"), format).attempts)

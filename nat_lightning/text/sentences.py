@@ -10,6 +10,7 @@ import sentencex
 from nat_lightning.base.errors import UserError
 from nat_lightning.text.languages import base_language, is_unspaced
 
+MAX_CHARACTERS = 20_000  # in a line
 QUOTES = '"«»‹›“”„‘‚「」『』'  # noqa: RUF001
 # A character that the splitter looks past, as it does a quotation mark. It stands for markup.
 IGNORED = "\ufffc"
@@ -25,6 +26,7 @@ _DIGIT_START = regex.compile(r"(?<=(?:\p{L}{4}\.|[!?])\s{1,20})\d")
 _BETWEEN = re.compile(r"(?<!\s)(?<!\s«)\s++(?!»\s)")
 _CLOSING = re.compile(f"[”’」』）{IGNORED}]*")  # noqa: RUF001
 _CONTINUES = regex.compile(r"[,;:]|(?<=[」』])\p{Hiragana}|(?<=[\"”“«»]\s{1,20})\p{Ll}")
+_CLAUSE_END = re.compile(r"(?<=[,;:])\s+|(?<=[，、；：])(?=\S)")  # noqa: RUF001
 # With a capital, these words start a sentence. Other capitals may be names or German nouns.
 OPENERS = re.compile(
     r"(?:Der|Die|Das|De[mn]|Eine?[mnr]?|Ich|Du|Er|Es|Wir|Im|Am|Zu|Hier|Heute|Dies\w*|Bitte|"
@@ -63,12 +65,11 @@ def split_sentences(text: str, language: str) -> list[str]:
 
 def sentence_separator(before: str, after: str, language: str) -> str:
     """Return what stands between two sentences: a space, unless the script writes none."""
-    if not is_unspaced(language):
-        return " "
     # Thai, Lao, Khmer and Burmese have no spaces between words, but do between sentences.
-    if base_language(language) in ("th", "lo", "km", "my"):
+    if not is_unspaced(language) or base_language(language) in ("th", "lo", "km", "my"):
         return " "
-    return " " if (before[-1:] + after[:1]).isascii() or _ends_in_word(before) else ""
+    ends_in_word = re.fullmatch(r"[A-Za-z0-9/]", before[-1:])
+    return " " if ends_in_word or (before[-1:] + after[:1]).isascii() else ""
 
 
 def join_sentences(sentences: Iterable[str], language: str) -> str:
@@ -78,10 +79,6 @@ def join_sentences(sentences: Iterable[str], language: str) -> str:
         parts += [sentence_separator(parts[-1], sentence, language)] if parts else []
         parts.append(sentence)
     return "".join(parts)
-
-
-def _ends_in_word(text: str) -> bool:
-    return text[-1:].isascii() and (text[-1:].isalnum() or text.endswith("/"))
 
 
 def _cuts(text: str, language: str) -> Iterator[int]:
@@ -131,12 +128,6 @@ def _starts(text: str, language: str) -> Iterator[int]:
         offset += last or _WINDOW - 100
 
 
-MAX_CHARACTERS = 20_000
-
-_CLAUSE_END = re.compile(r"(?<=[,;:])\s+|(?<=[，、；：])(?=\S)")  # noqa: RUF001
-_WORD_END = re.compile(r"\s+")
-
-
 def require_translatable(line: str, where: str) -> None:
     """Refuse a line that is too long to be a sentence."""
     if len(line) > MAX_CHARACTERS:
@@ -160,6 +151,6 @@ def halve(text: str, fits: Callable[[str], bool]) -> list[str]:
         match.end()
         for match in _CLAUSE_END.finditer(text)
         if abs(match.end() - middle) < len(text) // 4
-    ] or [match.end() for match in _WORD_END.finditer(text)]
+    ] or [match.end() for match in re.finditer(r"\s+", text)]
     cut = min(cuts, key=lambda position: abs(position - middle), default=middle)
     return halve(text[:cut].rstrip(), fits) + halve(text[cut:], fits)

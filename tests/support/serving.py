@@ -143,8 +143,10 @@ class Client:
 
 @contextmanager
 def running(*directions, key=None, workers=1, port=0, examples=(), **limits):
+    for direction, example in zip(directions, examples, strict=False):
+        direction.public_example = example
     with listen("127.0.0.1", port) as listener, Batcher(workers) as batcher:
-        server = http_server(make_app(Router(directions), batcher, Limits(**limits), key, examples))
+        server = http_server(make_app(Router(directions), batcher, Limits(**limits), key))
         client = Client(listener.getsockname()[1], batcher)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

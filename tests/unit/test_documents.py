@@ -3,18 +3,17 @@ import re
 from functools import partial
 
 import pytest
-from support.documents import Fake
+from support.documents import HOSTILE, Fake, hostile
 from support.documents import translated as in_format
 
 from nat_lightning import UserError
 from nat_lightning.documents.layout import plain_markup
+from nat_lightning.documents.protection import MAX_BATCHES
 from nat_lightning.documents.spans import SpanFinder
 from nat_lightning.documents.translation import (
     FORMATS,
-    MAX_BATCHES,
     MAX_DOCUMENT_CHARACTERS,
     Document,
-    Draft,
     translate_documents,
 )
 
@@ -175,15 +174,27 @@ def test_a_glossarys_translation_is_text():
     )
 
 
-def test_a_draft_says_what_it_wants_and_what_the_model_was_given():
-    draft = Draft(Document.parse("Ja. Ja.\n\n- Ein 🐕 Hund.", ("de", "en")))
-    assert [each.start for each in draft.document.sentences] == [0, 4, 11]
-    assert draft.wanted == ["Ja.", "Ein 🐕 Hund."]
-    draft.receive({"Ja.": "Yes.", "Ein 🐕 Hund.": "A dog."})
-    assert draft.wanted == ["Ein Hund."]
-    draft.receive({"Ein Hund.": "A dog."})
-    assert (draft.wanted, draft.text) == ([], "Yes. Yes.\n\n- A 🐕 dog.")
-    assert draft.attempts[2].input == "Ein Hund."
+def test_a_document_says_where_its_sentences_are_and_what_the_model_was_given():
+    model = Fake({"Ja.": "Yes.", "Ein 🐕 Hund.": "A dog.", "Ein Hund.": "A dog."}.get)
+    (done,) = translate_documents(
+        [Document.parse("Ja. Ja.\n\n- Ein 🐕 Hund.", ("de", "en"))], model
+    )
+    assert done.starts == [0, 4, 11]
+    assert model.batches == [["Ja.", "Ein 🐕 Hund."], ["Ein Hund."]]
+    assert (done.text, done.attempts[2].input) == ("Yes. Yes.\n\n- A 🐕 dog.", "Ein Hund.")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_plain_sentence_is_not_parsed_and_comes_back_as_if_it_were(format):
+    assert Document.parse("Ein Hund, der rennt.", ("de", "en"), format).parts is None
+    rng = random.Random(0)
+    for seed in range(300):
+        text = "".join(rng.choices([*["Hund", "a", " "] * 4, *"好。,;:'-.!?_)3\t", "iv"], k=5))
+        name = rng.choice(list(HOSTILE))
+        alone, parsed = (
+            translated(text + end, hostile(name, seed), format=format) for end in ("", "\n")
+        )
+        assert alone + "\n" == parsed, (text, name)
 
 
 def test_an_unknown_format_is_refused():

@@ -30,6 +30,10 @@ def translated(page, write=shout):
         "«Hund» &amp; «Katze»&nbsp;&#8594; &lt;0&gt; {0} <code>x</code> «Maus»",
         "<i class=icon></i> «Speichern» <img src=a.png>",
         '<svg viewBox="0 0 1 1"/>«Hund» <a href="nie geschlossen',
+        "<![x]><![if IE]>«Hund»<![endif]><p><![CDATA[a > b]]>«Maus»<![",
+        "<!-->«Hund»<p><!-- a -- > Katze -->«Maus»<script translate=yes>a<b",
+        f'<p title="&#{"1" * 5000};">«Hund» <a translate=no href=a/>Katze</a>',
+        "<p\r\nid=a&translate=no>«Hund»\r\n<b\n>«Katze»</b\n><iframe><p>Maus</iframe>«Ja»",
     ],
 )
 def test_only_the_text_is_translated(page):
@@ -50,6 +54,19 @@ def test_what_the_model_writes_is_escaped():
     output = translated("<p>Hund</p>", lambda _: "<script>a & b &amp; </0></script>")
     assert output == "<p>&lt;script&gt;a &amp; b &amp;amp; &lt;/0&gt;&lt;/script&gt;</p>"
     assert translated("a < b &copy c <0>") == "A &lt; B &copy C <0>"
+
+
+@pytest.mark.parametrize("format", ["html", "markdown"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "Ein <span translate=no>a<i translate=yes> Hund rennt </i>b</span> weg",
+        "<var>a<br>b</var> ruft <kbd>c</kbd> auf",
+    ],
+)
+def test_code_with_one_end_of_an_element_keeps_its_order(page, format):
+    model = Fake(lambda text: " ".join(reversed(re.findall(r"(?:<[^>]*>|\S)+", text))))
+    assert markup_of(in_format(page, model, format=format)) == markup_of(page)
 
 
 def markup_of(page):

@@ -164,11 +164,28 @@ def test_a_generated_document_survives_the_round_trip():
         assert_round_trip(generated(seed))
 
 
+@pytest.mark.parametrize("text", ["Ein \0 *Hund*.", "Ein \ufffd  Hund ⁇ da."])
+def test_the_marks_of_unknown_characters_survive_the_round_trip(text):
+    assert translated(text, Fake(str)) == text
+
+
 def test_the_manual_survives_the_round_trip():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         text = page.read_text()
         assert translated(text, Fake(str)) == text
         assert elements(translated(text, hostile("writes markup"))) == elements(text), page.name
+
+
+def nesting(text):
+    """List each element with those round it. Neighbours, such as two code spans, may swap."""
+    found, around = [], []
+    for tag in elements(text):
+        found.append([*around, tag])
+        if tag.startswith("</"):
+            del around[-1:]
+        elif not re.match(r"<(?:!|br|hr|img)|(?s:.+</)", tag):
+            around.append(tag)
+    return sorted(found)
 
 
 @pytest.mark.filterwarnings("error")
@@ -177,7 +194,7 @@ def test_a_generated_document_keeps_its_elements_whatever_the_model_does(name):
     for seed in range(40):
         text = generated(seed)
         output = translated(text, hostile(name, seed))
-        assert sorted(elements(output)) == sorted(elements(text)), (text, output)
+        assert nesting(output) == nesting(text), (text, output)
 
 
 @pytest.mark.filterwarnings("ignore::nat_lightning.TranslationWarning")

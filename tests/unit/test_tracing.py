@@ -82,6 +82,14 @@ def test_a_trace_follows_capitals_a_reranker_and_meant_repeats(model, loading, l
     )
 
 
+def test_python_and_the_command_trace_what_the_model_is_given():
+    line, translator = f"Die Frau 🐕 malt. {LINE}", Translator.load(STORED / "run")
+    record = json.loads(nat("translate", STORED / "run", "--trace", "--json", stdin=line).ok().out)
+    expected = [*translator.trace("Die Frau malt."), *translator.trace(LINE)]
+    assert translator.trace(line) == expected
+    assert [stage["text"] for stage in record["trace"]] == [stage["text"] for stage in expected]
+
+
 def stage(tokens, probabilities, masked=True):
     flags = [masked] * len(tokens)
     return {
@@ -137,6 +145,7 @@ def test_the_picture_has_the_trace_as_text_and_loads_nothing(tmp_path, monkeypat
     assert re.findall(r'https?:[^"]*|url\([^#]|@font-face', svg) == ["http://www.w3.org/2000/svg"]
 
 
+@pytest.mark.filterwarnings("ignore:The sentence")
 def test_what_cannot_be_traced_is_refused(monkeypatch):
     nat("translate", STORED / "export", "--trace").refused("export")
     engine = open_engine(STORED / "run", "cpu", "fp32")
