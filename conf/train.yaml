@@ -10,6 +10,7 @@ defaults:
   - data: toy
   - callbacks: default
   - logger: wandb
+  - optional tuned_for: null  # the folder of tuned/ that models read; an experiment sets it
   - experiment: null
   - optional tuned: ${experiment}/${model}
   - depth: null

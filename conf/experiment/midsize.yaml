@@ -3,6 +3,7 @@
 # Every model gets the same updates, of the same size.
 defaults:
   - override /size: small
+  - override /tuned_for: midsize
 
 model:
   dropout: ${oc.select:model.tuned_dropout,0.05}

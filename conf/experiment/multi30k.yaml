@@ -3,6 +3,7 @@
 defaults:
   - override /data: multi30k
   - override /size: small
+  - override /tuned_for: multi30k
 
 model:
   dropout: ${oc.select:model.tuned_dropout,0.05}

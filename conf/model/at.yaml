@@ -1,7 +1,7 @@
 # The autoregressive Transformer: the teacher, and the baseline for speed.
 defaults:
   - _self_
-  - optional /tuned: ${oc.select:experiment,none}/at  # here, so that derived models inherit it
+  - optional /tuned: ${oc.select:tuned_for,none}/at  # here, so that derived models inherit it
 
 network:
   family: autoregressive

@@ -1,7 +1,7 @@
 # CTC (Libovický and Helcl 2018). With layer_wise=true and mixed_ratio=0.3 it is CTC+DSLP.
 defaults:
   - _self_
-  - optional /tuned: ${oc.select:experiment,none}/ctc  # here, so that derived models inherit it
+  - optional /tuned: ${oc.select:tuned_for,none}/ctc  # here, so that derived models inherit it
 
 upsample: 2                 # frames for each source token
 layer_wise: false           # every layer predicts, is scored, and feeds the next

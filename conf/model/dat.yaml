@@ -1,7 +1,7 @@
 # The DA-Transformer (Huang, Zhou, Liu, Li and Huang 2022).
 defaults:
   - _self_
-  - optional /tuned: ${oc.select:experiment,none}/dat  # here, so that derived models inherit it
+  - optional /tuned: ${oc.select:tuned_for,none}/dat  # here, so that derived models inherit it
 
 upsample: 8                 # vertices for each source token
 glance_ratio: 0.5

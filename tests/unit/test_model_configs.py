@@ -65,16 +65,20 @@ def test_no_model_and_no_tuning_changes_how_much_a_preset_trains():
     ],
 )
 @pytest.mark.usefixtures("isolated_plugins")
-def test_a_derived_model_inherits_its_parents_tuning_and_keeps_its_own_values(model, tuned):
-    def composed(name):
-        arguments = ["experiment=multi30k", f"model={name}", "run_dir=run", "model.name=any"]
+def test_a_derived_model_or_experiment_inherits_the_tuning_and_keeps_its_own_values(model, tuned):
+    def composed(name, experiment="multi30k"):
+        arguments = [f"experiment={experiment}", f"model={name}", "run_dir=run", "model.name=any"]
         with Composer("train", "train").composed(arguments) as found:
             return flatten(resolved(found))
 
     write(Path("mine/model/same.yaml"), [f"defaults: [{model}, _self_]"])
     write(Path("mine/model/wider.yaml"), [f"defaults: [{model}, _self_]", "upsample: 3"])
+    derived = ["# @package _global_", "defaults: [multi30k, _self_]"]
+    write(Path("mine/experiment/same.yaml"), derived)
+    write(Path("mine/experiment/deeper.yaml"), [*derived, "size: {decoder_layers: 5}"])
     use_config_dir("mine")
     tuned |= {"trainer.max_steps": 1400, "data.tokens_per_update": 2048}
-    assert composed("same") == composed(model)
+    assert composed("same") == composed(model) == composed(model, "same")
+    assert composed("same", "deeper") == composed(model) | {"size.decoder_layers": 5}
     assert composed("same").items() >= tuned.items()
     assert composed("wider")["model.upsample"] == 3
