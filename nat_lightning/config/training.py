@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,13 @@ from nat_lightning.config.overrides import typed_values
 from nat_lightning.config.schema import absolute, make_data_paths_absolute, section
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.inference.backends.pytorch import Model
+from nat_lightning.inference.model_paths import run_behind
 from nat_lightning.layers.architecture import Architecture, NetworkSettings
 from nat_lightning.store.run_folder import RunFolder, flatten
+from nat_lightning.text.listed_pieces import read_codes
+from nat_lightning.text.sentence_pieces import SentencePieces
+from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import is_byte_piece
 from nat_lightning.training.datamodule import TranslationDataModule
 from nat_lightning.training.hyperparameters import built_in_classes
 from nat_lightning.training.initialisation import describe_model, fitted_to
@@ -43,7 +49,7 @@ from nat_lightning.version import __version__
 
 _DEPTHS = ("encoder_layers", "decoder_layers")
 _OF_THE_RECIPE = ("pre_norm", "rotary", "soft_copy")
-_OF_THE_TOKENIZER = ("data.vocab_size", "data.tokenizer", "data.codes", "data.lowercase")
+_OF_THE_TOKENIZER = ("vocab_size", "tokenizer", "character_coverage", "lowercase", "romanian")
 
 
 def is_built_in(description: dict[str, Any]) -> bool:
@@ -115,7 +121,7 @@ def _keep_stored_settings(config: Config, typed: Collection[str]) -> None:
 
 
 def parent_fits(config: Config, typed: Collection[str], path: Path) -> bool:
-    """Tell whether the run can start from that model and keep its own widths and recipe.
+    """Tell whether the run can start from that model and keep its widths, recipe and tokenizer.
 
     A switch that was `typed` does not count, or an ablation would lose its warm start too.
     """
@@ -127,6 +133,7 @@ def parent_fits(config: Config, typed: Collection[str], path: Path) -> bool:
         f"{data['src']}-{data['tgt']}" == parent.direction
         and widths == (theirs.width, theirs.ffn_width, theirs.head_width)
         and all(network.get(name, True) == getattr(theirs, name) for name in recipe)
+        and not _unlike_tokenizer(data, typed, parent.tokenizer, path)
     )
 
 
@@ -139,8 +146,11 @@ def _adopt_parent(config: Config, typed: Collection[str], chosen: set[str]) -> N
             f"init_from translates {parent.direction}, and its vocabulary comes with it, "
             f"but the corpus is {data['src']}-{data['tgt']}."
         )
-    for key in (key for key in _OF_THE_TOKENIZER if key in typed):
-        warn(f"{key} has no effect: the tokenizer comes with init_from.")
+    if unlike := _unlike_tokenizer(data, typed, parent.tokenizer, Path(config["init_from"])):
+        raise UserError(
+            f"data.{unlike[0]}={data[unlike[0]]} cannot apply, since init_from comes with another "
+            "tokenizer. Leave out one of the two."
+        )
     config["size"] |= _size(config["size"], theirs, network["family"], chosen)
     for name, value in _switches(theirs, network).items():
         key = f"model.network.{name}"
@@ -150,6 +160,28 @@ def _adopt_parent(config: Config, typed: Collection[str], chosen: set[str]) -> N
             warn(
                 f"{key} is {network[name]}, but the weights of init_from were trained with {value}."
             )
+
+
+def _unlike_tokenizer(
+    data: Config, typed: Collection[str], tokenizer: Tokenizer, parent: Path
+) -> list[str]:
+    """Return the typed keys of `data` that neither describe the parent's tokenizer nor made it."""
+    shown = {
+        "vocab_size": sum(not is_byte_piece(piece) for piece in tokenizer.pieces),
+        "tokenizer": "sentencepiece" if isinstance(tokenizer.subwords, SentencePieces) else "bpe",
+        "lowercase": tokenizer.rules.lowercase,
+        "romanian": tokenizer.rules.romanian,
+    }
+    made_with: Config = {}  # a small corpus gives fewer pieces than these ask for
+    with suppress(UserError, KeyError):
+        if (run := run_behind(parent)) and not (theirs := run.read_config())["init_from"]:
+            made_with = theirs["data"]
+    asked = [key for key in _OF_THE_TOKENIZER if f"data.{key}" in typed]
+    unlike = [key for key in asked if data[key] not in (shown.get(key), made_with.get(key))]
+    if "data.codes" in typed and data["codes"]:
+        codes = read_codes(Path(data["codes"])).files().values()
+        unlike += [] if {*codes} <= {*tokenizer.files().values()} else ["codes"]
+    return unlike
 
 
 def _switches(parent: Architecture, own: Config) -> Config:

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
-from nat_lightning.base.settings import keys_of
+from nat_lightning.base.settings import keys_of, listed
 from nat_lightning.store.run_folder import flatten
 from nat_lightning.training.settings import SECTIONS
 
@@ -25,6 +26,7 @@ MAY_CHANGE = (
 )
 # These are compared by content too, but a run that had one cannot drop it.
 _MAY_MOVE = ("data.distilled", "data.codes", "init_from")
+SPLIT_KEYS = ("data.train", "data.valid", "data.test")  # their files may move, under their names
 
 _CORPUS = ("data.name", *_CORPUS_PLACES)
 _DEPTHS = ("size.encoder_layers", "size.decoder_layers")
@@ -79,11 +81,18 @@ def forbidden_changes(stored: Config, requested: Config) -> list[str]:
     changed = {
         key: values
         for key, values in differences(stored, requested).items()
-        if not is_under(key, MAY_CHANGE) and not (key in _MAY_MOVE and all(values))
+        if not is_under(key, MAY_CHANGE) and not _may_have_moved(key, *values)
     }
     # Another model or corpus differs in many keys, and its name says it all.
     keys = [key for key in changed if key.endswith(".name")] or changed
     return [f"{key} was {changed[key][0]} and is now {changed[key][1]}" for key in keys]
+
+
+def _may_have_moved(key: str, old: Any, new: Any) -> bool:
+    if key in SPLIT_KEYS:
+        old, new = ([Path(path).name for path in listed(each)] for each in (old, new))
+        return bool(old == new)
+    return key in _MAY_MOVE and bool(old and new)
 
 
 def stored_plus_typed(stored: Config, requested: Config, typed: Collection[str]) -> Config:

@@ -16,12 +16,17 @@ from filelock import FileLock
 from helpers import BIN, QUICK, config, nat, results, snapshot, text_data, train, weights, write
 from torch.testing import assert_close
 
+from nat_lightning import UserError
+from nat_lightning.config.composition import compose_config
+from nat_lightning.config.overrides import typed_values
+from nat_lightning.config.training import complete_config, parent_fits
 from nat_lightning.data import tokenizing
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.checkpoint import read_checkpoint
 from nat_lightning.objectives import masked
 from nat_lightning.store.run_folder import RunFolder, read_metrics
 from nat_lightning.text.tokenizer import Tokenizer
+from nat_lightning.text.vocabulary import is_byte_piece
 from nat_lightning.training.module import TranslationModule
 from nat_lightning.training.resuming import forbidden_changes
 
@@ -302,7 +307,8 @@ def test_fine_tuning_starts_from_the_parent_and_keeps_its_vocabulary(run, traine
         [f"{line} Grüße" for line in (corpus / "train.en").read_text().splitlines()],
     )
     frozen = ("optim.lr=0", "optim.muon_lr=0", "recipe=paper")
-    train(run, *text_data(corpus), f"init_from={trained()}", *frozen).ok()
+    train(run, *text_data(corpus), f"init_from={trained()}").refused("data.vocab_size=200")
+    train(run, *text_data(corpus)[:-1], f"init_from={trained()}", *frozen).ok()
     assert weights(run) == weights(trained())
     assert (run / "model/tokenizer.json").read_bytes() == (
         trained() / "model/tokenizer.json"
@@ -332,6 +338,46 @@ def test_a_switch_that_is_typed_overrules_the_parents(run, trained):
         assert {name: stored[name] for name in typed} == typed
 
 
+def test_a_typed_tokenizer_key_must_be_the_parents(trained):
+    def with_parent(parent, *typed):
+        made = compose_config("train", [f"init_from={parent}", *typed])
+        keys = typed_values(typed)
+        fits = parent_fits(made, keys, Path(parent))
+        try:
+            complete_config(made, keys)
+        except UserError as fault:
+            assert not fits
+            return str(fault)
+        assert fits
+        return "accepted"
+
+    run, moved = trained(), shutil.copytree(trained() / "model", "moved")
+    asked = RunFolder(run).read_config()["data"]["vocab_size"]
+    learned = sum(not is_byte_piece(piece) for piece in Model.load(run).tokenizer.pieces)
+    same = "data.tokenizer=sentencepiece", "data.lowercase=false", "data.romanian=comma"
+    assert with_parent(run, f"data.vocab_size={asked}", *same) == "accepted"
+    assert with_parent(moved, f"data.vocab_size={learned}", *same) == "accepted"
+    assert with_parent(moved, f"data.codes={moved}/sentencepiece.model") == "accepted"
+    codes = write(Path("other.codes").resolve(), ["d e"])
+    others = "vocab_size=9000", "tokenizer=bpe", "character_coverage=0.99", f"codes={codes}"
+    for typed in (*others, "lowercase=True", "romanian=strip"):
+        for parent in (run, moved):
+            assert f"data.{typed} cannot apply" in with_parent(parent, f"data.{typed}")
+
+
+def test_a_file_named_by_its_whole_path_may_move_but_not_change(run, corpus):
+    def with_train(folder, *more):
+        return train(run, *text_data(corpus), f"data.train={folder}/train.{{lang}}", *more)
+
+    with_train(corpus).ok()
+    moved = shutil.copytree(corpus, run.with_name("moved"))
+    assert "Resuming from update 4" in with_train(moved, LONGER).ok().err
+    for path in moved.glob("train.*"):
+        write(path, path.read_text().splitlines()[:-1])
+    with_train(moved, LONGER).refused("the text of its corpus has changed")
+    with_train(corpus, LONGER, "data.test=sample:5").refused("data.test was None")
+
+
 def test_a_parent_may_move_but_not_change(run):
     train("parent").ok()
     train(run, "init_from=parent").ok()
@@ -346,7 +392,7 @@ def test_a_parent_may_move_but_not_change(run):
 def test_a_stray_piece_in_distilled_targets_does_not_widen_a_students_output(run, trained, corpus):
     first, *rest = (corpus / "train.en").read_text().splitlines()
     targets = write(run.parent / "teacher.en", [f"{first} Schulbusse", *rest])
-    student = *text_data(corpus), f"data.distilled={targets}", f"init_from={trained('at')}"
+    student = *text_data(corpus)[:-1], f"data.distilled={targets}", f"init_from={trained('at')}"
     train(run, *student, "optim.lr=0", "optim.muon_lr=0").ok()
     train(run, *student, "optim.lr=0", "optim.muon_lr=0", LONGER).ok()
     ours, theirs = Model.load(run), Model.load(trained("at"))
