@@ -18,12 +18,16 @@ class DamagedFileError(UserError):
     """A file is missing, or is not a whole file of the kind that was expected."""
 
 
-def cannot_write(path: Path, fault: OSError) -> UserError:
-    """Return the error for a failed write, since that of a full disk names no file."""
-    return UserError(
-        f"Cannot write {path}: {fault.strerror}. Files saved earlier are intact: "
-        "put that right and rerun the command."
-    )
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turn a failed write into a `UserError` that names `path`, as a full disk's error does not."""
+    try:
+        yield
+    except OSError as fault:
+        raise UserError(
+            f"Cannot write {path}: {fault.strerror}. Files saved earlier are intact: "
+            "put that right and rerun the command."
+        ) from None
 
 
 @contextmanager
@@ -31,14 +35,13 @@ def writing_file(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, and replace it only once the whole file is on disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
-    except OSError as fault:
-        raise cannot_write(path, fault) from None
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(path)
     finally:
         if partial.exists():
             partial.unlink()
@@ -48,7 +51,7 @@ def writing_file(path: Path) -> Iterator[BinaryIO]:
 def writing_folder(path: Path) -> Iterator[Path]:
     """Fill a new folder, which appears at `path` once it is whole. The caller holds a lock.
 
-    It replaces nothing: `own_files` does that.
+    It replaces nothing: `OwnFiles` does that.
     """
     partial = path.with_name(f".{path.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)

@@ -144,21 +144,16 @@ def system_settings(identities: Sequence[Identity]) -> list[dict[str, Any]]:
     ]
 
 
-def settings_of_run(config: dict[str, Any]) -> dict[str, Any]:
-    """Flatten a training config's settings. A file is given by its name, not by its path."""
-    flat = flatten({key: config.get(key) for key in _SECTIONS})
-    for key in _PATHS:
-        flat.pop(f"data.{key}", None)
-    for key in ("init_from", "data.distilled", "data.codes"):
-        flat[key] = flat.get(key) and Path(flat[key]).name
-    return flat
-
-
 def describe_run(
     config: dict[str, Any], data_fingerprint: str, made_from: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """Return what results say of the run that trained their model."""
-    settings = settings_of_run(config) | {"data.fingerprint": data_fingerprint[:8]}
+    """Return what results say of the run that trained their model. They name files, not paths."""
+    settings = flatten({key: config.get(key) for key in _SECTIONS})
+    for key in _PATHS:
+        settings.pop(f"data.{key}", None)
+    for key in ("init_from", "data.distilled", "data.codes"):
+        settings[key] = settings.get(key) and Path(settings[key]).name
+    settings["data.fingerprint"] = data_fingerprint[:8]
     return {"trained_with": settings, "made_from": made_from, "published": config.get("published")}
 
 

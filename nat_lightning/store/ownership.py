@@ -17,12 +17,12 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import say
 from nat_lightning.store.files import (
     DamagedFileError,
-    cannot_write,
     file_hash,
     read_as_stored,
     read_versioned,
     unused_path,
     write_versioned,
+    writing_to,
 )
 
 PREFIX = ".nat-"  # of every name that this module adds to a folder
@@ -92,10 +92,10 @@ class OwnFiles:
             _move_into_place(self.folder)
             shutil.rmtree(partial, ignore_errors=True)
             try:
-                with _naming_failures(self.folder):
+                with writing_to(self.folder):
                     partial.mkdir()
                 yield partial
-                with _naming_failures(self.folder):
+                with writing_to(self.folder):
                     self._commit(partial, set_aside, keep)
             except UserError as fault:
                 fault.args = (str(fault).replace(str(partial), str(self.folder)),)
@@ -167,7 +167,7 @@ def require_place_for(folder: Path, kind: str) -> None:
 def _move_into_place(folder: Path) -> None:
     """Carry out the pending replacement, if any. It can be cut short and repeated at any point."""
     pending = folder / _PENDING
-    with _naming_failures(folder):
+    with writing_to(folder):
         if (pending / LISTING).exists():
             # A damaged new listing must raise. Read as empty, it would delete every old file.
             listings = _read_listing(folder), _groups(_inside(folder, f"{_PENDING}/{LISTING}"))
@@ -228,16 +228,8 @@ def _write_listing(folder: Path, listing: _Listing) -> None:
 def _locked(folder: Path) -> Iterator[None]:
     from filelock import FileLock  # slow to import, and loading a model seldom needs it
 
-    with _naming_failures(folder):
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / _LOCK).acquire()
     with lock:
         yield
-
-
-@contextmanager
-def _naming_failures(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as fault:
-        raise cannot_write(folder, fault) from None

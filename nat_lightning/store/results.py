@@ -66,6 +66,14 @@ def as_trained(run: RunFolder) -> RunFolder:
     return copy_with(run, whole_weights(run)) or run
 
 
+def config_as_scored(run: RunFolder, results: dict[str, Any]) -> dict[str, Any]:
+    """Read the run's config with the length of these results, in case an extension has begun."""
+    config, scored = run.read_config(), results["trained_with"] or {}
+    for key in LENGTH_KEYS & scored.keys():
+        config["trainer"][key.removeprefix("trainer.")] = scored[key]
+    return config
+
+
 def last_scored(run: RunFolder) -> RunFolder | None:
     """Return the folder with an unfinished run's latest results that still have their model."""
     if run.read_status().get("command") != "nat-train":
@@ -144,18 +152,10 @@ def _copy(run: RunFolder, name: str, with_results: bool, with_model: bool) -> No
             with path.open("rb") as old, writing_file(partial / path.relative_to(run.path)) as new:
                 shutil.copyfileobj(old, new)
         copy = RunFolder(partial)
-        _restore_length(copy)
+        with suppress(DamagedFileError, KeyError):
+            if (config := config_as_scored(copy, copy.read_results())) != copy.read_config():
+                copy.write_config(config)
         known = {key: status[key] for key in _KEPT_STATUS if key in status}
         copy.update_status(**known, state="finished")
     what = " and ".join(["model"] * with_model + ["results"] * with_results)
     say(f"Kept the earlier {what} in {destination}")
-
-
-def _restore_length(copy: RunFolder) -> None:
-    """Give the copy's config the length of its results, in case an extension had begun."""
-    scored = (copy.readable_results() or {}).get("trained_with") or {}
-    with suppress(DamagedFileError, KeyError):
-        config = copy.read_config()
-        lengths = {key.removeprefix("trainer."): scored[key] for key in LENGTH_KEYS & scored.keys()}
-        if config["trainer"] | lengths != config["trainer"]:
-            copy.write_config(config | {"trainer": config["trainer"] | lengths})

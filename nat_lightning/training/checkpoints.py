@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,7 @@ def newest_checkpoint(folder: Path) -> tuple[Path | None, RunState | None, str |
             continue
         if "config" not in ours:
             raise UserError(f"{path} was not written by nat-train. Choose another run_dir.")
-        return path, RunState.stored_in(ours), damage
+        return path, RunState(**{each.name: ours[each.name] for each in fields(RunState)}), damage
     return None, None, damage
 
 
@@ -73,23 +73,6 @@ def _best_files(folder: Path) -> OwnFiles:
         return filter(_opens, named)
 
     return OwnFiles(folder, "best", recognise)
-
-
-def keep_as_best(folder: Path, step: int) -> None:
-    """Add the checkpoint that was just saved as `NEXT` to those that are kept for averaging."""
-    best = _best_files(folder)
-    with best.replacing(set_aside=True, keep=best.listed()) as partial:
-        (folder / NEXT).rename(partial / best_name(step))
-
-
-def keep_as_last(folder: Path, is_first_save: bool) -> None:
-    """Make the checkpoint that was just saved as `NEXT` the last, and the last the previous."""
-    for path in (folder / LAST, folder / PREVIOUS) if is_first_save else ():
-        if path.exists() and not _opens(path):
-            move_aside(path)
-    if (folder / LAST).exists():
-        (folder / LAST).replace(folder / PREVIOUS)
-    (folder / NEXT).replace(folder / LAST)
 
 
 def remove_unlisted(folder: Path, names: Collection[str]) -> None:
@@ -156,7 +139,9 @@ class Checkpointer(pl.Callback):
         if best_name(state.step) in state.best_names():
             trainer.save_checkpoint(self._folder / NEXT, weights_only=True)
             if trainer.is_global_zero:
-                keep_as_best(self._folder, state.step)
+                best = _best_files(self._folder)
+                with best.replacing(set_aside=True, keep=best.listed()) as partial:
+                    (self._folder / NEXT).rename(partial / best_name(state.step))
         self._save_last(trainer)
 
     # Without a validation, the first hook after an update's logging is one of these two.
@@ -181,7 +166,13 @@ class Checkpointer(pl.Callback):
         trainer.save_checkpoint(self._folder / NEXT, weights_only=False)
         if not trainer.is_global_zero:
             return
-        keep_as_last(self._folder, self._is_first_save)
+        last, previous = self._folder / LAST, self._folder / PREVIOUS
+        for path in (last, previous) if self._is_first_save else ():
+            if path.exists() and not _opens(path):
+                move_aside(path)
+        if last.exists():
+            last.replace(previous)
+        (self._folder / NEXT).replace(last)
         # The previous checkpoint's best stay too, in case the run has to fall back on it.
         remove_unlisted(self._folder, [*self._state.best_names(), *self._best_at_last_save])
         self._is_first_save, self._best_at_last_save = False, self._state.best_names()

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -164,17 +165,8 @@ class UpdateLoader:
                 yield update
 
 
-class HeldOutLoader:
+class HeldOutLoader(UserList[HeldOutBatch]):
     """One device's held-out batches. Lightning would take a plain list for a list of loaders."""
-
-    def __init__(self, batches: list[HeldOutBatch]) -> None:
-        self._batches = batches
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __iter__(self) -> Iterator[HeldOutBatch]:
-        return iter(self._batches)
 
 
 def _rank_and_count(trainer: pl.Trainer | None) -> tuple[int, int]:

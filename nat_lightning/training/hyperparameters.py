@@ -1,4 +1,4 @@
-"""A module's arguments as plain values in a checkpoint. Only our own objectives are rebuilt."""
+"""An objective as plain values in a checkpoint. Only our own are rebuilt from them."""
 
 import importlib
 import inspect
@@ -8,16 +8,6 @@ from typing import Any
 
 from nat_lightning import objectives
 from nat_lightning.objectives.losses import Objective
-
-
-def stored_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Read the arguments of `TranslationModule` that a checkpoint records, other than the model."""
-    values = checkpoint["hyper_parameters"]
-    return {
-        "objective": rebuild_objective(values["objective"]),
-        "optim": values["optim"],
-        "seed": values["seed"],
-    }
 
 
 def describe_objective(part: Any) -> Any:

@@ -6,16 +6,17 @@ import os
 import secrets
 import shlex
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from pytorch_lightning.loggers import Logger
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.terminal import say
-from nat_lightning.store.files import cannot_write, write_bytes
+from nat_lightning.store.files import write_bytes, writing_to
 from nat_lightning.store.ownership import move_aside
 from nat_lightning.store.run_folder import RunFolder, flatten, read_metrics
 from nat_lightning.training.settings import LoggerSettings
@@ -24,6 +25,7 @@ STEP = "update"
 # Seconds to wait for W&B's server. What has not been uploaded by then stays in the run folder.
 _CONNECT_SECONDS, _FINISH_SECONDS, _FINISH_WITH_MODEL_SECONDS = 30, 20, 300
 _TABLE_SECONDS = 10
+_P = ParamSpec("_P")
 
 
 class MetricsFile(Logger):
@@ -32,6 +34,8 @@ class MetricsFile(Logger):
     A point is appended. The whole file is written only at the start, and for a new column.
     """
 
+    name, version = "csv", 1
+
     def __init__(self, path: Path, resumed_step: int) -> None:
         super().__init__()
         self._path = path
@@ -39,14 +43,6 @@ class MetricsFile(Logger):
         self._rows = {step: row for step, row in self._stored().items() if step <= resumed_step}
         self._columns: dict[str, None] = {}
         self._last_step, self._last_row_at, self._size = 0, 0, -1  # as the file was last written
-
-    @property
-    def name(self) -> str:
-        return "csv"
-
-    @property
-    def version(self) -> int:
-        return 1
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
         """Do nothing, since the run's config.yaml holds them."""
@@ -76,14 +72,11 @@ class MetricsFile(Logger):
         return _csv([step, *(f"{row[name]:.6g}" if name in row else "" for name in self._columns)])
 
     def _write_at(self, offset: int, line: bytes) -> None:
-        try:
-            with self._path.open("r+b") as stream:
-                stream.seek(offset)
-                stream.write(line)
-                stream.truncate()
-                os.fsync(stream.fileno())  # a checkpoint may follow, and relies on this row
-        except OSError as fault:
-            raise cannot_write(self._path, fault) from None
+        with writing_to(self._path), self._path.open("r+b") as stream:
+            stream.seek(offset)
+            stream.write(line)
+            stream.truncate()
+            os.fsync(stream.fileno())  # a checkpoint may follow, and relies on this row
         self._last_row_at, self._size = offset, offset + len(line)
 
     def _write_whole(self) -> None:
@@ -101,11 +94,27 @@ def _csv(cells: list[Any]) -> bytes:
     return text.getvalue().encode()
 
 
-class WandbRun(Logger):
-    """Logs a run to W&B, offline unless the user has logged in. It can never stop training.
+def _guarded(
+    method: Callable[Concatenate["WandbRun", _P], None],
+) -> Callable[Concatenate["WandbRun", _P], None]:
+    """Make a method do nothing once W&B is off, and turn W&B off if the method fails."""
 
-    Every method does nothing once W&B is off, absent or has failed.
-    """
+    @wraps(method)
+    def guarded(self: "WandbRun", /, *arguments: _P.args, **named: _P.kwargs) -> None:
+        try:
+            if self._is_on:
+                method(self, *arguments, **named)
+        except Exception as fault:
+            self._is_on = False
+            say(f"warning: W&B failed ({fault!r}). Training goes on, and metrics.csv is complete.")
+
+    return guarded
+
+
+class WandbRun(Logger):
+    """Logs a run to W&B, offline unless the user has logged in. It can never stop training."""
+
+    name, version = "wandb", 1
 
     def __init__(
         self,
@@ -116,30 +125,17 @@ class WandbRun(Logger):
     ) -> None:
         super().__init__()
         self._settings, self._folder = settings, run.path
-        self._wandb: Any = None
-        self._run: Any = None
-        self._sends_tables = True
-        if not settings.wandb or settings.mode == "disabled":
-            return
-        run_id = run_id or self._stored_id(run)
-        with self._guard():
-            self._start(run_id, config)
+        self._is_on = self._sends_tables = settings.wandb and settings.mode != "disabled"
+        if self._is_on:
+            self._start(run_id or _stored_id(run), config)
 
-    @staticmethod
-    def _stored_id(run: RunFolder) -> str:
-        if run.path.name == os.environ.get("WANDB_RUN_ID"):  # a trial of `wandb agent`
-            run_id = run.path.name
-        else:
-            run_id = run.read_status().get("wandb_id") or secrets.token_hex(6)
-            os.environ.pop("WANDB_SWEEP_ID", None)  # or a trial's teacher would take the trial's id
-        run.update_status(wandb_id=run_id)
-        return run_id
-
+    @_guarded
     def _start(self, run_id: str, config: dict[str, Any]) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
         self._wandb, mode = wandb, self._settings.mode
+        self._run: Any = None
         wanted = os.environ.get("WANDB_MODE", "auto") if mode == "auto" else mode
         if wanted in ("auto", "online") and wandb.login(prompt=False, verify=False):
             try:
@@ -150,14 +146,14 @@ class WandbRun(Logger):
         elif wanted == "online":
             self._say_offline("You are not logged in to W&B")
         if self._run is None:
-            self._run = self._init(
-                run_id, config, "offline" if wanted in ("auto", "online") else wanted
-            )
+            fallback = "offline" if wanted in ("auto", "online") else wanted
+            self._run = self._init(run_id, config, fallback)
         # Our own axis, since W&B's step may never go back and a resumed run's does.
         self._run.define_metric("*", step_metric=STEP)
 
-    def _init(self, run_id: str, config: dict[str, Any], mode: str) -> Any:
+    def _init(self, run_id: str, config: dict[str, Any], mode: Any) -> Any:
         settings = self._settings
+        to_finish = _FINISH_WITH_MODEL_SECONDS if settings.log_model else _FINISH_SECONDS
         return self._wandb.init(
             id=run_id,
             name=self._folder.name,
@@ -173,9 +169,7 @@ class WandbRun(Logger):
                 console="off",
                 silent=mode != "online",
                 init_timeout=_CONNECT_SECONDS,
-                finish_timeout=_FINISH_WITH_MODEL_SECONDS
-                if settings.log_model
-                else _FINISH_SECONDS,
+                finish_timeout=to_finish,
                 finish_timeout_raises=True,
             ),
         )
@@ -187,16 +181,30 @@ class WandbRun(Logger):
             f"with a network: wandb sync {parts}/offline-run-*"
         )
 
-    @contextmanager
-    def _guard(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as fault:
-            self._run = None
-            say(f"warning: W&B failed ({fault!r}). Training goes on, and metrics.csv is complete.")
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """Do nothing, since W&B was given the whole config when the run started."""
 
-    def _log_as_table(self, key: str, table: Any, step: int) -> None:
-        """Log a table. Unlike a curve's point it waits for the server, so an outage ends tables."""
+    @_guarded
+    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
+        self._run.log({**metrics, STEP: step})
+
+    @_guarded
+    def log_table(self, key: str, columns: list[str], rows: list[list[Any]], step: int) -> None:
+        """Log a table at this update."""
+        self._send_table(key, self._wandb.Table(columns=[*columns], data=rows), step)
+
+    @_guarded
+    def log_lines(
+        self, key: str, x_name: str, xs: list[float], lines: dict[str, list[float]], step: int
+    ) -> None:
+        """Log a plot with one line over `xs` for each entry of `lines`."""
+        plot = self._wandb.plot.line_series(xs, list(lines.values()), list(lines), key, x_name)
+        self._send_table(key, plot, step)
+
+    def _send_table(self, key: str, table: Any, step: int) -> None:
+        """Unlike a curve's point, a table waits for the server, so an outage ends tables."""
+        if not self._sends_tables:
+            return
         started = time.monotonic()
         with suppress(self._wandb.Error):
             self._run.log({key: table, STEP: step})
@@ -205,75 +213,48 @@ class WandbRun(Logger):
         self._sends_tables = False
         say("warning: W&B's server is not answering, so it gets no more tables. Curves go on.")
 
-    @property
-    def name(self) -> str:
-        return "wandb"
-
-    @property
-    def version(self) -> int:
-        return 1
-
-    def log_hyperparams(self, *_: Any, **__: Any) -> None:
-        """Do nothing, since W&B was given the whole config when the run started."""
-
-    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
-        if self._run is not None:
-            with self._guard():
-                self._run.log({**metrics, STEP: step})
-
-    def log_table(self, key: str, columns: list[str], rows: list[list[Any]], step: int) -> None:
-        """Log a table at this update."""
-        if self._run is not None and self._sends_tables:
-            with self._guard():
-                self._log_as_table(key, self._wandb.Table(columns=columns, data=rows), step)
-
-    def log_lines(
-        self, key: str, x_name: str, xs: list[float], lines: dict[str, list[float]], step: int
-    ) -> None:
-        """Log a plot with one line over `xs` for each entry of `lines`."""
-        if self._run is not None and self._sends_tables:
-            with self._guard():
-                plot = self._wandb.plot.line_series(
-                    xs, list(lines.values()), list(lines), key, x_name
-                )
-                self._log_as_table(key, plot, step)
-
+    @_guarded
     def log_images(self, images: dict[str, Path]) -> None:
         """Log image files under their keys."""
-        if self._run is not None:
-            with self._guard():
-                self._run.log({key: self._wandb.Image(str(path)) for key, path in images.items()})
+        self._run.log({key: self._wandb.Image(str(path)) for key, path in images.items()})
 
+    @_guarded
     def log_outcome(self, rows: list[dict[str, Any]], model: Path) -> None:
         """Put the final scores in the summary, as `test/bleu` and `test/bleu/T4.m1.L3`.
 
         The shorter key has the split's first decoding setting, and never an oracle's.
         """
-        if self._run is None:
-            return
-        with self._guard():
-            for row in reversed(rows):
-                setting = Path(row["hypotheses"]).stem.partition(".")[2]
-                scores = {name: each["score"] for name, each in row["metrics"].items()}
-                if row["length_accuracy"] is not None:
-                    self._run.summary[f"{row['split']}/length_accuracy"] = row["length_accuracy"]
-                for name, score in ({"bleu": row["bleu"], "chrf": row["chrf"]} | scores).items():
-                    key = f"{row['split']}/{name}"
-                    self._run.summary[f"{key}/{setting}"] = score
-                    if not row["oracle_length"]:
-                        self._run.summary[key] = score
-            if self._settings.log_model:
-                self._run.log_artifact(str(model), name=f"model-{self._run.id}", type="model")
+        for row in reversed(rows):
+            setting = Path(row["hypotheses"]).stem.partition(".")[2]
+            scores = {name: each["score"] for name, each in row["metrics"].items()}
+            if row["length_accuracy"] is not None:
+                self._run.summary[f"{row['split']}/length_accuracy"] = row["length_accuracy"]
+            for name, score in ({"bleu": row["bleu"], "chrf": row["chrf"]} | scores).items():
+                key = f"{row['split']}/{name}"
+                self._run.summary[f"{key}/{setting}"] = score
+                if not row["oracle_length"]:
+                    self._run.summary[key] = score
+        if self._settings.log_model:
+            self._run.log_artifact(str(model), name=f"model-{self._run.id}", type="model")
 
+    @_guarded
     def close(self, succeeded: bool) -> None:
         """End the W&B run, so that a sweep's next job does not add to it."""
-        if self._run is not None:
-            with self._guard():
-                part = shlex.quote(str(Path(self._run.dir).parent))
-                try:
-                    self._run.finish(exit_code=0 if succeeded else 1)
-                except TimeoutError:
-                    say(
-                        "warning: W&B's server stopped answering. To upload the rest, run: "
-                        f"wandb sync --include-online {part}"
-                    )
+        part = shlex.quote(str(Path(self._run.dir).parent))
+        try:
+            self._run.finish(exit_code=0 if succeeded else 1)
+        except TimeoutError:
+            say(
+                "warning: W&B's server stopped answering. To upload the rest, run: "
+                f"wandb sync --include-online {part}"
+            )
+
+
+def _stored_id(run: RunFolder) -> str:
+    if run.path.name == os.environ.get("WANDB_RUN_ID"):  # a trial of `wandb agent`
+        run_id = run.path.name
+    else:
+        run_id = run.read_status().get("wandb_id") or secrets.token_hex(6)
+        os.environ.pop("WANDB_SWEEP_ID", None)  # or a trial's teacher would take the trial's id
+    run.update_status(wandb_id=run_id)
+    return run_id

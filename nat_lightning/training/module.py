@@ -29,11 +29,10 @@ from nat_lightning.store.migrate import VERSIONS
 from nat_lightning.store.ownership import require_place_for
 from nat_lightning.training import updates
 from nat_lightning.training.datamodule import HeldOutBatch, HeldOutPass, TranslationDataModule
-from nat_lightning.training.hyperparameters import describe_objective, stored_arguments
+from nat_lightning.training.hyperparameters import describe_objective, rebuild_objective
 from nat_lightning.training.initialisation import model_from_values, require_fitting_corpus
 from nat_lightning.training.optimiser import MuonAdamW
 from nat_lightning.training.settings import OptimiserSettings
-from nat_lightning.training.updates import RunningMeans, SkippedUpdates, compile_layers
 
 
 class DivergedError(UserError):
@@ -65,9 +64,9 @@ class TranslationModule(pl.LightningModule):
         self.runs_diagnostics = True  # nat-train turns them off for some validations
         self._seed = seed
         self._pass: HeldOutPass | None = None
-        self._skipped, self._overflowed = SkippedUpdates(), False
+        self._skipped, self._overflowed = 0, False
         if compile:
-            compile_layers(self.network)
+            updates.compile_layers(self.network)
         plain = {
             "model": {"version": VERSIONS["model"], **model.description},
             "objective": describe_objective(objective),
@@ -109,7 +108,9 @@ class TranslationModule(pl.LightningModule):
             model = Model.load(folder)
         arguments.pop("weights_only", None)  # Lightning's argument, which is always true here
         strict = arguments.pop("strict", False)
-        module = cls(model, **stored_arguments(checkpoint) | arguments)
+        recorded = {key: checkpoint["hyper_parameters"][key] for key in ("optim", "seed")}
+        recorded["objective"] = rebuild_objective(checkpoint["hyper_parameters"]["objective"])
+        module = cls(model, **recorded | arguments)
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"], strict)  # for a subclass's own weights
         return module.to(map_location or "cpu")
@@ -126,7 +127,7 @@ class TranslationModule(pl.LightningModule):
             model=self.hparams["model"],
             tokenizer=self.tokenizer.files(),
             source_counts=self.engine.model.source_counts,
-            skipped_updates=self._skipped.count,
+            skipped_updates=self._skipped,
         )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -135,7 +136,7 @@ class TranslationModule(pl.LightningModule):
                 "That checkpoint is from a model with another vocabulary. Open it with "
                 "TranslationModule.load_from_checkpoint."
             )
-        self._skipped.count = checkpoint[stored.OURS].get("skipped_updates", 0)
+        self._skipped = checkpoint[stored.OURS].get("skipped_updates", 0)
 
     def forward(self, lines: Iterable[str], **decoding: Any) -> list[str]:
         """Translate sentences with the present weights, as `Translator.translate` does."""
@@ -171,7 +172,7 @@ class TranslationModule(pl.LightningModule):
 
     def on_train_start(self) -> None:
         self._total_updates = updates.planned_updates(self.trainer)
-        self._means = RunningMeans(self.device, self.trainer.world_size)
+        self._means = updates.RunningMeans(self.device, self.trainer.world_size)
         self._scaler = getattr(self.trainer.precision_plugin, "scaler", None)  # only fp16 has one
 
     def training_step(self, update: Update, batch_idx: int) -> None:
@@ -202,7 +203,8 @@ class TranslationModule(pl.LightningModule):
             optimiser.step()
         optimiser.zero_grad()
         if self._scaler is not None and self._overflowed:
-            self._skipped.note(self._scaler, step + 1)
+            self._skipped += 1
+            updates.require_usable_scale(self._scaler, self._skipped, step + 1)
         else:
             for each in terms:
                 self._means.add(*each)
@@ -231,10 +233,7 @@ class TranslationModule(pl.LightningModule):
         means = self._means.take()
         if self._scaler is not None:  # under fp16 a loss may overflow, and only the weights count
             self._require_finite()
-            means |= {
-                "skipped_updates": self._skipped.count,
-                "loss_scale": self._scaler.get_scale(),
-            }
+            means |= {"skipped_updates": self._skipped, "loss_scale": self._scaler.get_scale()}
         elif means:
             self._require_finite(means["loss"])
         if means:
@@ -260,10 +259,10 @@ class TranslationModule(pl.LightningModule):
         self._pass = None
 
     def validation_step(self, batch: HeldOutBatch, batch_idx: int) -> Any:
-        return self._translate(batch, self.validation_decoding())
+        return self._translate(batch)
 
     def test_step(self, batch: HeldOutBatch, batch_idx: int) -> Any:
-        return self._translate(batch, self.validation_decoding())
+        return self._translate(batch)
 
     def predict_step(self, batch: HeldOutBatch | Iterable[str], batch_idx: int) -> list[str]:
         if not isinstance(batch, HeldOutBatch):
@@ -295,9 +294,9 @@ class TranslationModule(pl.LightningModule):
         """Log corpus-level scores, which are the same on every device."""
         self.log_dict(scores, prog_bar, sync_dist=True, reduce_fx="max")
 
-    def _translate(self, batch: HeldOutBatch, decoding: Decoding) -> list[str]:
+    def _translate(self, batch: HeldOutBatch) -> list[str]:
         self._pass = self._pass or HeldOutPass(self.engine, batch.scorer, self.trainer.strategy)
-        return self._pass.add(batch, decoding)
+        return self._pass.add(batch, self.validation_decoding())
 
 
 def _seed_for(*path: int) -> int:

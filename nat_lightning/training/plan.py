@@ -11,6 +11,7 @@ from nat_lightning.store.identity import MadeFrom, Source
 from nat_lightning.store.results import (
     as_trained,
     changed_files,
+    config_as_scored,
     earlier_copies,
     results_for,
     updates_of,
@@ -18,7 +19,13 @@ from nat_lightning.store.results import (
 )
 from nat_lightning.store.run_folder import LENGTH_KEYS, RunFolder
 from nat_lightning.training.checkpoints import newest_checkpoint
-from nat_lightning.training.resuming import Config, differences, forbidden_changes, is_under
+from nat_lightning.training.resuming import (
+    SPLIT_KEYS,
+    Config,
+    differences,
+    forbidden_changes,
+    is_under,
+)
 from nat_lightning.training.schedule import RunState, Schedule
 
 _SCORING = ("decode", "evaluate")
@@ -52,12 +59,7 @@ class Snapshot:
             config = run.read_config()
         if scored := results_for(run, weights):
             with suppress(DamagedFileError):
-                scored_config = as_trained(run).read_config()
-                # config.yaml has an extension's length from its start.
-                for key in LENGTH_KEYS:
-                    scored_config["trainer"][key.partition(".")[2]] = scored["trained_with"].get(
-                        key
-                    )
+                scored_config = config_as_scored(as_trained(run), scored)
         is_finished = status.get("state") == "finished"
         faulty = (changed_files(run) if weights else [run.model]) if is_finished else []
         models = {run.path: scored} | {
@@ -193,7 +195,7 @@ def _is_same_corpus(found: Snapshot, request: Request) -> bool:
     moved = differences(found.config or {}, request.config).keys()
     old, new = found.made_from, request.made_from
     is_same_teaching = bool(old and new and (old.corpus, old.teacher) == (new.corpus, new.teacher))
-    return not moved & {"data.dir", "data.codes"} and (
+    return not moved & {"data.dir", "data.codes", *SPLIT_KEYS} and (
         "data.distilled" not in moved or is_same_teaching
     )
 

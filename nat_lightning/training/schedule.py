@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from nat_lightning.training.settings import TrainerSettings
@@ -29,11 +29,6 @@ class RunState:
     validated_step: int = 0
     validations_since_best: int = 0
     stopped_by_callback: bool = False
-
-    @classmethod
-    def stored_in(cls, ours: dict[str, Any]) -> RunState:
-        """Read the state from our own part of a checkpoint."""
-        return cls(**{each.name: ours[each.name] for each in fields(cls)})
 
     @property
     def is_validated(self) -> bool:

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import pytorch_lightning as pl
@@ -102,21 +101,14 @@ class RunningMeans:
 _LEAST_SCALE = 1e-4
 
 
-@dataclass
-class SkippedUpdates:
-    """Counts a run's skipped updates, and ends a run in which scaling no longer helps."""
-
-    count: int = 0
-
-    def note(self, scaler: torch.amp.GradScaler, update: int) -> None:
-        """Record that this update was skipped, after the scaler has lowered its scale."""
-        self.count += 1
-        if scaler.get_scale() < _LEAST_SCALE:
-            raise UserError(
-                f"fp16 overflowed in {self.count} of {update} updates, and a lower loss scale no "
-                "longer helps. Rerun with trainer.precision=bf16 or fp32 to resume from the last "
-                "checkpoint, or start a new run with a lower optim.lr and optim.muon_lr."
-            )
+def require_usable_scale(scaler: torch.amp.GradScaler, skipped: int, update: int) -> None:
+    """After a skipped update, end a run in which a lower loss scale no longer helps."""
+    if scaler.get_scale() < _LEAST_SCALE:
+        raise UserError(
+            f"fp16 overflowed in {skipped} of {update} updates, and a lower loss scale no "
+            "longer helps. Rerun with trainer.precision=bf16 or fp32 to resume from the last "
+            "checkpoint, or start a new run with a lower optim.lr and optim.muon_lr."
+        )
 
 
 _OPTIONS = {
