@@ -244,7 +244,7 @@ _CONVERSIONS = {
 
 
 def _open(path: Path, hardware: Hardware, forces_lengths: bool) -> Model:
-    model = Model.open(path, hardware.device, hardware.precision)
+    model = Model.load(path).on(hardware.device, hardware.precision)
     if forces_lengths:
         model.network.keep_source_length()
     return model.compiled() if hardware.compile else model

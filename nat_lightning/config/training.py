@@ -13,6 +13,12 @@ from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.plugins import import_local_plugins
 from nat_lightning.base.terminal import say
 from nat_lightning.config.composition import compose_config
+from nat_lightning.config.fine_tuning import (
+    adopt_released,
+    is_released,
+    released_model,
+    told_to_model,
+)
 from nat_lightning.config.overrides import typed_values
 from nat_lightning.config.schema import absolute, make_data_paths_absolute, section
 from nat_lightning.data.settings import DataSettings
@@ -45,6 +51,7 @@ from nat_lightning.training.settings import (
     OptimiserSettings,
     TrainerSettings,
 )
+from nat_lightning.training.starts import OurNetwork, Start
 from nat_lightning.version import __version__
 
 _DEPTHS = ("encoder_layers", "decoder_layers")
@@ -79,8 +86,7 @@ def complete_config(config: Config, typed: Collection[str], is_replay: bool = Fa
 
     Every value of a replayed config.yaml counts as the user's choice.
     """
-    for key in ("run_dir", "init_from"):
-        config[key] = absolute(config[key])
+    config["run_dir"] = absolute(config["run_dir"])
     if config["run_dir"] is None:
         raise UserError("run_dir must name a folder.")
     make_data_paths_absolute(config["data"])
@@ -90,8 +96,11 @@ def complete_config(config: Config, typed: Collection[str], is_replay: bool = Fa
     )
     if asks_for_epochs and "trainer.max_steps" not in typed:
         config["trainer"]["max_steps"] = None
-    if config["init_from"] is not None:
-        _adopt_parent(config, typed, chosen={*typed, *(flatten(config) if is_replay else ())})
+    chosen = {*typed, *(flatten(config) if is_replay else ())}
+    if is_released(config["init_from"]):
+        adopt_released(config, typed, chosen)
+    elif config["init_from"] is not None:
+        _adopt_parent(config, typed, chosen)
     # Spelt out, because a stored config without it means false.
     _, card = describe_model(config, config["data"]["max_length"])
     config["model"]["decoding"]["remove_repeats"] = card.decoding.remove_repeats
@@ -139,6 +148,7 @@ def parent_fits(config: Config, typed: Collection[str], path: Path) -> bool:
 
 def _adopt_parent(config: Config, typed: Collection[str], chosen: set[str]) -> None:
     """Give `config` the parent's size and switches, except those that the user has `chosen`."""
+    config["init_from"] = absolute(config["init_from"])
     parent = Model.load(Path(config["init_from"]))
     theirs, network, data = parent.network.architecture, config["model"]["network"], config["data"]
     if data["src"] and data["tgt"] and f"{data['src']}-{data['tgt']}" != parent.direction:
@@ -239,21 +249,26 @@ def build(*overrides: str) -> tuple[TranslationModule, TranslationDataModule]:
     return job.module(data), data
 
 
+def _start(config: Config, architecture: Architecture) -> Start:
+    if is_released(config["init_from"]):
+        return released_model(config)
+    told_to_model(config).require_unused()
+    parent = Model.load(Path(config["init_from"])) if config["init_from"] else None
+    if parent is not None:
+        architecture = fitted_to(parent.network.architecture, architecture)
+    return OurNetwork(architecture, config["model"]["trim_output"], parent)
+
+
 def build_job(config: dict[str, Any]) -> Job:
     """Build everything that needs no corpus, from a checked config."""
     model, data = config["model"], section(DataSettings, config, "data")
     architecture, card = describe_model(config, data.max_length)
-    parent = Model.load(Path(config["init_from"])) if config["init_from"] else None
-    if parent is not None:
-        architecture = fitted_to(parent.network.architecture, architecture)
     return Job(
         config=config,
         folder=Path(config["run_dir"]),
         seed=config["seed"],
         card=card,
-        architecture=architecture,
-        trim_output=model["trim_output"],
-        parent=parent,
+        start=_start(config, architecture),
         objective=instantiate(model["objective"], "model.objective"),
         data=data,
         optimiser=section(OptimiserSettings, config, "optim"),

@@ -90,7 +90,7 @@ def prepare(
                     distillation = DistilledFile.open(plain, corpus.train, settings)
                 with writing_folder(folder) as partial:
                     _write(partial, corpus, settings, tokenizer, distillation, renumber)
-    data = PreparedData.load(folder)
+    data = PreparedData.load(folder, None if renumber else tokenizer)
     if tokenizer is not None:
         warn_of_unknown_tokens(data.report)
     return data
@@ -139,7 +139,7 @@ def _write(
     unknown = _write_ids(folder, blocks, corpus, tokenizer, clean)
     if isinstance(tokenizer.subwords, ListedPieces):
         tokenizer.subwords.close()
-    is_target = _ids_in(folder / "target.ids", len(tokenizer))
+    is_target = _ids_in(folder / "target.ids", tokenizer.id_count)
     is_target[tokenizer.fallback_ids] = True
     if is_new and tokenizer.rules.robust and not tokenizer.rules.lowercase:
         tokenizer = tokenizer.with_cases_of(pair[0] for pair in corpus.train.thinned(_CASE_PAIRS))

@@ -69,14 +69,14 @@ class PreparedData:
     report: dict[str, Any]
 
     @classmethod
-    def load(cls, folder: Path) -> PreparedData:
-        """Open a folder that `prepare` wrote, and check that its files have their sizes."""
+    def load(cls, folder: Path, tokenizer: Tokenizer | None = None) -> PreparedData:
+        """Open a folder that `prepare` wrote, if whole. `tokenizer` stands for the one in it."""
         description = read_versioned(folder / DESCRIPTION, "prepared-data")
         for name, size in description["bytes"].items():
             if not (folder / name).is_file() or (folder / name).stat().st_size != size:
                 raise UserError(f"{folder / name} is damaged. Delete {folder} to prepare it again.")
         return cls(
-            Tokenizer.load(folder),
+            tokenizer or Tokenizer.load(folder),
             Sentences(folder, "source"),
             Sentences(folder, "target"),
             {split: HeldOutSet.load(folder / f"{split}.json") for split in ("valid", "test")},

@@ -1,7 +1,7 @@
 """Translates a training source in chunks, which is what makes it resumable and shardable."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, islice
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from sacrebleu import corpus_chrf
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import listed
@@ -42,6 +43,8 @@ from nat_lightning.text.words import WordRules, looks_tokenized
 
 # With the teacher, these decide what a distillation holds.
 _DECIDING = ("src", "tgt", "text", "source_sha256", "monolingual")
+_CHECKED_LINES, _CHECKED_CHARACTERS = 48, 300
+_LEAST_AGREEMENT = 85  # chrF. Rounding to int8 costs a few points, and a wrong conversion most
 
 
 def distill_shard(
@@ -98,6 +101,7 @@ class Teacher:
             # A robust tokenizer's tokens hold marks that only another such tokenizer can read.
             engine = replace(engine, target_form="tokenized")
         self._engine, self._decoding = engine, checked_decoding(model, None, decode)
+        self._may_convert = settings.precision == "auto"
         self.system = Source.at(settings.teacher).system  # a hash that its other seeds share
         # Everything that decides its output.
         self.record = {
@@ -107,9 +111,39 @@ class Teacher:
             **self._decoding.flat(),
         }
 
-    def translate(self, lines: list[str], first_line: int) -> list[str]:
-        """Translate each line. `first_line` is the number of the first, for warnings."""
-        return [each.text for each in self._engine.translate(lines, self._decoding, first_line)]
+    def prefer_int8(self, sample: list[str]) -> None:
+        """Go on in CTranslate2's int8, if the model converts and then agrees with itself."""
+        own = self._engine
+        try:
+            if not self._may_convert or (converted := own.model.in_int8()) is None:
+                return
+            fast = replace(own, model=converted)
+            outputs, expected = (
+                [each.text for each in engine.translate(sample, self._decoding, None)]
+                for engine in (fast, own)
+            )
+        except UserError as fault:
+            return say(f"Distilling in {own.model.runtime}. {fault}")
+        agreement = corpus_chrf(outputs, [expected]).score
+        self._engine = fast if agreement >= _LEAST_AGREEMENT else own
+        say(
+            f"Distilling in {self._engine.model.runtime}. On {len(sample)} sentences, the output "
+            f"of {converted.runtime} has chrF {agreement:.1f} against that of {own.model.runtime}."
+        )
+
+    def translate(
+        self, lines: list[str], first_line: int, show: Callable[[int], None]
+    ) -> list[str]:
+        """Translate each line, and `show` how many are done. `first_line` is for warnings."""
+        sizes: list[int] = []
+
+        def count(size: int) -> None:
+            sizes.append(size)
+            if sum(sizes) < len(lines):  # a long line's pieces count too
+                show(sum(sizes))
+
+        found = self._engine.translate(lines, self._decoding, first_line, after_batch=count)
+        return [each.text for each in found]
 
 
 @dataclass
@@ -296,15 +330,23 @@ def _translate_chunks(
     if not missing or Distillation.read(record.folder).target_sha256 is not None:
         return
     done = sum(count for path, count in mine.items() if path not in missing)
-    blocks = zip(_chunk_sizes(record), in_blocks(sources, record.chunk_lines), strict=False)
+    head = list(islice(sources, _CHECKED_LINES))  # the same for each shard, and after a kill
+    teacher.prefer_int8([line[:_CHECKED_CHARACTERS] for line in head])
+    blocks = zip(
+        _chunk_sizes(record), in_blocks(chain(head, sources), record.chunk_lines), strict=False
+    )
     with ProgressBar("Distilling", sum(mine.values()), done) as bar:
+
+        def show(count: int) -> None:
+            bar.update(done + count, "sentences")
+
         for index, (path, block) in enumerate(blocks):
             if path in missing:
                 # A line past the hard limit gets a blank; training drops it either way.
                 lines = [source if len(source) <= MAX_CHARACTERS else "" for source in block]
-                write_lines(path, teacher.translate(lines, index * record.chunk_lines + 1))
+                write_lines(path, teacher.translate(lines, index * record.chunk_lines + 1, show))
+                show(len(block))
                 done += len(block)
-                bar.update(done, "sentences")
 
 
 def _join(

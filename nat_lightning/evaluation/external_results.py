@@ -9,6 +9,7 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.inference.folder import is_fine_tuned
 from nat_lightning.store.files import write_versioned
 from nat_lightning.store.run_folder import RunFolder
 from nat_lightning.text.lines import format_suffix
@@ -34,7 +35,7 @@ class HeldOutOfRun:
         if not run.held_out("test").is_file():
             raise UserError(f"{path} keeps no test set. Give a folder written by nat-train.")
         data = run.read_config()["data"]
-        if (run.model / "model.json").is_file():
+        if (run.model / "model.json").is_file() and not is_fine_tuned(run.model):
             rules = replace(Tokenizer.load(run.model).rules, moses=False, robust=False)
         else:
             rules = WordRules(data["src"], data["tgt"], lowercase=data["lowercase"])

@@ -128,6 +128,10 @@ class Backend(Protocol):
         """Return the same model under torch.compile."""
         raise UserError(only_translates("compile"))
 
+    def in_int8(self) -> "Backend | None":
+        """Convert it for CTranslate2, if it is of a kind that distils there. That may fail."""
+        return None
+
     def text_of(self, row: Tokens, form: str) -> str:
         """Return the text of a row that `generate` gave."""
         return self.tokenizer.decode(content_ids(row), form)

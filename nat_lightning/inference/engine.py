@@ -113,11 +113,13 @@ class Engine(Generic[Kind]):
         first_line: int | None = 1,
         before_batch: Callable[[], None] | None = None,
         references: Sequence[str] | None = None,
+        after_batch: Callable[[int], None] | None = None,
     ) -> list[Translation]:
         """Translate the lines in batches. An exception from `before_batch` ends the work.
 
         `first_line` numbers the lines in messages. It is None for the sentences of a text whose
         size has been checked already. With `references`, the model is told their lengths.
+        `after_batch` is given each batch's number of sentences.
         """
         for number, line in () if first_line is None else enumerate(lines, first_line):
             require_translatable(line, f"Line {number}")
@@ -133,7 +135,7 @@ class Engine(Generic[Kind]):
                 )
                 for piece in sources[start:end]
             ]
-        translated = self._in_batches(texts, sources, decoding, before_batch, wanted)
+        translated = self._in_batches(texts, sources, decoding, before_batch, after_batch, wanted)
         if len(texts) > len(lines):
             translated = [self._joined(translated[start:end]) for start, end in pairwise(ends)]
         restore = self.model.tokenizer.restore_case
@@ -261,6 +263,7 @@ class Engine(Generic[Kind]):
         sources: list[Tokens],
         decoding: Decoding,
         before_batch: Callable[[], None] | None,
+        after_batch: Callable[[int], None] | None,
         wanted: list[int] | None,
     ) -> list[Translation]:
         translated = [_BLANK] * len(sources)
@@ -277,6 +280,8 @@ class Engine(Generic[Kind]):
                 found = self._reranked(self.reranker, [texts[index] for index in batch], found)
             for index, each in zip(batch, map(self._translation, *found), strict=True):
                 translated[index] = each
+            if after_batch is not None:
+                after_batch(len(batch))
 
         if streams > 1:
             from concurrent.futures import ThreadPoolExecutor  # slow to import

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import setting, settings
 from nat_lightning.inference.backend import Backend, Found, Tokens
-from nat_lightning.inference.folder import ModelCard
+from nat_lightning.inference.folder import ModelCard, is_fine_tuned
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.search.registry import FamilySearches
 from nat_lightning.text.vocabulary import batches_by_length
@@ -67,7 +67,8 @@ def is_ours(name: str | Path) -> bool:
     """Tell whether `name` is meant as one of our models, rather than an external one."""
     path = Path(name).expanduser()
     if path.exists():
-        return not ((path / "config.json").is_file() or ctranslate2_folder(path))
+        is_theirs = (path / "config.json").is_file() or ctranslate2_folder(path)
+        return is_fine_tuned(path) or not is_theirs
     return (
         isinstance(name, Path)
         or name.count("/") > 1
@@ -121,18 +122,14 @@ class ExternalModel(Backend):
     source_limit = _MAX_TOKENS
     tokenizer: ExternalTokenizer
 
-    def __init__(self, named: ExternalName, name: str, revision: str, device: str) -> None:
-        self.named, self.checksum, self._device = named, revision, device
+    def __init__(self, named: ExternalName, name: str, revision: str) -> None:
+        self.named, self.checksum = named, revision
         self.card = ModelCard(name, _MAX_TOKENS, Decoding(beam=DEFAULT_BEAM), False, False)
         self.searches = FamilySearches(self.toolkit, "", ["beam"])
 
     @property
-    def device_name(self) -> str:
-        return self._device
-
-    @property
     def batch_tokens(self) -> int:
-        return 1024 if self._device == "cpu" else 4096
+        return 1024 if self.device_name == "cpu" else 4096
 
     @property
     def identity(self) -> dict[str, Any]:

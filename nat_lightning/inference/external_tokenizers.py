@@ -111,14 +111,15 @@ class PieceTokenizer(ExternalTokenizer):
         return str(text).replace("▁", " ")  # a piece from the other side's model keeps its mark
 
 
-def from_pretrained(kind: str, name: str, failure: str) -> Any:
+def from_pretrained(kind: str, name: str, failure: str, **options: Any) -> Any:
     """Load with the `transformers` class `kind`, or raise a `UserError` that starts `failure`."""
     transformers = import_extra("transformers", "hub")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with loading(failure):
         source = str(Path(name).expanduser())
-        return getattr(transformers, kind).from_pretrained(source, trust_remote_code=False)
+        loader = getattr(transformers, kind)
+        return loader.from_pretrained(source, trust_remote_code=False, **options)
 
 
 @contextmanager

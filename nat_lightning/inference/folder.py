@@ -15,6 +15,7 @@ from nat_lightning.store.ownership import finish_replacing
 from nat_lightning.text.languages import UNSPACED_SCRIPTS, count_words
 
 WEIGHTS = "model.safetensors"
+DIRECTION = "direction.json"  # what a fine-tuned Hugging Face model is told of its languages
 _EXAMPLE_WORDS = 8  # enough to show the model at work, and few enough to read its trace
 
 
@@ -49,6 +50,11 @@ class Origin:
 def is_export(folder: Path) -> bool:
     """Tell whether `folder` is what nat-export writes."""
     return (folder / "export.json").is_file()
+
+
+def is_fine_tuned(folder: Path) -> bool:
+    """Tell whether a model folder holds a Hugging Face model that nat-train has fine-tuned."""
+    return (folder / DIRECTION).is_file()
 
 
 def is_checkpoint(path: Path) -> bool:

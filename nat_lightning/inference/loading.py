@@ -76,9 +76,9 @@ def open_backend(
     folder = model_folder(Path(name))
     if not is_export(folder):
         with needing_full_install(f"{name} is no export, so it"):
-            from nat_lightning.inference.backends.pytorch import Model
+            from nat_lightning.inference.backends.fine_tuned import load_model
 
-        return Model.open(folder, device, precision)
+        return load_model(folder).on(device, precision)
     if device not in ("auto", "cpu") or precision not in ("auto", "fp32"):
         raise UserError(
             f"{name} is an export, which runs on the CPU as it was written. For another "

@@ -40,6 +40,11 @@ class Tokenizer:
     def __len__(self) -> int:
         return len(self.subwords)
 
+    @property
+    def id_count(self) -> int:
+        """The number of ids, with the reserved ones."""
+        return len(self)
+
     @cached_property
     def model_ids(self) -> list[int]:
         """The model's id for each subword: the inverse of `order`."""

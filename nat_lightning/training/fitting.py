@@ -101,6 +101,9 @@ def fit(
     ) as trainer:
         verb = f"Resuming from update {state.step}:" if checkpoint else "Training"
         announce(run, f"{verb} {_describe(job, module)}, in {job.folder}")
+        if job.start.validates_first and checkpoint is None:
+            _validate(trainer, module, data)
+            announce(run, f"Before any update: {summary(trainer)}")
         trainer.fit(module, data, ckpt_path=checkpoint, weights_only=True)
         _show_profile(trainer)
         if pacer.stopped_by is not None:
@@ -110,10 +113,15 @@ def fit(
                 run.log_line(message)
             raise Interrupted(f"{message} Rerun the command to resume.", pacer.stopped_by)
         if not state.is_validated:  # a callback stopped the run between two epochs
-            trainer.limit_val_batches = 1.0
-            trainer.validate(module, data, verbose=False)
+            _validate(trainer, module, data)
         if reason := schedule.early_end(state):
             announce(run, f"Stopping early at update {state.step}: {reason}.")
+
+
+def _validate(trainer: pl.Trainer, module: TranslationModule, data: TranslationDataModule) -> None:
+    trainer.limit_val_batches = 1.0
+    trainer.validate(module, data, verbose=False)
+    trainer.limit_val_batches = 0
 
 
 def fast_dev_run(job: Job, data: TranslationDataModule) -> None:

@@ -116,7 +116,7 @@ def require_fitting_corpus(model: Model, data: PreparedData) -> None:
             "The corpus was prepared with another vocabulary than the model's. Use "
             "TranslationDataModule(..., vocabulary=module.tokenizer)."
         )
-    if data.output_size > len(model.network.output_weight):
+    if data.output_size > (model.network.architecture.output_size or data.output_size):
         raise UserError(
             "The corpus has target pieces that the model cannot write. To add them, save the "
             "model and start from it with init_from."

@@ -19,6 +19,7 @@ from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import parse
 from nat_lightning.data.batching import Update
 from nat_lightning.inference import checkpoint as stored
+from nat_lightning.inference.backends.fine_tuned import load_model
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.decoding import resolve_decoding
 from nat_lightning.inference.engine import Engine
@@ -105,7 +106,7 @@ class TranslationModule(pl.LightningModule):
         path = Path(checkpoint_path).expanduser()
         checkpoint = stored.read_checkpoint(path)
         with stored.as_model_folder(path, checkpoint) as folder:
-            model = Model.load(folder)
+            model = load_model(folder)
         arguments.pop("weights_only", None)  # Lightning's argument, which is always true here
         strict = arguments.pop("strict", False)
         recorded = {key: checkpoint["hyper_parameters"][key] for key in ("optim", "seed")}

@@ -18,6 +18,7 @@ from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
 from nat_lightning.evaluation.metrics import named_metrics
 from nat_lightning.evaluation.results import write_results
 from nat_lightning.evaluation.samples import write_samples
+from nat_lightning.inference.backends.fine_tuned import load_model
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.engine import Engine
 from nat_lightning.search.decoding import Decoding
@@ -112,7 +113,7 @@ class _Run:
         cls, job: Job, found: Snapshot, decided: Plan, data: TranslationDataModule | None
     ) -> "_Run":
         data = data or job.datamodule()
-        if decided.action is Action.START and job.parent:
+        if decided.action is Action.START and job.config["init_from"]:
             require_unseen(data.prepared, job.data, Path(job.config["init_from"]))
         fingerprint = data.prepared.fingerprint
         state = decided.state or RunState(
@@ -206,7 +207,7 @@ class _Run:
         run, stored = self.job.run, whole_weights(self.job.run)
         self.module.network.to(self.job.trainer.device).eval()
         if (results := results_for(run, stored)) and updates_of(results) == self.state.step:
-            self.module.network.load_state_dict(Model.load(run.model).network.state_dict())
+            self.module.network.load_state_dict(load_model(run.model).network.state_dict())
             return {key: results["training"][key] for key in _CHOICE}
         weights, choice = self._choose_weights()
         self.module.network.load_state_dict(weights)

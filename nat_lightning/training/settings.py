@@ -196,7 +196,19 @@ class RunSettings:
     seed: int = setting(
         1, "Seeds the weights, the order of updates and every draw.", ge=0, le=2**32 - 1
     )
-    init_from: str | None = setting(None, "A run or model folder to start from.")
+    init_from: str | None = setting(
+        None, "A run or model folder to start from. With `model=at`, also a Hugging Face model."
+    )
+    prefix: str | None = setting(
+        None,
+        "Text before a Hugging Face model's sources. T5's, and a tag, are automatic.",
+    )
+    language_codes: list[str] | None = setting(
+        None,
+        "Such a model's own codes, as `[deu_Latn,eng_Latn]`, if they are not found.",
+        min_length=2,
+        max_length=2,
+    )
     callbacks: dict[str, Any] | None = setting(
         {}, "Lightning callbacks by name, each with a `_target_`. Set one to null to turn it off."
     )

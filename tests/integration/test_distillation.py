@@ -28,7 +28,9 @@ def calls(monkeypatch):
     """The first line number of each chunk translated."""
     seen, translate = [], Teacher.translate
     monkeypatch.setattr(
-        Teacher, "translate", lambda t, lines, n: seen.append(n) or translate(t, lines, n)
+        Teacher,
+        "translate",
+        lambda t, lines, n, show: seen.append(n) or translate(t, lines, n, show),
     )
     return seen
 
@@ -68,7 +70,7 @@ def test_a_moses_teachers_tokens_reach_the_student_unchanged(corpus, tmp_path, m
     moses = (*text_data(corpus), "data.tokenizer=bpe", "data.lowercase=true", "data.robust=false")
     train("teacher", *moses, "model=at").ok()
     tokens = "the dog . the cat ."
-    monkeypatch.setattr(Teacher, "translate", lambda _, lines, n: [tokens] * len(lines))
+    monkeypatch.setattr(Teacher, "translate", lambda _, lines, *rest: [tokens] * len(lines))
     nat("distill", "teacher=teacher", "run_dir=out").ok()
     for student, expected in ((moses, tokens), (text_data(corpus), "the dog. the cat.")):
         data = prepare(data_settings(*student, "data.distilled=out"))
@@ -88,10 +90,10 @@ def test_resuming_and_shards_redo_nothing(distill, calls, corpus, tmp_path, monk
     calls.clear()
     translate = Teacher.translate
 
-    def interrupted(teacher, lines, first_line):
+    def interrupted(teacher, lines, first_line, show):
         if first_line == 81:
             raise KeyboardInterrupt
-        return translate(teacher, lines, first_line)
+        return translate(teacher, lines, first_line, show)
 
     with monkeypatch.context() as patch:
         patch.setattr(Teacher, "translate", interrupted)
@@ -185,7 +187,7 @@ def test_a_teacher_that_overflows_in_fp16_writes_nothing(t5, distill, monkeypatc
     (model, tokenizer), module = t5, "nat_lightning.inference.backends.hub"
     model.config.model_type = "marian"
     torch.nn.init.constant_(model.lm_head.weight, 1e6)
-    parts = {"AutoTokenizer": tokenizer, "AutoModelForSeq2SeqLM": model}
+    parts = {"AutoTokenizer": tokenizer, "AutoModelForSeq2SeqLM": model, "AutoConfig": model.config}
     monkeypatch.setattr(f"{module}.from_pretrained", lambda kind, *_: parts[kind])
     monkeypatch.setattr(f"{module}.choose_precision", lambda *_: "fp16")
     distill("teacher=t5", "precision=auto").refused("overflows in fp16", "precision=fp32")

@@ -41,7 +41,7 @@ def distill(corpus):
 def copying(monkeypatch):
     """The teacher copies its input, and records the first line number of each chunk."""
     seen = []
-    monkeypatch.setattr(Teacher, "translate", lambda _, lines, n: seen.append(n) or lines)
+    monkeypatch.setattr(Teacher, "translate", lambda _, lines, n, show: seen.append(n) or lines)
     return seen
 
 

@@ -97,7 +97,7 @@ def test_a_multi_target_marian_is_given_its_tag_as_one_token(marian):
 def test_weights_saved_in_fp16_compute_in_the_precision_that_is_reported(marian):
     for precision in ("auto", "bf16", "fp32"):
         model = opened(marian, precision=precision)
-        assert model._model.dtype == torch.float32 and all(greedy(model))
+        assert model.module.dtype == torch.float32 and all(greedy(model))
 
 
 @pytest.mark.parametrize("kind", ["MBart", "MBart50", "Nllb"])

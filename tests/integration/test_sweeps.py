@@ -168,10 +168,10 @@ def test_sweep_presets_make_distinct_jobs_on_top_of_an_experiment(preset, count,
     nat("train", f"sweep={preset}", "experiment=wmt14_en_de").ok()
     assert len({job.folder for job in jobs}) == count
     for job in jobs:
-        network = build_network(replace(job.architecture, vocab_size=9, width=8, ffn_width=8))
+        network = build_network(replace(job.start.architecture, vocab_size=9, width=8, ffn_width=8))
         tokenizer = SimpleNamespace(repeatable_ids=[], subwords=SimpleNamespace(can_segment=True))
         assert expand_grid(Model(network, tokenizer, job.card), job.config["decode"])
-    assert len({(job.architecture, repr(job.config["model"])) for job in jobs}) == count
+    assert len({(job.start.architecture, repr(job.config["model"])) for job in jobs}) == count
 
 
 def test_each_trial_of_a_wandb_agent_has_its_own_folder_and_id(monkeypatch):

@@ -83,8 +83,12 @@ class CTranslate2Model(ExternalModel, _Loaded):
                 wanted = "int8_" * self.precision.startswith("int8") + _FLOAT_TYPES[precision]
                 if wanted != self.precision:
                     self._load(folder, target, *self._shares, wanted)
-        super().__init__(named, given.resolve().name, file_hash(folder / "model.bin"), str(target))
+        super().__init__(named, given.resolve().name, file_hash(folder / "model.bin"))
         self._open_tokenizer(folder, named.settings.tokenizer or str(given))
+
+    @property
+    def device_name(self) -> str:
+        return str(self._place[1])
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from nat_lightning.inference.folder import (
     WEIGHTS,
     ModelCard,
     is_export,
+    is_fine_tuned,
     model_folder,
     reading_folder,
 )
@@ -90,6 +91,11 @@ class Model(Backend):
             raise UserError(
                 "An export can only translate. Give the run or model folder it was made from."
             )
+        if is_fine_tuned(folder):
+            raise UserError(
+                "A fine-tuned Hugging Face model has none of our layers to export or analyse. "
+                "Give its run folder as teacher=, and use the student."
+            )
         with reading_folder(folder, "model") as (description, hashes):
             network = build_network(Architecture(**description.pop("architecture"))).eval()
             network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
@@ -97,11 +103,10 @@ class Model(Backend):
             card = ModelCard.of(description)
             return cls(network, Tokenizer.load(folder), card, counts, checksum=hashes[WEIGHTS])
 
-    @classmethod
-    def open(cls, path: Path, device: str, precision: str) -> Model:
-        """Load a model to translate on that device, in that precision."""
+    def on(self, device: str, precision: str) -> Self:
+        """Move the network to that device, and return the model that runs in that precision."""
         target = choose_device(device)
-        model = replace(cls.load(path), precision=choose_precision(precision, target))
+        model = replace(self, precision=choose_precision(precision, target))
         with explaining_memory("The model does not fit. Use another GPU, or the CPU."):
             model.network.to(target)
         return model
