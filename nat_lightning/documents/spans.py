@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import pairwise
 
 import regex
 
@@ -134,6 +135,7 @@ TRIGGER = re.compile(
     r"[<>&%{$`@*_~\[\\/#+©®\u203c-\u2bff\u3030\u303d\u3297\u3299\ufffd\U0001f000-\U0001ffff]"
     r"|\.\w|:[\w-]|--"
 )
+_BLANK_LINE = re.compile(r"\n\r?\n")
 _WORD_CHARACTER = regex.compile(
     r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Line_Break=SA}]]", regex.VERSION1
 )
@@ -204,7 +206,12 @@ class SpanFinder:
 
 def built_in(text: str) -> list[Span]:
     """Return the links, placeholders, entities and emoji of `text`."""
-    matches = _BUILT_IN.finditer(text) if TRIGGER.search(text) else ()
+    if not TRIGGER.search(text):
+        return []
+    # The search is slow, so it skips the paragraphs that cannot hold any.
+    edges = pairwise([0, *(gap.start() for gap in _BLANK_LINE.finditer(text)), len(text)])
+    marked = (paragraph for paragraph in edges if TRIGGER.search(text, *paragraph))
+    matches = (match for paragraph in marked for match in _BUILT_IN.finditer(text, *paragraph))
     return [Span(match.start(), match[0], Kind[match.lastgroup or ""]) for match in matches]
 
 
