@@ -41,7 +41,6 @@ _OF_THE_STUDENT = (
     *("model", "seed", "system", "depth", "size.decoder_layers", "decode", "callbacks"),
     *("init_from", "teacher", "monolingual", "run_dir"),
 )
-_OF_THE_TOKENIZER = ("data.vocab_size", "data.tokenizer", "data.lowercase")
 _BATCHES = ("data.tokens_per_update", "data.length_buckets", "data.augment")
 # What makes the teacher autoregressive, whatever an experiment's file says of its students.
 _OF_THE_METHOD = (
@@ -146,11 +145,12 @@ class Stages:
         config["data"]["distilled"] = str(self.distilled)
         if config["init_from"] is not None or "init_from" in typed:
             return typed
-        if not self._fits(typed):
-            say("The teacher's weights do not fit this student, which starts from random ones.")
-            return typed
-        config["init_from"] = self.teacher
-        return typed - {*_OF_THE_TOKENIZER, "data.codes"} | {"size"}  # it keeps its own depths
+        with suppress(UserError):  # an export, or a model from elsewhere
+            if parent_fits(config, typed, Path(self.teacher)):
+                config["init_from"] = self.teacher
+                return typed | {"size"}  # it keeps its own depths
+        say("The teacher's weights do not fit this student, which starts from random ones.")
+        return typed
 
     def say_if_kept(self) -> None:
         """Say how a teacher that has already translated differs from the one asked for now."""
@@ -163,15 +163,6 @@ class Stages:
             ]
             if kept:
                 say(f"{self.teacher} has been distilled, so it keeps {', '.join(kept)}.")
-
-    def _fits(self, typed: set[str]) -> bool:
-        """Tell whether the student can take the teacher's weights, and so its tokenizer."""
-        config = self.student.config
-        if typed & {*_OF_THE_TOKENIZER} & self._unlike_teacher(config).keys():
-            return False
-        with suppress(UserError):  # an export, or a model from elsewhere
-            return parent_fits(config, typed, Path(self.teacher))
-        return False
 
     def _unlike_teacher(self, config: dict[str, Any]) -> dict[str, Any]:
         """Return the teacher's value of each key that differs, if the teacher is a run."""
