@@ -80,10 +80,10 @@ class Batcher(ThreadPoolExecutor):
             batch[0].result.get_loop().call_soon_threadsafe(_deliver, outcomes)
 
     def _next_batch(self) -> list[_Waiting]:
-        # PyTorch's models run one batch at a time, since each batch uses all of its threads,
+        # Models that share a pool of threads run one batch at a time, since each uses all of it,
         # and a network that is being traced records whatever runs through it.
-        is_torch_busy = any(each.threads is None for each in self._busy)
-        ready = [x for x in self._waiting if x.job.direction.threads or not is_torch_busy]
+        is_pool_busy = any(each.threads is None for each in self._busy)
+        ready = [x for x in self._waiting if x.job.direction.threads or not is_pool_busy]
         chosen = _companions(ready[0], ready) if ready else set()
         self._waiting = [each for each in self._waiting if each not in chosen]
         return [each for each in ready if each in chosen]

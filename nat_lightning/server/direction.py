@@ -55,7 +55,7 @@ class Direction:
 
     @property
     def threads(self) -> int | None:
-        """The threads of an export, or None for a model that uses PyTorch's pool."""
+        """The threads of one call, or None for a model whose calls share a pool."""
         return self.engine.model.threads
 
     @property

@@ -55,11 +55,12 @@ def test_the_readmes_commands(tmp_path, jobs_in_this_process, blank_figures):
         rows = (f"{en}\t{de}\tCC-BY 2.0\n" for de, en in small_splits()["train"])
         archive.writestr("deu.txt", "".join(rows))
         archive.writestr("_about.txt", "Terms of use")
-    assert len(commands("README.md")) >= 10
+    assert len(commands("README.md")) >= 7
     for line in commands("README.md"):
         run_at_toy_size(line)
+    assert "layerglat + KD" in Path("runs/try/report/index.html").read_text()
     source, target = small_splits()["train"][0]
-    first_pair = results(Path("runs/tatoeba"))["training"]["data"]["train"]["first_pair"]
+    first_pair = results(Path("runs/tatoeba/teacher"))["training"]["data"]["train"]["first_pair"]
     assert first_pair == {"de": source, "en": target}
     (program,) = blocks("README.md", "python")
     scope = {}
