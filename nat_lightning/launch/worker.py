@@ -52,11 +52,13 @@ def work(order: Order) -> None:
     train(job, while_running=recording(job.run, order.record))
     if is_first_process() and not job.trainer.fast_dev_run:
         run, is_demo = RunFolder(job.folder), job.data.name == "demo" and job.card.iterative
-        with suppress(DamagedFileError):  # a run without checkpoints cannot make them again
-            print_samples(run, most_improved=is_demo)
+        is_alone = order.config["logger"]["group"] is None  # a sweep's jobs say less
+        if is_alone:
+            with suppress(DamagedFileError):  # a run without checkpoints cannot make them again
+                print_samples(run, most_improved=is_demo)
         print_results(run)
         print(f"The model is in {run.model}")
-        if is_demo and order.config["logger"]["group"] is None:  # not after each job of a sweep
+        if is_demo and is_alone:
             print_guide(run)
 
 

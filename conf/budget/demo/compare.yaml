@@ -1,5 +1,5 @@
 # @package _global_
-# Thirteen runs in about ten minutes on two cores.
+# Thirteen runs in about twelve minutes on two cores.
 trainer:
   max_steps: 500
   diagnose_every: 500
