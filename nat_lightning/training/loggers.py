@@ -124,7 +124,7 @@ class WandbRun(Logger):
         run_id: str | None = None,
     ) -> None:
         super().__init__()
-        self._settings, self._folder = settings, run.path
+        self._settings, self._folder = settings, run.path.absolute()  # for W&B's own process
         self._is_on = self._sends_tables = settings.wandb and settings.mode != "disabled"
         if self._is_on:
             self._start(run_id or _stored_id(run), config)

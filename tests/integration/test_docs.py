@@ -12,7 +12,7 @@ from itertools import dropwhile, takewhile
 from pathlib import Path
 
 import torch
-from helpers import QUICK, ROOT, nat, results, small_splits, write, write_corpus
+from helpers import QUICK, ROOT, nat, results, small_splits, text_data, write, write_corpus
 from support.corpus_formats import write_data_bin
 from support.fairseq_models import FOLDER as FAIRSEQ_MODELS
 
@@ -56,8 +56,13 @@ def test_the_readmes_commands(tmp_path, jobs_in_this_process, blank_figures):
         archive.writestr("deu.txt", "".join(rows))
         archive.writestr("_about.txt", "Terms of use")
     assert len(commands("README.md")) >= 7
+    smaller = {
+        "sweep=compare": "model=layerglat seed=1 " + shlex.join(text_data("corpus")),
+        "seed=1,2,3": "model=layerglat seed=1,2",
+        "model=layerglat_dat": "model.upsample=8",  # an untrained teacher writes long lines
+    }
     for line in commands("README.md"):
-        run_at_toy_size(line)
+        run_at_toy_size(" ".join([line, *(more for key, more in smaller.items() if key in line)]))
     assert "layerglat + KD" in Path("runs/try/report/index.html").read_text()
     source, target = small_splits()["train"][0]
     first_pair = results(Path("runs/tatoeba/teacher"))["training"]["data"]["train"]["first_pair"]
