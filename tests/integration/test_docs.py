@@ -58,7 +58,7 @@ def test_the_readmes_commands(tmp_path, jobs_in_this_process, blank_figures):
     assert len(commands("README.md")) >= 7
     smaller = {
         "sweep=compare": "model=layerglat seed=1 " + shlex.join(text_data("corpus")),
-        "seed=1,2,3": "model=layerglat seed=1,2",
+        "seed=1,2,3": "seed=1,2",
         "model=layerglat_dat": "model.upsample=8",  # an untrained teacher writes long lines
     }
     for line in commands("README.md"):
