@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 import platformdirs
 
@@ -14,7 +14,6 @@ from nat_lightning.text.lines import Encoding
 
 SPLITS = ("train", "valid", "test")
 Convention = Literal["sacrebleu", "tokenized", "compound"]
-CONVENTIONS = get_args(Convention)
 TextForm = Literal["raw", "tokenized", "segmented"]
 Patterns = str | list[str] | None
 NAMED_SET = re.compile(r"(toy|demo|hub|sacrebleu|every|sample):(.+)")  # names no file

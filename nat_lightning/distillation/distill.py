@@ -1,7 +1,7 @@
 """Translates a training source in chunks, which is what makes it resumable and shardable."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, islice
@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from sacrebleu import corpus_chrf
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import listed
@@ -27,24 +26,21 @@ from nat_lightning.data.splits import (
     read_any,
 )
 from nat_lightning.distillation.settings import DistillationSettings
-from nat_lightning.inference.decoding import checked_decoding, requested_search
-from nat_lightning.inference.external import DEFAULT_BEAM, ExternalSettings, is_ours
+from nat_lightning.distillation.teacher import Teacher
+from nat_lightning.inference.external import ExternalSettings, is_ours
 from nat_lightning.inference.folder import model_folder
-from nat_lightning.inference.loading import open_engine
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import lines_hash, write_lines
-from nat_lightning.store.identity import Source
 from nat_lightning.store.run_folder import run_of_model
 from nat_lightning.text.lines import Encoding, in_blocks, only_copy, read_lines
 from nat_lightning.text.listed_pieces import piece_marker
 from nat_lightning.text.normalization import comparison_key
 from nat_lightning.text.sentences import MAX_CHARACTERS
-from nat_lightning.text.words import WordRules, looks_tokenized
+from nat_lightning.text.words import looks_tokenized
 
 # With the teacher, these decide what a distillation holds.
 _DECIDING = ("src", "tgt", "text", "source_sha256", "monolingual")
 _CHECKED_LINES, _CHECKED_CHARACTERS = 48, 300
-_LEAST_AGREEMENT = 85  # chrF. Rounding to int8 costs a few points, and a wrong conversion most
 
 
 def distill_shard(
@@ -71,79 +67,6 @@ def teachers_corpus(teacher: str) -> dict[str, Any]:
             "data=text data.dir=DIR data.src=en data.tgt=de."
         )
     return dict(run.read_config().get("data", {}))
-
-
-class Teacher:
-    """A model with the settings that it distils with. An autoregressive one has beam 5."""
-
-    def __init__(
-        self,
-        settings: DistillationSettings,
-        external: ExternalSettings,
-        languages: tuple[str, str],
-        form: str,
-        decode: dict[str, Any],
-    ) -> None:
-        grid = {key: each if isinstance(each, list) else [each] for key, each in decode.items()}
-        if several := [key for key, values in grid.items() if len(values) != 1]:
-            raise UserError(f"A corpus is distilled with one value of decode.{several[0]}.")
-        decode = {key: value for key, (value,) in grid.items()}
-        running = settings.teacher, settings.device, settings.precision, settings.batch_tokens
-        engine = open_engine(*running, text=form, rules=WordRules(*languages), external=external)
-        model, rules = engine.model, engine.model.tokenizer.rules
-        if model.languages != languages:
-            ours = "-".join(languages)
-            raise UserError(f"The teacher translates {model.direction}, and the corpus is {ours}.")
-        if not model.is_parallel and "beam" in requested_search(model, decode).keys:
-            decode["beam"] = decode.get("beam") or DEFAULT_BEAM
-        if form == "raw" and rules.moses and not rules.robust:
-            # Moses does not tokenise its own detokenised output back to the same tokens.
-            # A robust tokenizer's tokens hold marks that only another such tokenizer can read.
-            engine = replace(engine, target_form="tokenized")
-        self._engine, self._decoding = engine, checked_decoding(model, None, decode)
-        self._may_convert = settings.precision == "auto"
-        self.system = Source.at(settings.teacher).system  # a hash that its other seeds share
-        # Everything that decides its output.
-        self.record = {
-            "model": model.card.name,
-            "text": engine.target_form,
-            **model.identity,
-            **self._decoding.flat(),
-        }
-
-    def prefer_int8(self, sample: list[str]) -> None:
-        """Go on in CTranslate2's int8, if the model converts and then agrees with itself."""
-        own = self._engine
-        try:
-            if not self._may_convert or (converted := own.model.in_int8()) is None:
-                return
-            fast = replace(own, model=converted)
-            outputs, expected = (
-                [each.text for each in engine.translate(sample, self._decoding, None)]
-                for engine in (fast, own)
-            )
-        except UserError as fault:
-            return say(f"Distilling in {own.model.runtime}. {fault}")
-        agreement = corpus_chrf(outputs, [expected]).score
-        self._engine = fast if agreement >= _LEAST_AGREEMENT else own
-        say(
-            f"Distilling in {self._engine.model.runtime}. On {len(sample)} sentences, the output "
-            f"of {converted.runtime} has chrF {agreement:.1f} against that of {own.model.runtime}."
-        )
-
-    def translate(
-        self, lines: list[str], first_line: int, show: Callable[[int], None]
-    ) -> list[str]:
-        """Translate each line, and `show` how many are done. `first_line` is for warnings."""
-        sizes: list[int] = []
-
-        def count(size: int) -> None:
-            sizes.append(size)
-            if sum(sizes) < len(lines):  # a long line's pieces count too
-                show(sum(sizes))
-
-        found = self._engine.translate(lines, self._decoding, first_line, after_batch=count)
-        return [each.text for each in found]
 
 
 @dataclass

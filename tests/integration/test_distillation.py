@@ -8,8 +8,8 @@ from helpers import data_settings, nat, results, small_splits, text_data, train,
 
 from nat_lightning import Translator
 from nat_lightning.data.preparation import prepare
-from nat_lightning.distillation.distill import Teacher
 from nat_lightning.distillation.settings import DistillationSettings
+from nat_lightning.distillation.teacher import Teacher
 from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.text.lines import read_lines
 

@@ -21,7 +21,7 @@ from helpers import (
 from nat_lightning import Translator, UserError
 from nat_lightning.data.preparation import prepare, prepare_again
 from nat_lightning.data.toy import toy_pairs
-from nat_lightning.distillation.distill import Teacher
+from nat_lightning.distillation.teacher import Teacher
 from nat_lightning.store.files import lines_hash
 from nat_lightning.text.languages import language_probabilities
 from nat_lightning.text.lines import read_lines

@@ -229,7 +229,7 @@ def test_a_conversion_is_used_only_if_it_agrees(tuned, tmp_path, monkeypatch):
 
     monkeypatch.setattr("nat_lightning.base.terminal._SECONDS_BETWEEN_LINES", 0)
     # A model this small and unsure of itself loses far more to rounding than a released one.
-    monkeypatch.setattr("nat_lightning.distillation.distill._LEAST_AGREEMENT", 55)
+    monkeypatch.setattr("nat_lightning.distillation.teacher._LEAST_AGREEMENT", 55)
     said, exact = distil("exact", "precision=fp32")
     assert "CTranslate2" not in said
     assert said.count(" left") > 1  # within its one chunk

@@ -100,7 +100,7 @@ def test_one_run_goes_on_after_a_stop_at_any_stage(train, done, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(f"nat_lightning.{name}", stop)
             assert train(*command).status == 143
-    monkeypatch.setattr("nat_lightning.distillation.distill.Teacher.translate", stop)  # not again
+    monkeypatch.setattr("nat_lightning.distillation.teacher.Teacher.translate", stop)  # not again
     train(*command).ok()
     assert done == ["teacher", "teacher", "distilled", "distilled"]
     assert len(Path("run/distilled/extra.en").read_text().splitlines()) == 9

@@ -10,8 +10,8 @@ from helpers import ROOT, nat, write
 
 from nat_lightning import Translator, UserError
 from nat_lightning.base.plugins import use_config_dir
-from nat_lightning.distillation.distill import Teacher
 from nat_lightning.distillation.settings import DistillationSettings
+from nat_lightning.distillation.teacher import Teacher
 from nat_lightning.evaluation.grid import expand_grid
 from nat_lightning.extend import Decoding, IncrementalDecoder, ParallelDecoder, register_search
 from nat_lightning.inference.backends.pytorch import Model
