@@ -59,6 +59,7 @@ class TeacherSettings:
     monolingual: str | list[str] | None = setting(
         None, "A file of more source sentences for the teacher to translate, or a list of files."
     )
+    teacher_beam: int = setting(5, "The beam that an autoregressive teacher distils with.", ge=1)
 
 
 @dataclass(frozen=True)

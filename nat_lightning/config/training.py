@@ -241,6 +241,7 @@ def build(*overrides: str) -> tuple[TranslationModule, TranslationDataModule]:
     applies: the length, devices and precision are your Trainer's.
     """
     config = compose_config("train", overrides)
+    del config["teacher_beam"]
     if any([config.pop("teacher"), config.pop("monolingual")]):
         raise UserError("Only nat-train distils. Run nat-distill, and give data.distilled=DIR.")
     complete_config(config, typed_values(overrides))

@@ -66,6 +66,11 @@ class Distillation:
         extra = [f"extra.{self.src}", f"extra.{self.tgt}"] if self.monolingual else []
         return [self.folder / name for name in (f"train.{self.tgt}", *extra)]
 
+    @property
+    def all_lines(self) -> int:
+        """The number of lines that are translated, with those of the monolingual text."""
+        return self.lines + (self.monolingual.lines if self.monolingual else 0)
+
     def save(self) -> None:
         """Write the record into the folder."""
         record = {name: value for name, value in asdict(self).items() if name != "folder"}

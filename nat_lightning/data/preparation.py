@@ -32,7 +32,7 @@ from nat_lightning.data.prepared import (
 )
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Corpus
-from nat_lightning.data.tokenizing import Cleaner, make_tokenizer
+from nat_lightning.data.tokenizing import Cleaner, make_tokenizer, training_sample
 from nat_lightning.store.files import (
     file_hash,
     lines_hash,
@@ -49,7 +49,7 @@ from nat_lightning.text.words import SIDES
 
 _BLOCK_PAIRS, _BLOCK_BYTES = 10_000, 1 << 24
 _CASE_PAIRS = 50_000  # from which the usual case of source words is learned
-_REVISION = 2  # raise it when reading or a check changes, so that no cached corpus escapes that
+_REVISION = 3  # raise it when reading or a check changes, so that no cached corpus escapes that
 # The settings on which prepared data depends, besides those that decide how files are read.
 CONTENT_SETTINGS = (
     *("src", "tgt", "tokenizer", "vocab_size", "character_coverage", "lowercase", "romanian"),
@@ -79,6 +79,7 @@ def prepare(
         [plain.name, file_hash(plain)] if plain else distillation and distillation.fingerprint(),
         {name: hashlib.sha256(content).hexdigest() for name, content in given_files.items()},
         renumber,
+        settings.drop_failures,
     ]
     folder = settings.cache / "prepared" / lines_hash([json.dumps(key)])[:24]
     if not folder.exists():
@@ -130,7 +131,7 @@ def _write(
         train = distillation.aligned(corpus.train, settings)
         corpus = replace(corpus, splits=corpus.splits | {"train": train})
     is_new = tokenizer is None
-    tokenizer = tokenizer or make_tokenizer(corpus, settings)
+    tokenizer = tokenizer or make_tokenizer(corpus, settings, distillation)
 
     clean = Cleaner(settings, tokenizer.rules, corpus.train.form, corpus.valid_every)
     blocks = _training_blocks(corpus, clean, distillation)
@@ -142,7 +143,8 @@ def _write(
     is_target = _ids_in(folder / "target.ids", tokenizer.id_count)
     is_target[tokenizer.fallback_ids] = True
     if is_new and tokenizer.rules.robust and not tokenizer.rules.lowercase:
-        tokenizer = tokenizer.with_cases_of(pair[0] for pair in corpus.train.thinned(_CASE_PAIRS))
+        sample = training_sample(corpus.train, distillation, _CASE_PAIRS)
+        tokenizer = tokenizer.with_cases_of(source for source, _ in sample)
     if is_new or renumber:
         old_ids = np.argsort(~is_target, kind="stable")
         order = np.array(tokenizer.order or range(len(tokenizer)))[old_ids]

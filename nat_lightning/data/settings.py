@@ -81,6 +81,9 @@ class DataSettings:
     distilled: str | None = setting(
         None, "A folder written by `nat-distill`, or a file of another teacher's output."
     )
+    drop_failures: bool = setting(
+        False, "Whether to drop a teacher's loops, copies and outputs of a far wrong length."
+    )
     tokenizer: Literal["sentencepiece", "bpe"] = setting(
         "sentencepiece", "The kind of subwords; `bpe` is Moses and subword-nmt."
     )

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.terminal import say
+from nat_lightning.data.distilled import Distillation
+from nat_lightning.data.failures import teachers_failure
 from nat_lightning.data.formats.source import Pair
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.data.splits import Corpus, Split
@@ -50,11 +52,14 @@ class Cleaner:
     passed: int = 0
 
     def __call__(self, pairs: list[Pair], distilled: list[str] | None = None) -> list[Pair]:
-        """Return the pairs to train on, tokenised. Filters see only the human targets."""
+        """Return the pairs to train on, tokenised, with the `distilled` targets if given.
+
+        The corpus's own filters and its validation pairs go by the human targets.
+        """
         sources = self._words([source for source, _ in pairs], "source")
         targets = self._words([target for _, target in pairs], "target")
         outputs = targets if distilled is None else distilled
-        kept = []
+        kept, is_judged = [], distilled is not None and self.settings.drop_failures
         for pair, source, target, output in zip(pairs, sources, targets, outputs, strict=True):
             if reason := self._reason_to_drop(source, target):
                 self.dropped[reason] += 1
@@ -62,6 +67,8 @@ class Cleaner:
             self.passed += 1
             if self.valid_every and self.passed % self.valid_every == 0:
                 self.held_out.append(pair)
+            elif is_judged and (failure := teachers_failure(*map(self._plain, (source, output)))):
+                self.dropped[failure] += 1
             else:
                 kept.append((source, output))
         return kept
@@ -78,6 +85,10 @@ class Cleaner:
         if self.settings.robust:
             lines = list(map(remove_invisible, lines))
         return self.rules.tokenize(lines, side)
+
+    def _plain(self, line: str) -> str:
+        line = line[:MAX_CHARACTERS].replace(JOINT, "")
+        return join_pieces(line, piece_marker([line]) or CONTINUES)
 
     def _count_words(self, line: str) -> float:
         if self.settings.robust or self.rules.knows_languages:
@@ -100,8 +111,10 @@ class Cleaner:
         return None
 
 
-def make_tokenizer(corpus: Corpus, settings: DataSettings) -> Tokenizer:
-    """Make the tokenizer for a corpus.
+def make_tokenizer(
+    corpus: Corpus, settings: DataSettings, distillation: Distillation | None = None
+) -> Tokenizer:
+    """Make the tokenizer for a corpus, from the text that is trained on.
 
     A listed vocabulary comes back open: it fills as the training text is encoded.
     """
@@ -146,8 +159,10 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings) -> Tokenizer:
 
     say("Learning subwords")
     clean = Cleaner(settings, rules, form, corpus.valid_every)
-    blocks = in_blocks(corpus.train.thinned(SAMPLE_PAIRS), 10_000)
-    lines = [line for block in blocks for pair in clean(block) for line in pair]
+    lines = []
+    for block in in_blocks(training_sample(corpus.train, distillation, SAMPLE_PAIRS), 10_000):
+        outputs = distillation and list(distillation.for_student((t for _, t in block), rules))
+        lines += chain(*clean(block, outputs))
     if not lines:
         raise UserError(f"{corpus.train.name} has no usable pair: {clean.describe_dropped()}.")
     if is_listed:
@@ -158,6 +173,15 @@ def make_tokenizer(corpus: Corpus, settings: DataSettings) -> Tokenizer:
         return Tokenizer(rules, ListedPieces(marker, merges, robust=rules.robust))
     size, coverage = settings.vocab_size, settings.character_coverage
     return Tokenizer(rules, SentencePieces.learn(lines, size, coverage, rules.robust))
+
+
+def training_sample(train: Split, distillation: Distillation | None, most: int) -> Iterator[Pair]:
+    """Yield at most so many pairs from all over the training text, with the teacher's targets."""
+    if distillation is None:
+        return train.thinned(most)
+    pairs = zip((source for source, _ in train), distillation.targets(), strict=False)
+    step = -(-distillation.all_lines // most)
+    return islice(chain(pairs, distillation.extra_pairs()), 0, None, step)
 
 
 def _usual_words(train: Split, marker: str) -> list[str]:

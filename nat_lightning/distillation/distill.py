@@ -27,7 +27,7 @@ from nat_lightning.data.splits import (
 )
 from nat_lightning.distillation.settings import DistillationSettings
 from nat_lightning.distillation.teacher import Teacher
-from nat_lightning.inference.external import ExternalSettings, is_ours
+from nat_lightning.inference.external import DEFAULT_BEAM, ExternalSettings, is_ours
 from nat_lightning.inference.folder import model_folder
 from nat_lightning.search.decoding import Decoding
 from nat_lightning.store.files import lines_hash, write_lines
@@ -48,13 +48,17 @@ def distill_shard(
     external: ExternalSettings,
     data: DataSettings,
     decode: dict[str, Any],
+    beam: int = DEFAULT_BEAM,
 ) -> int:
-    """Translate this process's shard. Returns the number of chunks that other shards still owe."""
+    """Translate this process's shard. Returns the number of chunks that other shards still owe.
+
+    An autoregressive teacher has that `beam`, unless `decode` gives one.
+    """
     corpus = open_corpus(data)
     require_right_sides(corpus)
     paths = [Path(each).expanduser() for each in listed(settings.monolingual)]
     monolingual = MonolingualText.open(paths, corpus, data.reading.encoding) if paths else None
-    teacher = Teacher(settings, external, data.languages, corpus.train.form, decode)
+    teacher = Teacher(settings, external, data.languages, corpus.train.form, decode, beam)
     return distill(teacher, corpus.train, monolingual, data, settings)
 
 
@@ -238,7 +242,7 @@ def _mark_chunks(record: Distillation) -> Path:
 
 def _chunk_sizes(record: Distillation) -> dict[Path, int]:
     """Return each chunk's file, with its number of lines."""
-    total = record.lines + (record.monolingual.lines if record.monolingual else 0)
+    total = record.all_lines
     return {
         record.folder / "chunks" / f"{index:06d}.txt": min(record.chunk_lines, total - start)
         for index, start in enumerate(range(0, total, record.chunk_lines))

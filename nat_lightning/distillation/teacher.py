@@ -19,7 +19,7 @@ _LEAST_AGREEMENT = 85  # chrF. Rounding to int8 costs a few points, and a wrong 
 
 
 class Teacher:
-    """A model with the settings that it distils with. An autoregressive one has beam 5."""
+    """A model with the settings that it distils with. `beam` is for an autoregressive one."""
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class Teacher:
         languages: tuple[str, str],
         form: str,
         decode: dict[str, Any],
+        beam: int = DEFAULT_BEAM,
     ) -> None:
         grid = {key: each if isinstance(each, list) else [each] for key, each in decode.items()}
         if several := [key for key, values in grid.items() if len(values) != 1]:
@@ -40,7 +41,7 @@ class Teacher:
             ours = "-".join(languages)
             raise UserError(f"The teacher translates {model.direction}, and the corpus is {ours}.")
         if not model.is_parallel and "beam" in requested_search(model, decode).keys:
-            decode["beam"] = decode.get("beam") or DEFAULT_BEAM
+            decode["beam"] = decode.get("beam") or beam
         if form == "raw" and rules.moses and not rules.robust:
             # Moses does not tokenise its own detokenised output back to the same tokens.
             # A robust tokenizer's tokens hold marks that only another such tokenizer can read.

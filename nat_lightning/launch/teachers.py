@@ -36,12 +36,12 @@ from nat_lightning.store.run_folder import RunFolder, flatten
 from nat_lightning.training.resuming import differences, is_under
 
 # Jobs that differ in these may need stages of their own.
-STAGE_KEYS = ("teacher", "monolingual", "experiment", "data")
+STAGE_KEYS = ("teacher", "teacher_beam", "monolingual", "experiment", "data")
 _OF_THE_STUDENT = (
     *("model", "seed", "system", "depth", "size.decoder_layers", "decode", "callbacks"),
-    *("init_from", "teacher", "monolingual", "run_dir"),
+    *("init_from", "teacher", "teacher_beam", "monolingual", "run_dir"),
 )
-_BATCHES = ("data.tokens_per_update", "data.length_buckets", "data.augment")
+_BATCHES = ("data.tokens_per_update", "data.length_buckets", "data.augment", "data.drop_failures")
 # What makes the teacher autoregressive, whatever an experiment's file says of its students.
 _OF_THE_METHOD = (
     *("name", "network.family", "network.feedback", "objective._target_", "trained_for"),
@@ -100,7 +100,8 @@ class Stages:
     @cached_property
     def distilled(self) -> Path:
         """The folder of the distillation. The teacher must have been trained."""
-        return self._folder("distilled", f"{self._weights()} {self.corpus} {self.monolingual}")
+        about = self._weights(), self.corpus, self.monolingual, self.student.config["teacher_beam"]
+        return self._folder("distilled", " ".join(map(str, about)))
 
     def needs_teacher(self) -> bool:
         """Tell whether there is a teacher to train. One that has translated stays as it is."""
@@ -217,8 +218,8 @@ class Stages:
             run.require_own("nat-train")
             if _has_weights(run):
                 raise UserError(
-                    f"Cannot resume {run.path}: it was not started with this teacher, corpus and "
-                    "monolingual text. Undo the change, or choose another folder."
+                    f"Cannot resume {run.path}: it was not started with this teacher, beam, corpus "
+                    "and monolingual text. Undo the change, or choose another folder."
                 )
             with _alone_in(self.home / TEACHERS):
                 folders = self._folders()

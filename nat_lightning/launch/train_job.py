@@ -11,18 +11,20 @@ from nat_lightning.base.terminal import describe, say, take_notes
 from nat_lightning.config.launchers import own_gpus
 from nat_lightning.config.schema import section
 from nat_lightning.config.training import build_job, complete_config
+from nat_lightning.evaluation.beside_teacher import beside_teacher
 from nat_lightning.evaluation.metrics import validation_merit
 from nat_lightning.launch.invocation import Invocation
 from nat_lightning.launch.ranks import Order, is_one_process, run_in_processes, started_by_launcher
 from nat_lightning.launch.sweeps import Sweep, Task
 from nat_lightning.launch.teachers import STAGE_KEYS, Stages
 from nat_lightning.launch.worker import work_here
-from nat_lightning.report.console_tables import print_table
+from nat_lightning.report.console_tables import print_beside_teacher, print_table
 from nat_lightning.store.files import lines_hash
 from nat_lightning.store.run_folder import RunFolder
+from nat_lightning.training.fitting import is_first_process
 from nat_lightning.training.loggers import WandbRun
 from nat_lightning.training.run import needs_no_work
-from nat_lightning.training.settings import LoggerSettings
+from nat_lightning.training.settings import LoggerSettings, TrainerSettings
 
 
 def run_job(job: Invocation) -> float:
@@ -35,12 +37,23 @@ def run_job(job: Invocation) -> float:
         # A sweep has done these already, except for a corpus that an optimiser draws.
         _teach(stages)
         _distil(stages)
+    teacher = stages.teacher if stages else None
     order = _order(job, stages.hand_to_student() if stages else job.typed)
     if job.sweep is None and (is_one_process(job.config) or started_by_launcher()):
         work_here(order)
     else:
         _train_apart(order)
+    if teacher and job.sweep is None and is_first_process():  # a sweep has its report
+        _show_beside(teacher, job.config)
     return math.nan if job.config["trainer"]["fast_dev_run"] else _score(job)
+
+
+def _show_beside(teacher: str, config: dict[str, Any]) -> None:
+    device = str(section(TrainerSettings, config, "trainer").device)
+    try:
+        print_beside_teacher(*beside_teacher(RunFolder(Path(config["run_dir"])), teacher, device))
+    except UserError as fault:
+        warn(f"The student is finished, but its teacher could not be scored: {fault}")
 
 
 def _score(job: Invocation) -> float:
@@ -123,7 +136,7 @@ def _distil(stages: Stages) -> None:
 def _order(job: Invocation, typed: Collection[str], is_teacher: bool = False) -> Order:
     """Settle a job's config, whose data.distilled and init_from now stand for its teacher."""
     config = job.config
-    del config["teacher"], config["monolingual"]
+    del config["teacher"], config["monolingual"], config["teacher_beam"]
     complete_config(config, typed, is_replay=job.composer.replayed is not None)
     config["logger"]["group"] = config["logger"]["group"] or job.sweep
     return Order(config, job.record(is_teacher), take_notes())

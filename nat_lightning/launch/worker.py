@@ -66,7 +66,8 @@ def _distil(student: dict[str, Any], keys: dict[str, Any]) -> None:
     trainer = section(TrainerSettings, student, "trainer")
     data = section(DataSettings, student, "data")
     settings = DistillationSettings(**keys, device=str(trainer.device), precision=trainer.precision)
-    distill_shard(settings, ExternalSettings(), data, dict.fromkeys(settings_of(Decoding)))
+    decode = dict.fromkeys(settings_of(Decoding))
+    distill_shard(settings, ExternalSettings(), data, decode, student["teacher_beam"])
 
 
 def work_here(order: Order) -> None:

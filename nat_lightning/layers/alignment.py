@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from nat_lightning.data.batch import Batch, is_content, masked_targets
-from nat_lightning.layers.cross_entropy import log_normalisers
+from nat_lightning.layers.cross_entropy import Candidates, log_normalisers
 from nat_lightning.layers.length import upsampled_lengths
 from nat_lightning.layers.network import Network
 from nat_lightning.layers.readout import flat_positions
-from nat_lightning.text.vocabulary import MASK, PAD
+from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, MASK, PAD
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,14 @@ class AlignmentBatch:
     counts: Tensor  # of frames or vertices, [batch]
     tokens: Tensor  # to write, [batch]: none in a sentence that does not fit
     on_host: list[list[int]]  # counts and tokens, as Python numbers
+    candidates: Candidates | None  # None is the whole vocabulary
 
     @classmethod
-    def of(cls, network: Network, batch: Batch) -> AlignmentBatch:
-        """Lay out the positions that `network` has for these pairs."""
+    def of(cls, network: Network, batch: Batch, draws: int = 0) -> AlignmentBatch:
+        """Lay out the positions that `network` has for these pairs.
+
+        With `draws`, the candidates are the targets' own pieces and so many others.
+        """
         config, target = network.architecture, batch.target[:, 1:]
         lengths = upsampled_lengths(config, (batch.source != PAD).sum(1))
         width = int(upsampled_lengths(config, torch.tensor(batch.source.size(1))))
@@ -38,10 +42,15 @@ class AlignmentBatch:
         if network.repeats_need_room:
             needed = tokens + (is_content(target) & (target == batch.target[:, :-1])).sum(1)
         tokens = tokens * (needed <= counts)
-        on_host = torch.stack([counts, tokens]).tolist()  # the micro-batch's one synchronisation
+        is_own = torch.arange(len(network.output_weight), device=target.device) < FIRST_CONTENT_ID
+        is_own = is_own.index_fill(0, target.flatten(), True) if draws else is_own
+        # The micro-batch's one synchronisation.
+        *on_host, (own, *_) = torch.stack([counts, tokens, is_own.sum().expand_as(counts)]).tolist()
+        candidates = Candidates.of(is_own, own, draws) if 0 < draws < len(is_own) - own else None
         scored = (masks == MASK) & (tokens > 0)[:, None]
         total = sum(count for count, written in zip(*on_host, strict=True) if written)
-        return cls(masks, scored, flat_positions(scored, total), target, counts, tokens, on_host)
+        positions = flat_positions(scored, total)
+        return cls(masks, scored, positions, target, counts, tokens, on_host, candidates)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Cross-entropy and its normalisers through the output projection, without keeping logits."""
 
-from typing import Any
+import math
+from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from nat_lightning.layers.readout import best_content, chunk_rows, in_compute_dtype
+from nat_lightning.layers.readout import best_content, chunk_rows, flat_positions, in_compute_dtype
 from nat_lightning.text.vocabulary import FIRST_CONTENT_ID
 
 
@@ -34,6 +36,32 @@ def log_normalisers(
     """
     found, best = _ChunkedNormalisers.apply(states, weight, first)  # type: ignore[no-untyped-call]
     return found, best
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The part of the vocabulary that a micro-batch is scored over, as in Jean et al. (2015).
+
+    Its own ids count exactly. Each id that is drawn from the others stands for an equal share of
+    them, so Σ exp(logit) is estimated without bias.
+    """
+
+    own: Tensor  # in rising order, and so the reserved ids keep their places
+    drawn: Tensor
+    share: float  # how many ids each drawn one stands for
+
+    @classmethod
+    def of(cls, is_own: Tensor, own_count: int, draws: int) -> Self:
+        """Take the ids that `is_own` marks, which are `own_count`, and draw so many others."""
+        others = len(is_own) - own_count
+        keys = torch.rand(is_own.shape, device=is_own.device).masked_fill(is_own, -1)
+        return cls(flat_positions(is_own, own_count), keys.topk(draws).indices, others / draws)
+
+    def log_normalisers(self, states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Estimate `log_normalisers`. The best tokens are among the own ids."""
+        of_own, best = log_normalisers(states, weight.index_select(0, self.own))
+        of_drawn, _ = log_normalisers(states, weight.index_select(0, self.drawn), first=0)
+        return of_own.logaddexp(of_drawn + math.log(self.share)), self.own[best]
 
 
 def _equal_chunks(rows: int, weight: Tensor) -> list[slice]:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nat_lightning.data.batch import is_content, masked_targets
+from nat_lightning.data.batch import masked_targets
 from nat_lightning.layers.alignment import (
     AlignmentBatch,
     GlanceAlignment,
@@ -33,7 +33,7 @@ from nat_lightning.layers.dag_paths import (
 )
 from nat_lightning.layers.length import upsampled_lengths
 from nat_lightning.layers.network import Memory, PositionOutputs
-from nat_lightning.layers.readout import best_tokens, flat_positions, put, read_out, take
+from nat_lightning.layers.readout import put, read_out, take
 from nat_lightning.models.families import register_family
 from nat_lightning.models.layerglat import wrong_share
 from nat_lightning.models.mask_filling import MaskFillingNetwork
@@ -142,12 +142,11 @@ def bigram_loss(
 
 def align_glance(network: DagNetwork, states: Tensor, vertices: AlignmentBatch) -> GlanceAlignment:
     """Compare a glance with the target's best path. Only that path's vertices can be revealed."""
-    links, emitted, _ = _scored_graph(network, states, vertices, smoothing=0)
+    links, emitted, best = _scored_graph(network, states, vertices, smoothing=0)
     path = backtrack(links, best_prefixes(links, emitted), vertices.tokens, vertices.counts + 1)
     masks = vertices.masks
     aligned = torch.where(vertices.scored, masks.scatter(1, path, vertices.target), masks)
-    on_path = flat_positions(is_content(aligned), sum(vertices.on_host[1]))
-    predicted = put(aligned, on_path, best_tokens(take(states, on_path), network.output_weight))
+    predicted = put(masks, vertices.positions, best)
     return GlanceAlignment(aligned, aligned, wrong_share(predicted, aligned))
 
 
@@ -155,7 +154,8 @@ def _scored_graph(
     network: DagNetwork, states: Tensor, vertices: AlignmentBatch, smoothing: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The links; the log-probability of target token t at vertex j, [batch, t, j]; the argmax."""
-    found, best = log_normalisers(take(states, vertices.positions), network.output_weight)
+    normalise = vertices.candidates.log_normalisers if vertices.candidates else log_normalisers
+    found, best = normalise(take(states, vertices.positions), network.output_weight)
     normalisers = put(found.new_zeros(vertices.masks.shape), vertices.positions, found)
     logits = symbol_logits(network, states, vertices.target)
     if smoothing:

@@ -8,6 +8,7 @@ from torch import Tensor
 from nat_lightning.data.batch import Batch
 from nat_lightning.layers.alignment import GlanceAlignment
 from nat_lightning.layers.architecture import Architecture
+from nat_lightning.layers.cross_entropy import Candidates
 from nat_lightning.layers.feedback import Feed
 from nat_lightning.layers.network import Memory
 from nat_lightning.layers.readout import best_tokens, flat_positions, put, take
@@ -56,15 +57,22 @@ class MaskFillingNetwork(NonAutoregressiveNetwork):
         """Mark the positions at which a layer is fed a prediction, and not the input token."""
         return self.fusions.fed_back(tokens)
 
-    def argmax_feed(self, tokens: Tensor, positions: Tensor) -> Feed:
+    def argmax_feed(
+        self, tokens: Tensor, positions: Tensor, among: Candidates | None = None
+    ) -> Feed:
         """Make a feed that gives `tokens`, with a layer's best predictions at flat `positions`."""
 
         def feed(states: Tensor) -> Tensor:
             chosen = take(states.detach(), positions)
-            best = best_tokens(chosen, self.output_weight, self.first_output)
-            return put(tokens, positions, best)
+            return put(tokens, positions, self.best_tokens(chosen, among))
 
         return feed
+
+    def best_tokens(self, states: Tensor, among: Candidates | None = None) -> Tensor:
+        """Find the best token for each row of `states`, `among` some candidates or else all."""
+        if among is None:
+            return best_tokens(states, self.output_weight, self.first_output)
+        return among.own[best_tokens(states, self.output_weight[among.own], self.first_output)]
 
     def glance_alignments(
         self, memory: Memory, batch: Batch

@@ -32,19 +32,20 @@ def aligned_losses(
     supervise: str = "last",
     mixed_ratio: float = 0.0,
     joint: Callable[[Any, list[Tensor], AlignmentBatch], Tensor] | None = None,
+    draws: int = 0,
 ) -> Losses:
     """Reveal positions of the alignment that `align` finds under a glance, then take `loss`.
 
     Both are given the network, one layer's output and the batch. `loss` returns its sum and the
     best symbol at each scored position. `joint` is a further term, which is given the outputs of
-    all the scored layers at once.
+    all the scored layers at once. `draws` is as for `AlignmentBatch.of`.
     """
     require_feedback(network, supervise, mixed_ratio)
-    layout, memory = AlignmentBatch.of(network, batch), network.encode(batch.source)
+    layout, memory = AlignmentBatch.of(network, batch, draws), network.encode(batch.source)
 
     def glance_from(depth: int) -> GlanceAlignment:
         with glancing(network):
-            feed = network.argmax_feed(layout.masks, layout.positions)
+            feed = network.argmax_feed(layout.masks, layout.positions, layout.candidates)
             return align(network, network.decode(memory, layout.masks, depth, feed), layout)
 
     given, seen = layout.masks, {}
@@ -72,7 +73,7 @@ def aligned_losses(
     if supervise == "all":
         total = layer_wise_loss(decode, layer_loss, to_feed)
     else:
-        predict = network.argmax_feed(given, layout.positions)
+        predict = network.argmax_feed(given, layout.positions, layout.candidates)
         total, _ = layer_loss(decode(lambda states: to_feed(states, predict(states))))
     if joint is not None:
         total = total + joint(network, scored_layers, layout)

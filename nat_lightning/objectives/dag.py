@@ -11,6 +11,8 @@ from nat_lightning.objectives import arguments
 from nat_lightning.objectives.aligned import aligned_losses, is_closing
 from nat_lightning.objectives.losses import Losses, Step
 
+_WHOLE_VOCABULARY_SHARE = 0.1
+
 
 @settings("model.objective")
 class DagObjective:
@@ -27,9 +29,15 @@ class DagObjective:
     bigram_measure: BigramMeasure = setting(
         "f1", "Bigram F1, or FA-DAT's precision times a brevity penalty."
     )
+    drawn_pieces: int = setting(
+        0, "Score only a batch's own pieces and so many others, but for the run's last tenth.", ge=0
+    )
 
     def __call__(self, network: DagNetwork, batch: Batch, step: Step) -> Losses:
-        losses = partial(aligned_losses, network, batch, step, supervise=self.supervise)
+        draws = 0 if is_closing(_WHOLE_VOCABULARY_SHARE, step) else self.drawn_pieces
+        losses = partial(
+            aligned_losses, network, batch, step, supervise=self.supervise, draws=draws
+        )
         if is_closing(self.bigram_share, step):
             return losses(partial(bigram_loss, measure=self.bigram_measure), align_glance)
         return losses(partial(dag_loss, smoothing=self.label_smoothing), align_glance, self.glance)

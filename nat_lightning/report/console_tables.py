@@ -11,7 +11,7 @@ from rich.table import Table
 from sacrebleu import sentence_bleu
 
 from nat_lightning.report import table_files
-from nat_lightning.report.names import setting_label
+from nat_lightning.report.names import decoding_label, setting_label
 from nat_lightning.store.files import DamagedFileError
 from nat_lightning.store.run_folder import RunFolder
 
@@ -84,6 +84,28 @@ def print_results(run: RunFolder) -> None:
         )
         for setting, bleu in scores.items():
             console.print(f"  {setting}: {bleu}")
+
+
+def print_beside_teacher(teacher: dict[str, Any], student: dict[str, Any]) -> None:
+    """Prints the results of a teacher and its student, which are of one split, in one table."""
+    rows = [
+        [
+            role,
+            results["model"],
+            decoding_label(row, results["results"]),
+            f"{counts[(row['layers'] or 0) - 1] / 1e6:,.1f}M" if counts else "",
+            f"{row['bleu']:.1f}",
+            "{:.1f}-{:.1f}".format(*row["bleu_interval"]),
+            f"{row['chrf']:.1f}",
+        ]
+        for role, results in (("teacher", teacher), ("student", student))
+        for counts in [results["parameters_by_layer"]]
+        for row in results["results"]
+    ]
+    first = student["results"][0]
+    title = f"Teacher and student on {first['split']} ({first['sentences']:,} sentences)"
+    headers = ["", "model", "decoding", "weights", "BLEU", "95%", "chrF"]
+    print_table(table_files.Table("teacher", title, headers, rows, text_columns=3))
 
 
 def print_table(content: table_files.Table) -> None:

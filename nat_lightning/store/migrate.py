@@ -44,6 +44,7 @@ _ADDED_SETTINGS: Document = {
     "model.network.residual_fusion": False,
     "model.decoding.remove_repeats": False,
     "data.encoding": None,
+    "data.drop_failures": False,
     "data.robust": False,
     "data.augment.upper_case": None,
     "data.augment.title_case": None,

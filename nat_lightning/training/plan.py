@@ -238,9 +238,9 @@ def _past_the_end(found: Snapshot, request: Request, step: int, schedule: Schedu
         )
     elif {*found.scored_models.values()} - {found.path}:
         advice += f" Its earlier models are in {RunFolder(found.path).earlier}."
-    key = "max_steps" if schedule.max_steps == schedule.settings.max_steps else "max_epochs"
+    asked, epochs = f"trainer.max_steps={schedule.max_steps}", schedule.settings.max_epochs
+    if epochs and schedule.max_steps != schedule.settings.max_steps:
+        asked = f"trainer.max_epochs={epochs}"
     return Plan(
-        Action.REFUSE,
-        f"{found.path} has already made {step} updates, more than "
-        f"trainer.{key}={getattr(schedule.settings, key)}. {advice}",
+        Action.REFUSE, f"{found.path} has already made {step} updates, more than {asked}. {advice}"
     )

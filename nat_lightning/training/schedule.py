@@ -7,6 +7,8 @@ from typing import Any
 
 from nat_lightning.training.settings import TrainerSettings
 
+_USUAL_EPOCHS, _LEAST_UPDATES = 6, 1500  # of a run that is given no length
+
 
 def best_name(step: int) -> str:
     """Return the name under which the weights after this update are kept for averaging."""
@@ -58,7 +60,8 @@ class Schedule:
     def of(cls, settings: TrainerSettings, updates_per_epoch: int) -> Schedule:
         """Make the schedule that ends at `max_steps` or `max_epochs`, whichever comes first."""
         by_epochs = settings.max_epochs and settings.max_epochs * updates_per_epoch
-        return cls(settings, min(filter(None, (settings.max_steps, by_epochs))))
+        suited = max(_LEAST_UPDATES, _USUAL_EPOCHS * updates_per_epoch)
+        return cls(settings, min(filter(None, (settings.max_steps, by_epochs)), default=suited))
 
     @property
     def _validate_every(self) -> int:

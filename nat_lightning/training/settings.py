@@ -63,7 +63,9 @@ class OptimiserSettings:
 class TrainerSettings:
     """How long a run is, what it runs on, and when it validates and saves."""
 
-    max_steps: int | None = setting(5000, "The number of updates.", ge=1)
+    max_steps: int | None = setting(
+        5000, "The number of updates. Null suits the corpus: six passes, and at least 1500.", ge=1
+    )
     max_epochs: int | None = setting(
         None, "Passes over the corpus, in place of `max_steps`. Type both for the shorter.", ge=1
     )
@@ -107,8 +109,6 @@ class TrainerSettings:
     )
 
     def __post_init__(self) -> None:
-        if self.max_steps is None and self.max_epochs is None:
-            raise UserError("A run needs a length: set trainer.max_steps or trainer.max_epochs.")
         if isinstance(self.devices, list) and not 0 < len(self.devices) == len({*self.devices}):
             raise UserError(f"trainer.devices must list different GPUs, not {self.devices}.")
         if self.max_time is not None and not re.fullmatch(r"\d+(:\d+){3}", self.max_time):

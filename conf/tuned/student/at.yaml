@@ -1,0 +1,3 @@
+# @package _global_
+model:
+  tuned_dropout: 0.15

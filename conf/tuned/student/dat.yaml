@@ -1,0 +1,9 @@
+# @package _global_
+model:
+  upsample: 2
+  bigram_share: 0.2
+  bigram_measure: precision
+  objective:
+    drawn_pieces: 256
+size:
+  decoder_layers: 2
