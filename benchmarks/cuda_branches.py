@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
 
 from nat_lightning.config.composition import compose_config
 from nat_lightning.config.training import instantiate
@@ -43,9 +44,34 @@ def preset(*overrides, vocab_size):
 
 @contextmanager
 def cuda_branches():
-    """Make every tensor deny that it is on the CPU, and give autocast CUDA's rules."""
-    with patch.object(Tensor, "is_cpu", False), _CudaRules():
+    """Make every tensor deny that it is on the CPU, and apply CUDA's rules of types and devices."""
+    with patch.object(Tensor, "is_cpu", False), _CudaRules(), _SecondDevice():
         yield
+
+
+class _SecondDevice(TorchFunctionMode):
+    """Takes a tensor that is made without `device=` to be on the host, and refuses to mix it in."""
+
+    def __init__(self):
+        super().__init__()
+        self._on_host = WeakIdKeyDictionary()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        leaves = tree_leaves((args, kwargs))
+        tensors = [each for each in leaves if isinstance(each, Tensor)]
+        if name in ("__getitem__", "__setitem__") and args[0] not in self._on_host:
+            tensors = args[:1]  # CUDA takes indices from the host
+        places = {each in self._on_host for each in tensors if each.dim()}  # and scalars too
+        if len(places) > 1:
+            raise RuntimeError(f"{name} mixes a tensor on the host with one on the device.")
+        result = function(*args, **kwargs)
+        is_placed = any(isinstance(each, torch.device) for each in leaves)
+        if not is_placed and all(each in self._on_host for each in tensors):
+            self._on_host.update((x, True) for x in tree_leaves(result) if isinstance(x, Tensor))
+        elif is_placed and isinstance(result, Tensor) and result in self._on_host:
+            return result.clone()  # `to` has given back the host's tensor itself
+        return result
 
 
 class _CudaRules(TorchFunctionMode):

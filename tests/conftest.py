@@ -92,7 +92,7 @@ def exported(trained):
     folder = trained().parent / "exported"
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            nat("export", trained(), folder, "--int8").ok()
+            nat("export", trained(), folder, "--int8", "--layers", 3).ok()
     return folder
 
 

@@ -18,8 +18,9 @@ from nat_lightning.base.terminal import say
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
 from nat_lightning.benchmark.timing import Hardware, Sample, System, measure
 from nat_lightning.convert.to_ctranslate2 import convert, is_expressible
-from nat_lightning.convert.to_onnx import export
+from nat_lightning.convert.to_onnx import require_exportable, traced_export
 from nat_lightning.data.held_out import HeldOutSet
+from nat_lightning.data.shortlist import shortlist_of_files
 from nat_lightning.evaluation.external_results import rules_of_files
 from nat_lightning.evaluation.grid import expand_grid, own_grid
 from nat_lightning.evaluation.results import describe_machine, software_versions
@@ -215,10 +216,15 @@ def systems_of(
 def _exports(
     system: System, path: Path, scratch: Path, device: str, shortlist_text: list[str] | None
 ) -> Iterator[System]:
+    model, is_int8 = Model.load(path), system.runtime == "int8"
+    require_exportable(model)
+    shortlist = model.shortlist if is_int8 else None
+    if shortlist_text is not None:
+        shortlist = shortlist_of_files(shortlist_text, model.tokenizer, model.output_size)
     for depth in dict.fromkeys(decoding.layers for decoding in system.decodings):
         say(f"Exporting {system.name} in {system.runtime}, to exit at layer {depth}")
         folder = Path(mkdtemp(dir=scratch))
-        export(path, folder, system.runtime == "int8", depth, shortlist_text)
+        traced_export(model, is_int8, depth, shortlist).write(folder, path)
         load = partial(open_backend, folder, device, "auto")
         decodings = [each for each in system.decodings if each.layers == depth]
         yield replace(system, runtime=load().runtime, decodings=decodings, load=load)

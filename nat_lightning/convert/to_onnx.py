@@ -2,37 +2,29 @@
 
 import logging
 import os
-import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from nat_lightning.base.errors import UserError, import_extra
-from nat_lightning.convert.onnx_kernels import (
-    BlockReadout,
-    FastGelu,
-    FusedAttention,
-    Int8Embedding,
-    Int8Fusion,
-    Int8Linear,
-)
+from nat_lightning.convert.onnx_int8 import Ranges, input_ranges, swap_in_int8
+from nat_lightning.convert.onnx_kernels import BlockReadout, FusedAttention
 from nat_lightning.convert.onnx_one_pass import LAST_STEPS, FirstInput
-from nat_lightning.convert.shortlist import (
+from nat_lightning.convert.onnx_shortlist import (
     SHORTLIST_NAMES,
-    Shortlist,
     ShortlistDecoderGraph,
     ShortlistEncoderGraph,
-    shortlist_of_files,
 )
+from nat_lightning.data.shortlist import Shortlist
 from nat_lightning.inference.backends.onnx import Export
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.decoding import checked_decoding, resolve_decoding
-from nat_lightning.inference.folder import Origin, model_folder
+from nat_lightning.inference.folder import Origin
 from nat_lightning.inference.graphs import DecoderGraph, DistributionGraph, EncoderGraph
 from nat_lightning.inference.sessions import (
     DECODER_FILE,
@@ -42,65 +34,90 @@ from nat_lightning.inference.sessions import (
 )
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import Attention
-from nat_lightning.layers.feedback import Fusion
 from nat_lightning.layers.length import LENGTH_CLASSES
 from nat_lightning.layers.network import Network
 from nat_lightning.models.families import build_network
 from nat_lightning.models.nonautoregressive import NonAutoregressiveNetwork
 from nat_lightning.search.decoding import BUILT_IN
 from nat_lightning.search.registry import SEARCHES, declaration
-from nat_lightning.store.ownership import require_place_for
 from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, MASK
 
 _MAX_BYTES = 2**31  # of one ONNX file
-_POOLED_GUESSES = 4  # from each position of the first layer, for the layers above to choose among
+_CALIBRATION_LENGTHS = [*range(1, 33)] * 2
 # The graphs of `_steps_around`, kept because a benchmark exports many times in one process.
 _traced_steps: dict[Any, tuple[Any, Any]] = {}
 
 
-def export(
-    path: Path,
-    out: Path,
-    int8: bool,
-    layers: int | None = None,
-    shortlist_text: Sequence[str | Path] | None = None,
-) -> None:
-    """Write the model at `path` as an export in `out`, without the layers above `layers`.
+@dataclass(frozen=True)
+class TracedExport:
+    """An export in memory."""
 
-    `shortlist_text` is a source file and a target file, from which a lexical shortlist is learnt.
-    """
-    require_place_for(out, "export")
-    model = Model.load(path)
+    source: Model
+    cut: Model  # without the layers that are left out; only its description is still usable
+    files: dict[str, bytes]
+    parameters: list[int]  # by exit layer
+    precision: str
+    has_shortlist: bool
+
+    def write(self, out: Path, source_folder: Path) -> None:
+        """Write the export's folder. It records where the model lies."""
+        place = os.path.relpath(source_folder.resolve(), out.resolve())
+        origin = Origin(place, self.source.checksum, self.precision, self.has_shortlist)
+        self.cut.write(
+            out.resolve(),
+            "export",
+            self.files,
+            check=_try_export,
+            origin=asdict(origin),
+            family=asdict(self.source.searches),
+            parameters=self.parameters,
+        )
+
+
+def require_exportable(model: Model) -> None:
+    """Refuse a family that has no export, and an install that cannot make one."""
     if model.network.runtime != "onnx":
         raise UserError(
             f"The {model.card.name} model is of the {model.network.architecture.family} family, "
             "which has no export. Only parallel models have one."
         )
     import_extra("onnxscript", "export")
+
+
+def traced_export(
+    model: Model, int8: bool, layers: int | None = None, shortlist: Shortlist | None = None
+) -> TracedExport:
+    """Trace the model without the layers above `layers`."""
+    require_exportable(model)
     network = cut_at(model.network, checked_decoding(model, None, {"layers": layers}).layers)
     parameters = [network.parameter_count(depth + 1) for depth in range(network.depth)]
     if parameters[-1] * (1 if int8 else 4) > _MAX_BYTES:
-        raise UserError(f"An export holds at most 2 GB, and {path} has {parameters[-1]:,} weights.")
-    shortlist = None
-    if shortlist_text is not None:
-        source, target = map(Path, shortlist_text)
-        shortlist = shortlist_of_files(source, target, model.tokenizer, len(network.output_weight))
-    origin = Origin(
-        os.path.relpath(model_folder(path).resolve(), out.resolve()),
-        model.checksum,
-        "int8" if int8 else "fp32",
-        shortlist is not None,
-    )
+        raise UserError(f"An export holds at most 2 GB, and this has {parameters[-1]:,} weights.")
     card = replace(model.card, decoding=replace(model.card.decoding, layers=None))
-    Model(network, model.tokenizer, card).write(
-        out.resolve(),
-        "export",
-        traced_graphs(network, int8, shortlist, _has_plugin_search(model)),
-        check=_try_export,
-        origin=asdict(origin),
-        family=asdict(model.searches),
-        parameters=parameters,
-    )
+    cut = Model(network, model.tokenizer, card, model.source_counts)
+    ranges = _calibrated(cut) if int8 else None
+    files = traced_graphs(network, ranges, shortlist, _has_plugin_search(model))
+    precision = "int8" if int8 else "fp32"
+    return TracedExport(model, cut, files, parameters, precision, shortlist is not None)
+
+
+def _calibrated(model: Model) -> Ranges:
+    """Find the layers' input ranges on random sources, with each piece as common as in training.
+
+    Each is translated alone, so that no padding counts.
+    """
+    counts = torch.tensor(model.source_counts or [1] * len(model.tokenizer)).float()
+    counts[:FIRST_CONTENT_ID] = 0
+    generator = torch.Generator().manual_seed(0)
+    sources = [
+        counts.multinomial(min(length, model.source_limit), True, generator=generator).tolist()
+        for length in _CALIBRATION_LENGTHS
+    ]
+    decodings = [resolve_decoding(model)]
+    if model.card.iterative and "iterations" in model.declared_search(decodings[0]).keys:
+        decodings.append(replace(decodings[0], iterations=2))  # which shows the decoder tokens
+    runs = (partial(model.generate, [each], how) for each in sources for how in decodings)
+    return input_ranges(cast(NonAutoregressiveNetwork, model.network), runs)
 
 
 def _has_plugin_search(model: Model) -> bool:
@@ -130,20 +147,30 @@ def cut_at(network: Network, depth: int | None) -> Network:
 
 
 def traced_graphs(
-    network: Network, int8: bool, shortlist: Shortlist | None = None, distributions: bool = False
+    network: Network,
+    int8: Ranges | None,
+    shortlist: Shortlist | None = None,
+    distributions: bool = False,
 ) -> dict[str, bytes]:
-    """Trace the graphs, and return the export's files by name. It leaves `network` unusable."""
+    """Trace the graphs, and return the export's files by name. It leaves `network` unusable.
+
+    They are in int8 if the layers' input ranges are given.
+    """
     from nat_lightning.convert.onnx_files import joined, with_shared_weights  # needs the extra
 
     config = network.architecture
     if shortlist is None:
         encoder = EncoderGraph(network)
-        decoder = DecoderGraph(network, BlockReadout(network, _POOLED_GUESSES if int8 else 0))
+        decoder = DecoderGraph(network, BlockReadout(network))
     else:
         encoder = ShortlistEncoderGraph(network, shortlist)
         decoder = ShortlistDecoderGraph(network, shortlist)
     whole = DistributionGraph(decoder) if distributions else None
-    _swap_in_kernels(whole or decoder, int8)
+    if int8:
+        swap_in_int8(whole or decoder, decoder.network, int8)
+    for name, module in list(network.named_modules()):
+        if isinstance(module, Attention):
+            network.set_submodule(name, FusedAttention(module, name.endswith("cross_attention")))
 
     sentences, candidates = torch.export.Dim("sentences"), torch.export.Dim("candidates")
     source_length, length = (
@@ -220,28 +247,6 @@ def _steps_around(config: Architecture, family: type[NonAutoregressiveNetwork]) 
             traced(last, [*last.inputs], ["target", "target_scores"]),
         )
     return _traced_steps[key]
-
-
-def _swap_in_kernels(graph: DecoderGraph | DistributionGraph, int8: bool) -> None:
-    """Replace blocks by the stand-ins that trace to fused and int8 operators."""
-    network = graph.network
-    for name, module in list(graph.named_modules()):
-        if isinstance(module, Attention):
-            graph.set_submodule(name, FusedAttention(module, name.endswith("cross_attention")))
-        elif int8 and isinstance(module, Fusion):
-            fed_back = network.embedding.weight[: network.architecture.output_size]
-            graph.set_submodule(name, Int8Fusion(module, fed_back))
-    if not int8:
-        return
-    for name in ("embedding", "source_embedding", "output_embedding"):
-        if (table := getattr(network, name)) is not None:
-            network.set_submodule(name, Int8Embedding(table.weight))
-    for name, module in list(graph.named_modules()):
-        # The layers left in fp32 are cheap, and an error in them spoils a whole sentence.
-        if isinstance(module, nn.Linear) and not re.search(r"length_head|positions|gates", name):
-            graph.set_submodule(name, Int8Linear(module.weight, module.bias))
-        elif isinstance(module, nn.GELU):
-            graph.set_submodule(name, FastGelu())
 
 
 def _traced(

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from sacrebleu import sentence_bleu
 
+from nat_lightning.evaluation.checked_export import Trial
 from nat_lightning.report import table_files
 from nat_lightning.report.names import decoding_label, setting_label
 from nat_lightning.store.files import DamagedFileError
@@ -106,6 +107,24 @@ def print_beside_teacher(teacher: dict[str, Any], student: dict[str, Any]) -> No
     title = f"Teacher and student on {first['split']} ({first['sentences']:,} sentences)"
     headers = ["", "model", "decoding", "weights", "BLEU", "95%", "chrF"]
     print_table(table_files.Table("teacher", title, headers, rows, text_columns=3))
+
+
+def print_export(model: Trial, export: Trial) -> None:
+    """Prints the scores and the speeds of a model and its export."""
+    rows = [
+        [
+            role,
+            each.runtime,
+            str(each.layers),
+            f"{each.bleu:.2f}",
+            f"{each.sentences_per_second:,.0f}",
+            f"{each.milliseconds_alone:.2f}",
+        ]
+        for role, each in (("model", model), ("export", export))
+    ]
+    title = f"The model and its export on valid ({model.sentences:,} sentences)"
+    headers = ["", "runtime", "layers", "BLEU", "sentences/s", "ms alone"]
+    print_table(table_files.Table("export", title, headers, rows))
 
 
 def print_table(content: table_files.Table) -> None:

@@ -14,6 +14,7 @@ from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.terminal import say
 from nat_lightning.data.leaks import require_unseen
 from nat_lightning.data.prepared import describe
+from nat_lightning.data.shortlist import shortlist_of_corpus
 from nat_lightning.evaluation.grid import evaluate_grid, expand_grid
 from nat_lightning.evaluation.metrics import named_metrics
 from nat_lightning.evaluation.results import write_results
@@ -217,7 +218,10 @@ class _Run:
                 # The old results are removed first, so that they never lie beside another model.
                 with replacing_results(run):
                     pass
-            self._engine.model.save(run.model, set_aside=True)
+            model = self._engine.model
+            if model.network.runtime == "onnx":
+                model.shortlist = shortlist_of_corpus(self.data.prepared, model.output_size)
+            model.save(run.model, set_aside=True)
         remove_unlisted(run.checkpoints, self.state.best_names())
         return choice
 

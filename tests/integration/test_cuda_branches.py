@@ -18,6 +18,7 @@ from nat_lightning.search.registry import SEARCHES as REGISTERED
 MODELS = [(path.stem,) for path in sorted((ROOT / "conf/model").glob("*.yaml"))]
 MODELS += [(model, "model.bigram_share=1") for model in ("layerglat_ctc", "layerglat_dat")]
 MODELS += [(model, "recipe=paper") for model in ("layerglat", "layerglat_ctc", "dat", "at")]
+MODELS += [("layerglat_dat", "model.objective.drawn_pieces=4")]
 HALVES = pytest.mark.parametrize("half", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
 SEARCHES = [
     ("parallel", "held", "mask_predict", {"iterations": 3, "length_beam": 2}),
@@ -89,6 +90,15 @@ def test_a_search_is_close_to_the_cpus_in_fp32(family, feedback, name, settings,
     assert rounded.scores[:, 0].isfinite().all()
     # A near tie can send a sentence another way, but not most of them.
     assert (rounded.scores - exact.scores)[:, 0].abs().median() < 0.05
+
+
+def test_the_second_device_refuses_a_tensor_that_was_left_on_the_host():
+    states = torch.zeros(3)
+    with cuda_branches():
+        left = torch.arange(3) * 2
+        assert (states + left.to(states.device))[left[:1]] == 0
+        with pytest.raises(RuntimeError, match="add mixes"):
+            states + left
 
 
 def test_every_search_of_ours_is_listed():

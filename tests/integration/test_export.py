@@ -16,8 +16,8 @@ from support.searches import assert_searches_agree, both_searches, onnx_network
 from support.toy_grammar import GERMAN
 
 from nat_lightning import Translator, UserError
-from nat_lightning.convert.shortlist import Shortlist
 from nat_lightning.convert.to_onnx import cut_at, traced_graphs
+from nat_lightning.data.shortlist import Shortlist
 from nat_lightning.inference.sessions import ONE_PASS_FILE, Sessions
 from nat_lightning.search.decoding import Decoding
 
@@ -42,7 +42,7 @@ def test_a_float_export_decodes_as_pytorch_does(family, feedback, fast, depth, t
     # One export has a shortlist, in which every source piece lists all the rest of the vocabulary.
     ids = np.arange(cut.architecture.vocab_size, dtype=np.int32)
     listed = Shortlist(ids[:-8], np.tile(ids[-8:], (len(ids), 1)))
-    files = traced_graphs(cut, False, listed if feedback == "predictions" else None)
+    files = traced_graphs(cut, None, listed if feedback == "predictions" else None)
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     sessions = Sessions(tmp_path, [path.name for path in tmp_path.iterdir()])

@@ -13,7 +13,7 @@ from support.fairseq_models import MODELS, SOURCE, imported, on_subwords
 from nat_lightning import Translator
 from nat_lightning.convert.from_fairseq import import_checkpoint
 from nat_lightning.convert.to_ctranslate2 import convert
-from nat_lightning.convert.to_onnx import export
+from nat_lightning.evaluation.checked_export import export
 from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
 from nat_lightning.layers.readout import log_probabilities
 from nat_lightning.search.decoding import Decoding

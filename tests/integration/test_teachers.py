@@ -109,7 +109,7 @@ def test_one_run_goes_on_after_a_stop_at_any_stage(train, done, monkeypatch):
     longer = train(*command, "trainer.max_steps=3").ok()
     assert "so it keeps trainer.max_steps=2" in longer.err
     assert results(Path("run"))["training"]["updates"] == 3
-    train(*command, "data.vocab_size=150").refused("not started with this teacher, corpus")
+    train(*command, "data.vocab_size=150").refused("not started with this teacher, beam, corpus")
     assert len(done) == 4
 
 

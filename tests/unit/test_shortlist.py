@@ -8,13 +8,10 @@ from helpers import ROOT, network, sentences, write
 from torch.testing import assert_close
 
 from nat_lightning import TranslationWarning, UserError
-from nat_lightning.convert.shortlist import (
-    ShortlistDecoderGraph,
-    ShortlistEncoderGraph,
-    learn_shortlist,
-    shortlist_of_files,
-)
+from nat_lightning.convert.onnx_shortlist import ShortlistDecoderGraph, ShortlistEncoderGraph
+from nat_lightning.data import shortlist
 from nat_lightning.data.batch import masked_targets, pad_sentences
+from nat_lightning.data.shortlist import learn_shortlist, shortlist_of_files
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import FIRST_CONTENT_ID, PAD
 
@@ -54,10 +51,19 @@ def test_the_readout_is_a_softmax_over_each_sentences_distinct_ids():
         assert_close(scores[row, 1, 1:-1], expected, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("limit", [500, 3000, 10**6])
+def test_a_text_that_is_sorted_by_length_is_sampled_from_end_to_end(limit, monkeypatch):
+    monkeypatch.setattr(shortlist, "_MAX_LINKS", limit)
+    sample = shortlist._even_sample(range(1000), lambda n: ([n] * (1 + n // 200), [n, n]))
+    taken = [source[0] for source, _ in sample]
+    assert taken == list(range(0, 1000, taken[1]))
+    assert min(limit / 2, 5999) < sum(2 * len(source) for source, _ in sample) <= limit
+
+
 def test_too_little_text_is_named(tmp_path):
     tokenizer = Tokenizer.load(ROOT / "tests/released/0.1.0/export")
     line, later = (write(tmp_path / x, ["Der", ""][::step]) for x, step in (("a", 1), ("b", -1)))
     with pytest.raises(UserError, match="no pair"):
-        shortlist_of_files(line, later, tokenizer, 34)
+        shortlist_of_files([line, later], tokenizer, 34)
     with pytest.warns(TranslationWarning, match="1 pairs"):
-        shortlist_of_files(line, line, tokenizer, 34)
+        shortlist_of_files([line, line], tokenizer, 34)

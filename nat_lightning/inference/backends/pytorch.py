@@ -18,6 +18,7 @@ from torch import Tensor
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.data.batch import pad_sentences
+from nat_lightning.data.shortlist import Shortlist
 from nat_lightning.inference.backend import NOTHING, Backend, Found, Library, Stage, Tokens
 from nat_lightning.inference.checkpoint import as_model_folder
 from nat_lightning.inference.devices import (
@@ -49,7 +50,7 @@ from nat_lightning.store.ownership import described_files
 from nat_lightning.text.tokenizer import Tokenizer
 from nat_lightning.text.vocabulary import BLANK, PAD
 
-_COUNTS = "source_counts.json"
+_COUNTS, _SHORTLIST = "source_counts.json", "shortlist.json"
 
 
 @dataclass(eq=False)
@@ -67,6 +68,7 @@ class Model(Backend):
     precision: str = "fp32"
     checksum: str = ""  # only a stored model has one
     searched: SourceEncoder | None = None  # what searches get, if not the network itself
+    shortlist: Shortlist | None = None  # of its training text, for an export to use
 
     def __post_init__(self) -> None:
         network, config = self.network, self.network.architecture
@@ -101,7 +103,10 @@ class Model(Backend):
             network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
             counts = json.loads((folder / _COUNTS).read_bytes()) if _COUNTS in hashes else None
             card = ModelCard.of(description)
-            return cls(network, Tokenizer.load(folder), card, counts, checksum=hashes[WEIGHTS])
+            model = cls(network, Tokenizer.load(folder), card, counts, checksum=hashes[WEIGHTS])
+            if _SHORTLIST in hashes:
+                model.shortlist = Shortlist.from_bytes((folder / _SHORTLIST).read_bytes())
+            return model
 
     def on(self, device: str, precision: str) -> Self:
         """Move the network to that device, and return the model that runs in that precision."""
@@ -122,6 +127,8 @@ class Model(Backend):
         files = {WEIGHTS: safetensors.torch.save(weights)}
         if self.source_counts is not None:
             files[_COUNTS] = json.dumps(self.source_counts).encode()
+        if self.shortlist is not None:
+            files[_SHORTLIST] = self.shortlist.to_bytes()
         self.write(folder, "model", files, set_aside)
 
     def write(
@@ -149,6 +156,11 @@ class Model(Backend):
             write_versioned(partial / f"{kind}.json", kind, description)
             if check is not None:
                 check(partial)
+
+    @property
+    def output_size(self) -> int:
+        """The number of ids that it can write."""
+        return len(self.network.output_weight)
 
     @property
     def device(self) -> torch.device:
