@@ -4,7 +4,8 @@
 
 Each request is one line of SOURCE. Every round times `Translator.translate` on the first 2,000
 lines, and then the clients on the same lines, so that both meet the same machine. The clients run
-in this process, and so take some of the server's cores. Other flags go to nat-serve.
+in this process, so the server's share is of what the cores that they leave would translate offline.
+Other flags go to nat-serve.
 """
 
 import argparse
@@ -23,6 +24,7 @@ import psutil
 from shared import command, cpu_seconds, megabytes
 
 from nat_lightning import Translator
+from nat_lightning.base.cores import usable_cores
 from nat_lightning.text.lines import read_lines
 
 LINES, LONE_REQUESTS, MAX_REQUESTS = 2000, 300, 50_000  # the last in one round
@@ -112,9 +114,11 @@ async def measure(options: argparse.Namespace, server: psutil.Popen, port: int) 
         translator.translate(lines)
         offline = len(lines) / (time.perf_counter() - started)
         own_cpu, server_cpu = time.process_time() - own_cpu, cpu_seconds(server)
+        clients_cpu = time.process_time()
         speed, latencies, failed = await under_load(port, stream, options.clients, options.seconds)
+        left = 1 - (time.process_time() - clients_cpu) / (options.seconds * usable_cores())
         server_cpu = cpu_seconds(server) - server_cpu
-        shares.append(speed / offline)
+        shares.append(speed / (offline * left))
         errors += failed
         print(
             f"{offline:9.0f} {speed:9.0f} {shares[-1]:6.0%} {1e3 * median(latencies):10.1f} "

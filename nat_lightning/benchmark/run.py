@@ -17,10 +17,10 @@ from nat_lightning.base.settings import listed
 from nat_lightning.base.terminal import say
 from nat_lightning.benchmark.settings import BenchmarkSettings, Protocol
 from nat_lightning.benchmark.timing import Hardware, Sample, System, measure
-from nat_lightning.convert.to_ctranslate2 import convert, is_expressible
-from nat_lightning.convert.to_onnx import require_exportable, traced_export
+from nat_lightning.convert.to_ctranslate2 import add_vocabulary_map, convert, is_expressible
+from nat_lightning.convert.to_onnx import traced_export
 from nat_lightning.data.held_out import HeldOutSet
-from nat_lightning.data.shortlist import shortlist_of_files
+from nat_lightning.data.shortlist import Shortlist, shortlist_of_files
 from nat_lightning.evaluation.external_results import rules_of_files
 from nat_lightning.evaluation.grid import expand_grid, own_grid
 from nat_lightning.evaluation.results import describe_machine, software_versions
@@ -205,41 +205,47 @@ def systems_of(
         yield replace(own, load=partial(open_backend, named.place, *running, *told))
         return
     library, converted = _CONVERSIONS[model.conversion]
+    assert isinstance(model, Model)  # no other back end has a conversion
+    given = None
+    if shortlist_text is not None:
+        given = shortlist_of_files(shortlist_text, model.tokenizer, model.output_size)
     for runtime in runtimes:
         if runtime == "pytorch":
             yield own
         else:
             system = replace(own, runtime=runtime, library=library)
-            yield from converted(system, path, scratch, hardware.device, shortlist_text)
+            shortlist = given or (model.shortlist if runtime == "int8" else None)
+            yield from converted(system, path, scratch, hardware.device, shortlist)
 
 
 def _exports(
-    system: System, path: Path, scratch: Path, device: str, shortlist_text: list[str] | None
+    system: System, path: Path, scratch: Path, device: str, shortlist: Shortlist | None
 ) -> Iterator[System]:
-    model, is_int8 = Model.load(path), system.runtime == "int8"
-    require_exportable(model)
-    shortlist = model.shortlist if is_int8 else None
-    if shortlist_text is not None:
-        shortlist = shortlist_of_files(shortlist_text, model.tokenizer, model.output_size)
+    model = Model.load(path)
     for depth in dict.fromkeys(decoding.layers for decoding in system.decodings):
         say(f"Exporting {system.name} in {system.runtime}, to exit at layer {depth}")
         folder = Path(mkdtemp(dir=scratch))
-        traced_export(model, is_int8, depth, shortlist).write(folder, path)
+        traced_export(model, system.runtime == "int8", depth, shortlist).write(folder, path)
         load = partial(open_backend, folder, device, "auto")
         decodings = [each for each in system.decodings if each.layers == depth]
         yield replace(system, runtime=load().runtime, decodings=decodings, load=load)
 
 
 def _in_ctranslate2(
-    system: System, path: Path, scratch: Path, device: str, shortlist_text: list[str] | None
+    system: System, path: Path, scratch: Path, device: str, shortlist: Shortlist | None
 ) -> Iterator[System]:
-    teacher, folder, weights = Model.load(path), Path(mkdtemp(dir=scratch)), system.weights
-    convert(teacher.network, folder, system.runtime == "int8")
+    """Yield the teacher without the shortlist and with it, since either may be faster."""
+    teacher, weights = Model.load(path), system.weights
     if weights == "trained" and not is_expressible(teacher.network):
         weights = "stand-in"
-    parts = folder, teacher.network.architecture, teacher.tokenizer, teacher.card
-    load = partial(ConvertedTeacher, *parts, device, forces_lengths=weights != "trained")
-    yield replace(system, runtime=f"CTranslate2 {system.runtime}", weights=weights, load=load)
+    for listed_ids in dict.fromkeys([None, shortlist]):
+        convert(teacher.network, folder := Path(mkdtemp(dir=scratch)), system.runtime == "int8")
+        if listed_ids is not None:
+            add_vocabulary_map(listed_ids, folder)
+        parts = folder, teacher.network.architecture, teacher.tokenizer, teacher.card
+        load = partial(ConvertedTeacher, *parts, device, forces_lengths=weights != "trained")
+        runtime = f"CTranslate2 {system.runtime}{', shortlist' * bool(listed_ids)}"
+        yield replace(system, runtime=runtime, weights=weights, load=load)
 
 
 # By the runtime that a family declares: its library, and what makes a model's systems in it.

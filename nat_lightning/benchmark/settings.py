@@ -28,7 +28,7 @@ class BenchmarkSettings:
     )
     shortlist: list[str] | None = setting(
         None,
-        "A source and a target file, for each new export's shortlist. In int8, by default its own.",
+        "A source and a target file, to learn shortlists from. In int8, a run has its own.",
         min_length=2,
         max_length=2,
     )

@@ -7,11 +7,14 @@ import torch
 from torch import nn
 
 from nat_lightning.base.errors import UserError, import_extra
+from nat_lightning.data.shortlist import Shortlist
+from nat_lightning.inference.backends.ctranslate2 import VOCABULARY_MAP
 from nat_lightning.layers.architecture import Architecture
 from nat_lightning.layers.attention import Attention
 from nat_lightning.layers.blocks import Residual
 from nat_lightning.layers.network import Network
-from nat_lightning.text.vocabulary import BOS, EOS, UNK
+from nat_lightning.store.files import write_lines
+from nat_lightning.text.vocabulary import BOS, EOS, PAD, UNK
 
 _ACTIVATIONS = {"gelu": "GELU", "gelu_tanh": "GELUTanh", "relu": "RELU"}
 
@@ -64,6 +67,13 @@ def convert(network: Network, folder: Path, int8: bool) -> None:
     spec.validate()
     spec.optimize("int8" if int8 else None)
     spec.save(str(folder))
+
+
+def add_vocabulary_map(shortlist: Shortlist, folder: Path) -> None:
+    """Write a shortlist beside a converted model, in CTranslate2's form."""
+    listed = {"": shortlist.common, **dict(enumerate(shortlist.by_source))}  # "" is any source
+    lines = (f"{key}\t{' '.join(str(x) for x in ids if x != PAD)}" for key, ids in listed.items())
+    write_lines(folder / VOCABULARY_MAP, (line for line in lines if not line.endswith("\t")))
 
 
 def _stack_spec(specs: Any, kind: Any, config: Architecture, *head_counts: tuple[int, ...]) -> Any:

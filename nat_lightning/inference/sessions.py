@@ -19,7 +19,7 @@ ONE_PASS_FILE, ENCODER_FILE, DECODER_FILE = "one_pass.onnx", "encoder.onnx", "de
 DISTRIBUTION_FILE = "distributions.onnx"  # only for plug-ins' searches
 WEIGHTS_FILE = "weights.bin"  # the external data of them all
 
-_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # five times slower than the two nodes that it replaces
+SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # five times slower than the two nodes that it replaces
 _MEMORY_NAMES = "states", "present", "keys_", "values_", "shortlist"
 _WITHOUT_COPY = "session.use_external_initializer_file_buffers_directly"
 
@@ -70,7 +70,7 @@ class Sessions:
                 self.files[name][:],
                 options,
                 ["CPUExecutionProvider"],
-                disabled_optimizers=_SLOWER_FUSIONS,
+                disabled_optimizers=SLOWER_FUSIONS,
             )
         except Exception as fault:  # its errors share no narrower class
             raise UserError(f"ONNX Runtime cannot load {self._folder / name}: {fault}") from None

@@ -219,7 +219,7 @@ class _Run:
                 with replacing_results(run):
                     pass
             model = self._engine.model
-            if model.network.runtime == "onnx":
+            if model.network.runtime is not None:
                 model.shortlist = shortlist_of_corpus(self.data.prepared, model.output_size)
             model.save(run.model, set_aside=True)
         remove_unlisted(run.checkpoints, self.state.best_names())

@@ -7,7 +7,7 @@ from typing import Any
 
 from nat_lightning.training.settings import TrainerSettings
 
-_USUAL_EPOCHS, _LEAST_UPDATES = 6, 1500  # of a run that is given no length
+_USUAL_EPOCHS, _LEAST_UPDATES = 6, 1000  # of a run that is given no length
 
 
 def best_name(step: int) -> str:

@@ -1,25 +1,37 @@
 """nat-export, and exports as models."""
 
 import json
+import random
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from difflib import SequenceMatcher
+from functools import partial
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import ROOT, nat, network, results, sentences, train, write
+from helpers import ROOT, default_search, nat, network, results, sentences, train, write
+from sacrebleu import corpus_bleu
 from support.searches import assert_searches_agree, both_searches, onnx_network
 from support.toy_grammar import GERMAN
 
 from nat_lightning import Translator, UserError
+from nat_lightning.convert.onnx_int8 import input_ranges
 from nat_lightning.convert.to_onnx import cut_at, traced_graphs
+from nat_lightning.data.batch import pad_sentences
+from nat_lightning.data.held_out import HeldOutSet
 from nat_lightning.data.shortlist import Shortlist
+from nat_lightning.inference.array_searches import ARRAY_SEARCHES
+from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.sessions import ONE_PASS_FILE, Sessions
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.text.vocabulary import content_ids, padded_rows
 
 MANUAL = ROOT / "docs/deploying.md"
 
@@ -76,6 +88,47 @@ def test_int8_costs_little_bleu_and_is_scored_on_its_runs_test_set(
         assert ours["bleu"] == pytest.approx(theirs["bleu"], abs=1.5)
     nat("report", "scored", "--out", "report").ok()
     assert "layerglat [ONNX int8, 3 layers]" in (tmp_path / "report/tables/bleu.csv").read_text()
+
+
+@pytest.mark.parametrize(("family", "feedback"), [("parallel", "held"), ("dag", "held")])
+def test_in_int8_a_translation_does_not_depend_on_its_batch(family, feedback, exported, tmp_path):
+    if family == "parallel":  # with a shortlist
+        net = Translator.load(exported)._engine.model.network
+        searches = [Decoding(), Decoding(iterations=3, length_beam=2)]
+    else:
+        eager = cut_at(network(family, feedback, encoder_layers=1), 3)
+        run = partial(default_search(family), eager, pad_sentences(sentences([9, 4])), Decoding())
+        for name, content in (files := traced_graphs(eager, input_ranges(eager, [run]))).items():
+            (tmp_path / name).write_bytes(content)
+        net = onnx_network(eager.architecture, Sessions(tmp_path, files))
+        searches = [Decoding(), Decoding(path="viterbi")]
+    search, draw = ARRAY_SEARCHES[default_search(family).name], random.Random(0)
+    for seed, decoding in product(range(5), searches):
+        sources = sentences([draw.randint(1, 40) for _ in range(draw.randint(2, 40))], seed)
+        together = search(replace(net, threads=1 + seed % 2), padded_rows(sources), decoding)
+        for source, tokens, scores in zip(sources, *together[:2], strict=True):
+            alone = search(net, padded_rows([source]), decoding)
+            assert content_ids(alone.tokens[0][0]) == content_ids(tokens[0])
+            # One value that is rounded to another integer would move a score by more.
+            assert alone.scores[0] == pytest.approx(scores, abs=1e-5)
+
+
+def test_int8_takes_the_shortcuts_that_cost_little_and_names_the_others(trained, exported):
+    assert Translator.load(exported)._engine.model.runtime == "ONNX int8, shortlist"
+    run = shutil.copytree(trained(), Path("run"))
+    model = Model.load(run)
+    model.shortlist = Shortlist(model.shortlist.common[:9], 0 * model.shortlist.by_source)
+    model.save(run / "model")
+    # With its first layer's translations as references, that layer is the best exit.
+    valid = HeldOutSet.load(run / "held_out/valid.json")
+    targets = Translator.load(run).translate(valid.sources[:40], layers=1)
+    HeldOutSet(valid.sources[:40], targets).save(run / "held_out/valid.json")
+    outcome = nat("export", run, "fast", "--int8").ok()
+    assert "The shortlist is left out, since it costs" in outcome.err
+    fast = Translator.load("fast")
+    assert (fast._engine.model.runtime, fast._engine.model.depth) == ("ONNX int8", 1)
+    bleu = corpus_bleu(fast.translate(valid.sources[:40]), [targets]).score
+    assert re.search(rf"\nmodel +PyTorch +3 .*\nexport +ONNX int8 +1 +{bleu:.2f} ", outcome.out)
 
 
 def test_batches_side_by_side_give_what_they_give_in_turn(exported, monkeypatch):

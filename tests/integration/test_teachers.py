@@ -10,9 +10,11 @@ import yaml
 from helpers import QUICK, nat, results, small_splits, snapshot, text_data, weights, write
 
 from nat_lightning.base.errors import Interrupted, UserError
+from nat_lightning.data.distilled import Distillation
 from nat_lightning.launch import train_job
 from nat_lightning.launch.worker import work
 from nat_lightning.store.run_folder import RunFolder
+from nat_lightning.text.tokenizer import Tokenizer
 
 SHORT = ("trainer.max_steps=2", "data.max_length=16")
 
@@ -109,8 +111,29 @@ def test_one_run_goes_on_after_a_stop_at_any_stage(train, done, monkeypatch):
     longer = train(*command, "trainer.max_steps=3").ok()
     assert "so it keeps trainer.max_steps=2" in longer.err
     assert results(Path("run"))["training"]["updates"] == 3
+    assert "Teacher and student" in longer.out
+    assert not Path("run/teacher-scores").exists()  # its own run has scored it
     train(*command, "data.vocab_size=150").refused("not started with this teacher, beam, corpus")
     assert len(done) == 4
+
+
+def test_the_student_preset_learns_from_all_the_text_and_ends_beside_its_teacher(
+    corpus, done, trained
+):
+    more = [source.replace(".", " in Quedlinburg.") for source, _ in small_splits()["train"][:40]]
+    given = f"teacher={trained('at')}", f"monolingual={write(Path('more.de'), more)}"
+    command = ("train", "experiment=student", *QUICK, *text_data(corpus), *given, "run_dir=run")
+    first = nat(*command, "size.ffn_width=32", "data.vocab_size=400").ok()
+    assert "▁Quedlinburg" in Tokenizer.load(Path("run/model")).pieces
+    assert Distillation.load(Path("run/distilled")).teacher["beam"] == 1
+    table = first.out.partition("Teacher and student on test (10 sentences)")[2]
+    for role, folder in (("teacher", "run/teacher-scores"), ("student", "run")):
+        (line,) = (each for each in table.splitlines() if each.startswith(role))
+        assert f" {results(Path(folder))['results'][0]['bleu']:.1f} " in line
+    again = nat(*command, "size.ffn_width=32", "data.vocab_size=400").ok()
+    assert "Scoring the teacher" in first.err
+    assert "Scoring the teacher" not in again.err
+    assert again.out.endswith(table)
 
 
 def stop(*_):

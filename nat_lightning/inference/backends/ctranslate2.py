@@ -32,6 +32,7 @@ from nat_lightning.store.files import file_hash
 from nat_lightning.text.lines import read_lines
 from nat_lightning.text.tokenizer import Tokenizer
 
+VOCABULARY_MAP = "vmap.txt"
 _FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
@@ -151,7 +152,8 @@ class CTranslate2Model(ExternalModel, _Loaded):
 class ConvertedTeacher(_Loaded):
     """One of our teachers, as `convert.to_ctranslate2` wrote it into `folder`.
 
-    If it `forces_lengths`, each output is as long as its batch's mean source.
+    If it `forces_lengths`, each output is as long as its batch's mean source. It uses a
+    vocabulary map if the folder has one.
     """
 
     def __init__(
@@ -164,6 +166,7 @@ class ConvertedTeacher(_Loaded):
         forces_lengths: bool = False,
     ) -> None:
         self._config, self._forces_lengths = architecture, forces_lengths
+        self._has_map = (folder / VOCABULARY_MAP).exists()
         self.tokenizer, self.card, self.checksum = tokenizer, card, file_hash(folder / "model.bin")
         self.searches, self.source_limit = searches_of(architecture), card.max_length
         self._load(folder, choose_device(device), torch.get_num_threads(), 1)
@@ -184,6 +187,7 @@ class ConvertedTeacher(_Loaded):
                 [list(map(str, ids)) for ids in sources],
                 beam_size=decoding.beam,
                 length_penalty=decoding.length_penalty,
+                use_vmap=self._has_map,
                 min_decoding_length=least,
                 max_decoding_length=min(most, self._config.max_positions - 1),
             )

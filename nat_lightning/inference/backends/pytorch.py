@@ -68,7 +68,7 @@ class Model(Backend):
     precision: str = "fp32"
     checksum: str = ""  # only a stored model has one
     searched: SourceEncoder | None = None  # what searches get, if not the network itself
-    shortlist: Shortlist | None = None  # of its training text, for an export to use
+    shortlist: Shortlist | None = None  # of its training text, for a runtime to use
 
     def __post_init__(self) -> None:
         network, config = self.network, self.network.architecture
