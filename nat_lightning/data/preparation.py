@@ -137,7 +137,8 @@ def _write(
     blocks = _training_blocks(corpus, clean, distillation)
     if distillation is not None and distillation.monolingual is not None:
         blocks = chain(blocks, _monolingual_blocks(distillation, clean, held_out))
-    unknown = _write_ids(folder, blocks, corpus, tokenizer, clean)
+    total = distillation.all_lines if distillation else corpus.train.count()
+    unknown = _write_ids(folder, _with_progress(blocks, total), corpus, tokenizer, clean)
     if isinstance(tokenizer.subwords, ListedPieces):
         tokenizer.subwords.close()
     is_target = _ids_in(folder / "target.ids", tokenizer.id_count)
@@ -188,6 +189,13 @@ def _renumber(path: Path, new_ids: NDArray[Any]) -> None:
         os.fsync(stream.fileno())
 
 
+def _with_progress(blocks: Iterator[list[Pair]], total: int) -> Iterator[list[Pair]]:
+    with ProgressBar("Preparing", total) as bar:
+        for done, block in enumerate(blocks, 1):
+            yield block
+            bar.update(min(total, done * _BLOCK_PAIRS), "pairs")
+
+
 def _training_blocks(
     corpus: Corpus, clean: Cleaner, distillation: Distillation | None
 ) -> Iterator[list[Pair]]:
@@ -195,12 +203,8 @@ def _training_blocks(
     targets = None
     if distillation is not None:
         targets = distillation.for_student(distillation.targets(), clean.rules)
-    read = 0
-    with ProgressBar("Preparing", corpus.train.count()) as bar:
-        for block in in_blocks(corpus.train, _BLOCK_PAIRS):
-            yield clean(block, None if targets is None else list(islice(targets, len(block))))
-            read += len(block)
-            bar.update(read, "pairs")
+    for block in in_blocks(corpus.train, _BLOCK_PAIRS):
+        yield clean(block, None if targets is None else list(islice(targets, len(block))))
     clean.dropped += corpus.train.skipped
 
 
