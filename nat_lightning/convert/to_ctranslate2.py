@@ -39,12 +39,12 @@ def convert(network: Network, folder: Path, int8: bool) -> None:
     )
     outputs = len(network.output_weight)
     source_embedding = network.source_embedding or network.embedding
-    spec.encoder.embeddings[0].weight = source_embedding.weight.numpy()
-    spec.decoder.embeddings.weight = network.embedding.weight[:outputs].numpy()
-    spec.decoder.projection.weight = network.output_weight.numpy()
+    spec.encoder.embeddings[0].weight = _array(source_embedding.weight)
+    spec.decoder.embeddings.weight = _array(network.embedding.weight[:outputs])
+    spec.decoder.projection.weight = _array(network.output_weight)
     stacks: list[tuple[Any, Any]] = [(spec.encoder, network.encoder), (spec.decoder, network)]
     for theirs, ours in stacks:
-        theirs.position_encodings.encodings = ours.positions.table.weight.numpy()
+        theirs.position_encodings.encodings = _array(ours.positions.table.weight)
         theirs.scale_embeddings = config.scaled_embeddings
         if ours.positions.norm is not None:
             _copy_norm(theirs.layernorm_embedding, ours.positions.norm)
@@ -90,8 +90,12 @@ def _stack_spec(specs: Any, kind: Any, config: Architecture, *head_counts: tuple
     )
 
 
+def _array(weight: torch.Tensor) -> Any:
+    return weight.numpy().copy()  # CTranslate2 quantises in place, and tied weights share memory
+
+
 def _copy_norm(spec: Any, norm: nn.LayerNorm) -> None:
-    spec.gamma, spec.beta = norm.weight.numpy(), norm.bias.numpy()
+    spec.gamma, spec.beta = _array(norm.weight), _array(norm.bias)
 
 
 def _copy_linear(spec: Any, *stacked: nn.Linear) -> None:

@@ -9,7 +9,7 @@ from support.toy_grammar import GERMAN
 
 from nat_lightning.benchmark.run import NamedModel, systems_of, untrained_model
 from nat_lightning.benchmark.timing import Hardware
-from nat_lightning.convert.to_ctranslate2 import convert, is_expressible
+from nat_lightning.convert.to_ctranslate2 import add_vocabulary_map, convert, is_expressible
 from nat_lightning.data.batch import is_content, pad_sentences
 from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
 from nat_lightning.inference.backends.pytorch import Model
@@ -17,6 +17,7 @@ from nat_lightning.inference.engine import Engine
 from nat_lightning.report.figures import frontier_chart
 from nat_lightning.report.tables import speed_table
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.data.shortlist import Shortlist
 from nat_lightning.training.initialisation import describe_model
 
 SHORT = ("protocol.latency_sentences=4", "protocol.repeats=2", "protocol.threads=[1]")
@@ -29,14 +30,18 @@ def test_the_converted_teacher_gives_our_teachers_output(pre_norm, tmp_path):
     train(tmp_path / "run", *shape, *length, "data.tokens_per_update=200", "decode.beam=1").ok()
     engine = Engine(Model.load(tmp_path / "run"))
     assert is_expressible(engine.model.network)
-    convert(engine.model.network, tmp_path, int8=False)
     parts = engine.model.network.architecture, engine.model.tokenizer, engine.model.card
-    converted = Engine(ConvertedTeacher(tmp_path, *parts))
-    for beam, least in ((1, 0.98), (5, 0.9)):
+    for beam, int8, least in ((1, True, 0.7), (1, False, 0.98), (5, False, 0.9)):
+        convert(engine.model.network, tmp_path, int8)
+        converted = Engine(ConvertedTeacher(tmp_path, *parts))
         ours = [each.text for each in engine.translate(GERMAN, Decoding(beam=beam))]
         theirs = [each.text for each in converted.translate(GERMAN, Decoding(beam=beam))]
         assert len(set(ours)) > 20
         assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= least * len(GERMAN)
+    few = engine.model.shortlist.common[:12]
+    add_vocabulary_map(Shortlist(few, 0 * engine.model.shortlist.by_source), tmp_path)
+    found = ConvertedTeacher(tmp_path, *parts).generate(engine.encode(GERMAN), Decoding())
+    assert {token for (row,) in found.tokens for token in row} <= {*few}
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
@@ -86,10 +91,11 @@ def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained,
     document = json.loads((tmp_path / "out/benchmark.json").read_text())
     rows = document["results"]
     assert [(r["runtime"], r["weights"], r["iterations"], r["beam"]) for r in rows] == [
-        ("ONNX int8", "trained", 1, None),
-        ("ONNX int8", "trained", 2, None),
+        ("ONNX int8, shortlist", "trained", 1, None),
+        ("ONNX int8, shortlist", "trained", 2, None),
         ("PyTorch", "trained", None, 1),
         ("CTranslate2 int8", "stand-in", None, 1),
+        ("CTranslate2 int8, shortlist", "stand-in", None, 1),
     ]
     nat("evaluate", f"run={trained('at')}", "run_dir=scored", "decode.beam=1", "ter=false").ok()
     assert rows[2]["bleu"] == pytest.approx(
@@ -111,7 +117,7 @@ def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained,
         assert f"over at in {baseline} " in speed_table(document).note
     nat("report", "out", "--out", "report").ok()
     assert (tmp_path / "report/figures/speed_frontier_out.pdf").exists()
-    assert len((tmp_path / "report/tables/speed_out.csv").read_text().splitlines()) == 5
+    assert len((tmp_path / "report/tables/speed_out.csv").read_text().splitlines()) == 6
 
 
 def test_an_untrained_shape_is_timed_on_a_file_and_not_scored(tmp_path):
