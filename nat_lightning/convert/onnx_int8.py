@@ -14,13 +14,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nat_lightning.convert.onnx_kernels import operator
+from nat_lightning.layers.dag_paths import Links
 from nat_lightning.layers.feedback import Fusion
 from nat_lightning.models.nonautoregressive import NonAutoregressiveNetwork
 
 # Without VNNI, x86 sums pairs of products in 16 bits, which larger weights would overflow.
 _LARGEST_WEIGHT = 64
 # These layers are cheap, and an error in them spoils a whole sentence.
-_EXACT = re.compile(r"length_head|positions|gates")
+_EXACT = re.compile(r"length_head|positions|^links")
 _READOUT = "projection"  # the name of a read-out's linear layer, in any graph
 
 Range = tuple[float, float]
@@ -60,9 +61,11 @@ def swap_in_int8(graph: nn.Module, network: NonAutoregressiveNetwork, ranges: Ra
             del ranges[f"{name}.linear"]  # which has gone with it
         elif isinstance(module, nn.Linear) and name in ranges and not _EXACT.search(name):
             graph.set_submodule(place, Int8Linear(module.weight, module.bias, ranges[name]))
+    if isinstance(links := getattr(network, "links", None), Links):
+        network.links = Int8Links(links, ranges[_READOUT])
     for name in ("embedding", "source_embedding", "output_embedding"):
         if (table := getattr(network, name)) is not None:
-            network.set_submodule(name, Int8Embedding(table.weight))
+            network.set_submodule(name, HalfEmbedding(table.weight))
 
 
 def _quantised(rows: Tensor, largest: int) -> tuple[Tensor, Tensor]:
@@ -103,6 +106,17 @@ class Int8Embedding(nn.Module):
         return F.embedding(tokens, self.values).float() * F.embedding(tokens, self.scales)
 
 
+class HalfEmbedding(nn.Module):
+    """An embedding table in fp16, which is twice as large as one in int8 and faster to read."""
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.values = nn.Buffer(table.detach().half())
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return F.embedding(tokens, self.values).float()
+
+
 class Int8Fusion(nn.Module):
     """Computes the fusion W·[h ; E[t]] + b as A·h + table[t], in int8.
 
@@ -119,6 +133,23 @@ class Int8Fusion(nn.Module):
     def forward(self, states: Tensor, tokens: Tensor, _: nn.Module) -> Tensor:
         fused: Tensor = self.rest(states) + states * self.diagonal + self.table(tokens)
         return fused
+
+
+class Int8Links(Links):
+    """A graph's links, with each projection W·[h ; P[i]] + b computed as A·h + table[i]."""
+
+    def __init__(self, links: Links, limits: Range) -> None:
+        nn.Module.__init__(self)
+        self.head_width, positions = links.head_width, links.positions.weight
+        self.of_states, self.tables = nn.ModuleList(), nn.ModuleList()
+        for linear in (links.query, links.key, links.gates):
+            of_states, of_positions = linear.weight.chunk(2, 1)
+            self.of_states.append(Int8Linear(of_states, None, limits))
+            self.tables.append(HalfEmbedding(F.linear(positions, of_positions, linear.bias)))
+
+    def projected(self, states: Tensor, order: Tensor) -> list[Tensor]:
+        pairs = zip(self.of_states, self.tables, strict=True)
+        return [of_states(states) + table(order) for of_states, table in pairs]
 
 
 class FastGelu(nn.Module):

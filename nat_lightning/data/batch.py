@@ -33,9 +33,8 @@ def masked_targets(lengths: Tensor, width: int | None = None) -> Tensor:
     """Make a row of bos, masks, eos, padding for each length. A known `width` saves a host sync."""
     last = lengths.reshape(-1, 1) - 1
     positions = torch.arange(width or int(last.max()) + 1, device=lengths.device)
-    tokens = torch.where(positions < last, MASK, torch.where(positions == last, EOS, PAD))
-    tokens[:, 0] = BOS
-    return tokens
+    before_end = torch.where(positions == 0, BOS, MASK)
+    return torch.where(positions < last, before_end, torch.where(positions == last, EOS, PAD))
 
 
 def is_end(tokens: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ likelihoods are IBM Model 1's (Brown et al. 1993), learnt from an even sample of
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -35,6 +35,10 @@ class Shortlist:
 
     common: Ids  # for every sentence: the reserved ids, and then the commonest pieces
     by_source: Ids  # [vocabulary, pieces]: each source id's other translations, and then padding
+
+    def narrowed(self, pieces: int) -> Self:
+        """Keep only so many pieces for each source piece."""
+        return replace(self, by_source=self.by_source[:, :pieces].copy())
 
     def to_bytes(self) -> bytes:
         """Write it as JSON."""

@@ -1,7 +1,9 @@
 """Makes an export with the shortcuts that its run's validation set allows, and scores it there."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -25,6 +27,7 @@ from nat_lightning.inference.model_paths import run_behind
 from nat_lightning.store.ownership import require_place_for
 
 TOLERANCE = 0.3  # the BLEU that one shortcut may cost
+_FEW_PIECES = 3  # for each source piece, in the shortlist that is tried first
 _MOST_SENTENCES, _TIMED_ALONE = 2000, 30
 
 
@@ -70,22 +73,21 @@ def export(
         layers = _lowest_exit(model, scorer, whole)
     cut = whole if layers in (None, whole.layers) else _trial(model, scorer, layers)
 
+    @cache
     def tried(shortlist: Shortlist | None) -> tuple[TracedExport, Trial]:
-        say("Exporting" + " with a shortlist" * bool(shortlist))
+        width = shortlist and shortlist.by_source.shape[1]
+        say(
+            "Exporting" + f" with a shortlist of {width} pieces for each source piece" * bool(width)
+        )
         traced = traced_export(model, int8, layers, shortlist)
         with TemporaryDirectory() as scratch:
             traced.write(Path(scratch), folder)
             return traced, _trial(Export.load(Path(scratch), torch.get_num_threads()), scorer)
 
-    wants_own = int8 and given is None and not no_shortlist
-    if wants_own and model.shortlist is None:
-        say("This model keeps no shortlist. For a faster export, add --shortlist SOURCE TARGET.")
-    traced, trial = tried(model.shortlist if wants_own else given)
-    if wants_own and model.shortlist and cut.bleu - trial.bleu > TOLERANCE:
-        plain = tried(None)  # which tells the shortlist's cost from that of int8
-        if (cost := plain[1].bleu - trial.bleu) > TOLERANCE:
-            say(f"The shortlist is left out, since it costs {cost:.2f} BLEU.")
-            traced, trial = plain
+    chosen = given
+    if int8 and given is None and not no_shortlist:
+        chosen = _narrowest_shortlist(model, cut.bleu, lambda each: tried(each)[1].bleu)
+    traced, trial = tried(chosen)
     if whole.bleu - trial.bleu > 3 * TOLERANCE:
         warn(f"The export scores {whole.bleu - trial.bleu:.1f} BLEU below its model.")
     traced.write(out, folder)
@@ -113,6 +115,23 @@ def _lowest_exit(model: Model, scorer: BleuScorer, whole: Trial) -> int | None:
     return whole.layers
 
 
+def _narrowest_shortlist(
+    model: Model, exact: float, bleu_with: Callable[[Shortlist | None], float]
+) -> Shortlist | None:
+    """Find a shortlist of the model's that costs little. `exact` is the BLEU in PyTorch."""
+    if model.shortlist is None:
+        say("This model keeps no shortlist. For a faster export, add --shortlist SOURCE TARGET.")
+        return None
+    for shortlist in (model.shortlist.narrowed(_FEW_PIECES), model.shortlist):
+        # Only if the export falls short does another one tell the list's cost from that of int8.
+        if exact - bleu_with(shortlist) <= TOLERANCE:
+            return shortlist
+        if (cost := bleu_with(None) - bleu_with(shortlist)) <= TOLERANCE:
+            return shortlist
+    say(f"The shortlist is left out, since it costs {cost:.2f} BLEU.")
+    return None
+
+
 def _trial(model: Backend, scorer: BleuScorer, layers: int | None = None) -> Trial:
     engine, decoding = scorer.reading(Engine(model)), resolve_decoding(model, layers=layers)
     sources = scorer.held_out.sources
@@ -122,6 +141,7 @@ def _trial(model: Backend, scorer: BleuScorer, layers: int | None = None) -> Tri
         found = engine.translate(lines, decoding)
         return perf_counter() - started, [each.text for each in found]
 
+    gc.collect()  # or else what tracing left would be collected while the clock runs
     alone = median(seconds([line])[0] for line in sources[:_TIMED_ALONE])
     seconds(sources[: len(sources) // 4])  # an export opens its sessions on first use
     batched, outputs = seconds(sources)

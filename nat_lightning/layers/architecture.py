@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import parse, setting, settings, settings_of
@@ -137,8 +137,10 @@ class Architecture:
     def upsampled(self, source_lengths: Lengths) -> Lengths:
         """The lengths times `upsample`, rounded up in whole numbers so that every device agrees."""
         assert self.upsample is not None
-        lengths: Lengths = (source_lengths * round(100 * self.upsample) + 99) // 100
-        return lengths
+        percent = round(100 * self.upsample)
+        if percent % 100 == 0:  # a traced division takes ten operators
+            return cast(Lengths, source_lengths * (percent // 100))
+        return cast(Lengths, (source_lengths * percent + 99) // 100)
 
 
 def _taken(kind: type, values: dict[str, Any]) -> Any:

@@ -25,15 +25,18 @@ class Links(nn.Module):
         self.query, self.key = (nn.Linear(2 * config.width, config.width) for _ in range(2))
         self.gates = nn.Linear(2 * config.width, config.width // config.head_width)
 
+    def projected(self, states: Tensor, order: Tensor) -> list[Tensor]:
+        """Return each vertex's query, key and gates, from its state and its position."""
+        positions = self.positions(order)
+        joined = torch.cat([states, positions.to(states.dtype).expand_as(states)], -1)
+        return [each(joined).to(positions.dtype) for each in (self.query, self.key, self.gates)]
+
     def forward(self, states: Tensor, present: Tensor) -> Tensor:
         """Return log-probabilities [batch, from, to], never in half precision. -inf is no link."""
-        order, exact = torch.arange(states.size(1), device=states.device), self.positions.weight
-        joined = torch.cat([states, exact[order].to(states.dtype).expand_as(states)], -1)
-        queries, keys = (
-            each(joined).to(exact.dtype).unflatten(-1, (-1, self.head_width)).transpose(1, 2)
-            for each in (self.query, self.key)
-        )
-        gates = self.gates(joined).to(exact.dtype).softmax(-1).mT[..., None]
+        order = torch.arange(states.size(1), device=states.device)
+        *heads, gates = self.projected(states, order)
+        queries, keys = (x.unflatten(-1, (-1, self.head_width)).transpose(1, 2) for x in heads)
+        gates = gates.softmax(-1).mT[..., None]
         allowed = (order > order[:, None]) & present[:, None]
         with torch.autocast(states.device.type, enabled=False):
             # Finite, since the last vertex and the padding have no successor.

@@ -11,13 +11,13 @@ from nat_lightning.benchmark.run import NamedModel, systems_of, untrained_model
 from nat_lightning.benchmark.timing import Hardware
 from nat_lightning.convert.to_ctranslate2 import add_vocabulary_map, convert, is_expressible
 from nat_lightning.data.batch import is_content, pad_sentences
+from nat_lightning.data.shortlist import Shortlist
 from nat_lightning.inference.backends.ctranslate2 import ConvertedTeacher
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.engine import Engine
 from nat_lightning.report.figures import frontier_chart
 from nat_lightning.report.tables import speed_table
 from nat_lightning.search.decoding import Decoding
-from nat_lightning.data.shortlist import Shortlist
 from nat_lightning.training.initialisation import describe_model
 
 SHORT = ("protocol.latency_sentences=4", "protocol.repeats=2", "protocol.threads=[1]")
