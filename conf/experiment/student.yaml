@@ -6,6 +6,7 @@ defaults:
   - override /tuned_for: student
 
 teacher_beam: 1             # three times as much text in the same time
+own_subwords: true
 model:
   dropout: ${oc.select:model.tuned_dropout,0.05}
 data:

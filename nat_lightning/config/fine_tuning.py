@@ -41,6 +41,11 @@ def told_to_model(config: Config) -> ExternalSettings:
     return ExternalSettings(config.get("prefix"), config.get("language_codes"))
 
 
+def told_to_teacher(config: Config) -> ExternalSettings:
+    """Return those keys for the teacher, unless the run fine-tunes a model, which then has them."""
+    return ExternalSettings() if is_released(config["init_from"]) else told_to_model(config)
+
+
 def released_model(config: Config) -> ReleasedModel:
     """Describe the model of `init_from`, from its config alone."""
     named = _named(config)

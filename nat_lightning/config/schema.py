@@ -60,6 +60,13 @@ class TeacherSettings:
         None, "A file of more source sentences for the teacher to translate, or a list of files."
     )
     teacher_beam: int = setting(5, "The beam that an autoregressive teacher distils with.", ge=1)
+    own_subwords: bool = setting(
+        False, "With `monolingual`, learn subwords from all text, and take no teacher's weights."
+    )
+
+
+# The keys that nat-train settles before a job starts. A run's stored config has what came of them.
+TEACHER_KEYS = ("teacher", "monolingual", "teacher_beam", "own_subwords")
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from nat_lightning.config.fine_tuning import (
     told_to_model,
 )
 from nat_lightning.config.overrides import typed_values
-from nat_lightning.config.schema import absolute, make_data_paths_absolute, section
+from nat_lightning.config.schema import TEACHER_KEYS, absolute, make_data_paths_absolute, section
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.inference.model_paths import run_behind
@@ -241,8 +241,8 @@ def build(*overrides: str) -> tuple[TranslationModule, TranslationDataModule]:
     applies: the length, devices and precision are your Trainer's.
     """
     config = compose_config("train", overrides)
-    del config["teacher_beam"]
-    if any([config.pop("teacher"), config.pop("monolingual")]):
+    given = {key: config.pop(key) for key in TEACHER_KEYS}
+    if given["teacher"] or given["monolingual"]:
         raise UserError("Only nat-train distils. Run nat-distill, and give data.distilled=DIR.")
     complete_config(config, typed_values(overrides))
     job = build_job(config)

@@ -61,7 +61,7 @@ def swap_in_int8(graph: nn.Module, network: NonAutoregressiveNetwork, ranges: Ra
             del ranges[f"{name}.linear"]  # which has gone with it
         elif isinstance(module, nn.Linear) and name in ranges and not _EXACT.search(name):
             graph.set_submodule(place, Int8Linear(module.weight, module.bias, ranges[name]))
-    if isinstance(links := getattr(network, "links", None), Links):
+    if type(links := getattr(network, "links", None)) is Links:  # a subclass keeps its own code
         network.links = Int8Links(links, ranges[_READOUT])
     for name in ("embedding", "source_embedding", "output_embedding"):
         if (table := getattr(network, name)) is not None:

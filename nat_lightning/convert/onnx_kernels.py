@@ -57,7 +57,7 @@ class FusedAttention(nn.Module):
             grouped = states.reshape(context.keys.size(0), -1, states.size(-1))
         queries = self._rotated(self.query(grouped))
         barrier = torch.where(visible, 0.0, -1e9).expand(-1, -1, queries.size(1), -1)
-        heads = {"q_num_heads": self.heads, "kv_num_heads": self.heads}
+        heads: dict[str, Any] = {"q_num_heads": self.heads, "kv_num_heads": self.heads}
         mixed = operator("Attention", [queries, *context, barrier], queries.shape, **heads)
         output: Tensor = self.output(mixed)
         return output.view(states.shape) if self.reads_source else output

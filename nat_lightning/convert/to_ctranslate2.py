@@ -71,8 +71,8 @@ def convert(network: Network, folder: Path, int8: bool) -> None:
 
 def add_vocabulary_map(shortlist: Shortlist, folder: Path) -> None:
     """Write a shortlist beside a converted model, in CTranslate2's form."""
-    listed = {"": shortlist.common, **dict(enumerate(shortlist.by_source))}  # "" is any source
-    lines = (f"{key}\t{' '.join(str(x) for x in ids if x != PAD)}" for key, ids in listed.items())
+    listed = [("", shortlist.common), *enumerate(shortlist.by_source)]  # "" is any source
+    lines = (f"{key}\t{' '.join(str(x) for x in ids if x != PAD)}" for key, ids in listed)
     write_lines(folder / VOCABULARY_MAP, (line for line in lines if not line.endswith("\t")))
 
 

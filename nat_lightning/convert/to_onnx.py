@@ -106,7 +106,7 @@ def _calibrated(model: Model) -> Ranges:
 
     Each is translated alone, so that no padding counts.
     """
-    counts = torch.tensor(model.source_counts or [1] * len(model.tokenizer)).float()
+    counts = torch.tensor(model.source_counts or [0] * len(model.tokenizer)) + 0.01
     counts[:FIRST_CONTENT_ID] = 0
     generator = torch.Generator().manual_seed(0)
     sources = [

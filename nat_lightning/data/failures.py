@@ -6,7 +6,8 @@ from nat_lightning.text.languages import count_words
 from nat_lightning.text.normalization import comparison_key
 
 # A stretch with a letter in it, three times over. "hahaha" is too short to count.
-_REPEATED, _LOOP_CHARACTERS = re.compile(r"([^\W\d_].{0,80}?)\1{2,}"), 9
+# Without a letter it takes six times, since 1 000 000 000 is a number.
+_REPEATED, _LOOP_CHARACTERS = re.compile(r"([^\W\d_].{0,200}?)\1{2,}|(\S{1,20} )\2{5,}"), 9
 _FEW_WORDS = 3  # a name or a heading may be its own translation, or have one of another length
 _MOST_RATIO = 3
 

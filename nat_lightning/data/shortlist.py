@@ -128,7 +128,11 @@ def _ibm_model1(
     for source, target in pairs:
         codes.append(np.add.outer(target, np.array([BOS, *source]) * vocabulary).ravel())
         source_lengths += [len(source) + 1] * len(target)
-    cells, cell_of_link = np.unique(np.concatenate(codes), return_inverse=True)
+    links = np.concatenate(codes)
+    del codes
+    cells = np.unique(links)  # with its inverse, it would take twice the memory
+    cell_of_link = cells.searchsorted(links)
+    del links
     sources, targets = np.divmod(cells, vocabulary)
     starts = np.cumsum([0, *source_lengths[:-1]])  # of each target position's links
     likelihoods = np.ones(len(cells))

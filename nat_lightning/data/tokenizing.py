@@ -159,9 +159,10 @@ def make_tokenizer(
 
     say("Learning subwords")
     clean = Cleaner(settings, rules, form, corpus.valid_every)
-    lines = []
+    lines: list[str] = []
     for block in in_blocks(training_sample(corpus.train, distillation, SAMPLE_PAIRS), 10_000):
-        outputs = distillation and list(distillation.for_student((t for _, t in block), rules))
+        targets = (target for _, target in block)
+        outputs = list(distillation.for_student(targets, rules)) if distillation else None
         lines += chain(*clean(block, outputs))
     if not lines:
         raise UserError(f"{corpus.train.name} has no usable pair: {clean.describe_dropped()}.")

@@ -12,10 +12,12 @@ from nat_lightning.inference.model_paths import model_hash, run_behind
 from nat_lightning.store.results import results_for
 from nat_lightning.store.run_folder import RunFolder
 
-_COMPARABLE = ("split", "test_set", "signature")
+_COMPARABLE = ("split", "test_set", "convention")
 
 
-def beside_teacher(student: RunFolder, teacher: str, device: str) -> list[dict[str, Any]]:
+def beside_teacher(
+    student: RunFolder, teacher: str, external: ExternalSettings, device: str
+) -> list[dict[str, Any]]:
     """Return the teacher's results and the student's, with the rows of the student's last split.
 
     A teacher whose run was not scored on that text is scored now, in the student's folder.
@@ -28,11 +30,17 @@ def beside_teacher(student: RunFolder, teacher: str, device: str) -> list[dict[s
     theirs = next((each for each in known if each and _like(row, each)["results"]), None)
     if theirs is None:
         say(f"Scoring the teacher, in {scored.path}")
-        places = {"run_dir": str(scored.path), "held_out": str(student.path)}
         settings = EvaluationSettings(
-            teacher, **places, split=row["split"], ter=False, device=device
+            teacher,
+            str(scored.path),
+            str(student.path),
+            split=row["split"],
+            ter=False,
+            device=device,
         )
-        theirs = evaluate(settings, ExternalSettings(), {}, asdict(settings)).read_results()
+        theirs = evaluate(
+            settings, external, {}, asdict(settings) | asdict(external)
+        ).read_results()
     return [_like(row, theirs), _like(row, own)]
 
 

@@ -21,7 +21,8 @@ from omegaconf import OmegaConf, open_dict
 from nat_lightning.base.errors import UserError
 from nat_lightning.base.settings import listed
 from nat_lightning.base.terminal import say
-from nat_lightning.config.schema import absolute, make_data_paths_absolute, section
+from nat_lightning.config.fine_tuning import is_released, told_to_teacher
+from nat_lightning.config.schema import TEACHER_KEYS, absolute, make_data_paths_absolute, section
 from nat_lightning.config.training import parent_fits
 from nat_lightning.data.corpus import open_corpus
 from nat_lightning.data.distilled import Distillation
@@ -36,10 +37,10 @@ from nat_lightning.store.run_folder import RunFolder, flatten
 from nat_lightning.training.resuming import differences, is_under
 
 # Jobs that differ in these may need stages of their own.
-STAGE_KEYS = ("teacher", "teacher_beam", "monolingual", "experiment", "data")
+STAGE_KEYS = (*TEACHER_KEYS, "prefix", "language_codes", "experiment", "data")
 _OF_THE_STUDENT = (
     *("model", "seed", "system", "depth", "size.decoder_layers", "decode", "callbacks"),
-    *("init_from", "teacher", "teacher_beam", "monolingual", "run_dir"),
+    *("init_from", "run_dir", *TEACHER_KEYS),
 )
 _BATCHES = ("data.tokens_per_update", "data.length_buckets", "data.augment", "data.drop_failures")
 # What makes the teacher autoregressive, whatever an experiment's file says of its students.
@@ -100,7 +101,9 @@ class Stages:
     @cached_property
     def distilled(self) -> Path:
         """The folder of the distillation. The teacher must have been trained."""
-        about = self._weights(), self.corpus, self.monolingual, self.student.config["teacher_beam"]
+        config = self.student.config
+        how = config["teacher_beam"], *filter(None, vars(told_to_teacher(config)).values())
+        about = self._weights(), self.corpus, self.monolingual, *how
         return self._folder("distilled", " ".join(map(str, about)))
 
     def needs_teacher(self) -> bool:
@@ -144,7 +147,11 @@ class Stages:
         """Put the finished stages in the student's config. Returns the keys that count as typed."""
         config, typed = self.student.config, {*self.student.typed}
         config["data"]["distilled"] = str(self.distilled)
+        if not is_released(config["init_from"]):
+            config["prefix"] = config["language_codes"] = None  # they were the teacher's
         if config["init_from"] is not None or "init_from" in typed:
+            return typed
+        if config["own_subwords"] and self.monolingual:
             return typed
         with suppress(UserError):  # an export, or a model from elsewhere
             if parent_fits(config, typed, Path(self.teacher)):

@@ -8,11 +8,13 @@ from typing import Any
 
 from nat_lightning.base.errors import UserError, warn
 from nat_lightning.base.terminal import describe, say, take_notes
+from nat_lightning.config.fine_tuning import told_to_teacher
 from nat_lightning.config.launchers import own_gpus
-from nat_lightning.config.schema import section
+from nat_lightning.config.schema import TEACHER_KEYS, section
 from nat_lightning.config.training import build_job, complete_config
 from nat_lightning.evaluation.beside_teacher import beside_teacher
 from nat_lightning.evaluation.metrics import validation_merit
+from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.launch.invocation import Invocation
 from nat_lightning.launch.ranks import Order, is_one_process, run_in_processes, started_by_launcher
 from nat_lightning.launch.sweeps import Sweep, Task
@@ -37,21 +39,25 @@ def run_job(job: Invocation) -> float:
         # A sweep has done these already, except for a corpus that an optimiser draws.
         _teach(stages)
         _distil(stages)
-    teacher = stages.teacher if stages else None
+    teacher, external = stages.teacher if stages else None, told_to_teacher(job.config)
     order = _order(job, stages.hand_to_student() if stages else job.typed)
     if job.sweep is None and (is_one_process(job.config) or started_by_launcher()):
         work_here(order)
     else:
         _train_apart(order)
-    if teacher and job.sweep is None and is_first_process():  # a sweep has its report
-        _show_beside(teacher, job.config)
+    is_scored = job.config["evaluate"]["splits"] and job.sweep is None  # a sweep has its report
+    if teacher and is_scored and is_first_process():
+        _show_beside(teacher, external, job.config)
     return math.nan if job.config["trainer"]["fast_dev_run"] else _score(job)
 
 
-def _show_beside(teacher: str, config: dict[str, Any]) -> None:
-    device = str(section(TrainerSettings, config, "trainer").device)
+def _show_beside(teacher: str, external: ExternalSettings, config: dict[str, Any]) -> None:
+    run, device = (
+        RunFolder(Path(config["run_dir"])),
+        section(TrainerSettings, config, "trainer").device,
+    )
     try:
-        print_beside_teacher(*beside_teacher(RunFolder(Path(config["run_dir"])), teacher, device))
+        print_beside_teacher(*beside_teacher(run, teacher, external, str(device)))
     except UserError as fault:
         warn(f"The student is finished, but its teacher could not be scored: {fault}")
 
@@ -136,7 +142,8 @@ def _distil(stages: Stages) -> None:
 def _order(job: Invocation, typed: Collection[str], is_teacher: bool = False) -> Order:
     """Settle a job's config, whose data.distilled and init_from now stand for its teacher."""
     config = job.config
-    del config["teacher"], config["monolingual"], config["teacher_beam"]
+    for key in TEACHER_KEYS:
+        del config[key]
     complete_config(config, typed, is_replay=job.composer.replayed is not None)
     config["logger"]["group"] = config["logger"]["group"] or job.sweep
     return Order(config, job.record(is_teacher), take_notes())

@@ -17,12 +17,12 @@ from nat_lightning.base.errors import Interrupted, UserError
 from nat_lightning.base.plugins import show_log_of
 from nat_lightning.base.settings import settings_of
 from nat_lightning.base.terminal import describe, keep_note, reporting_errors
+from nat_lightning.config.fine_tuning import told_to_teacher
 from nat_lightning.config.schema import section
 from nat_lightning.config.training import build_job
 from nat_lightning.data.settings import DataSettings
 from nat_lightning.distillation.distill import distill_shard
 from nat_lightning.distillation.settings import DistillationSettings
-from nat_lightning.inference.external import ExternalSettings
 from nat_lightning.launch.invocation import recording, targets_in
 from nat_lightning.launch.ranks import Order
 from nat_lightning.report.console_tables import print_guide, print_results, print_samples
@@ -67,7 +67,7 @@ def _distil(student: dict[str, Any], keys: dict[str, Any]) -> None:
     data = section(DataSettings, student, "data")
     settings = DistillationSettings(**keys, device=str(trainer.device), precision=trainer.precision)
     decode = dict.fromkeys(settings_of(Decoding))
-    distill_shard(settings, ExternalSettings(), data, decode, student["teacher_beam"])
+    distill_shard(settings, told_to_teacher(student), data, decode, student["teacher_beam"])
 
 
 def work_here(order: Order) -> None:

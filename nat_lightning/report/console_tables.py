@@ -106,7 +106,10 @@ def print_beside_teacher(teacher: dict[str, Any], student: dict[str, Any]) -> No
     first = student["results"][0]
     title = f"Teacher and student on {first['split']} ({first['sentences']:,} sentences)"
     headers = ["", "model", "decoding", "weights", "BLEU", "95%", "chrF"]
-    print_table(table_files.Table("teacher", title, headers, rows, text_columns=3))
+    theirs, note = teacher["results"][0]["signature"], ""
+    if theirs != first["signature"]:
+        note = f"The teacher's BLEU has another signature: {theirs}"
+    print_table(table_files.Table("teacher", title, headers, rows, note, text_columns=3))
 
 
 def print_export(model: Trial, export: Trial) -> None:

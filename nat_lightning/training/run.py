@@ -220,6 +220,7 @@ class _Run:
                     pass
             model = self._engine.model
             if model.network.runtime is not None:
+                say("Learning a shortlist")
                 model.shortlist = shortlist_of_corpus(self.data.prepared, model.output_size)
             model.save(run.model, set_aside=True)
         remove_unlisted(run.checkpoints, self.state.best_names())

@@ -118,7 +118,11 @@ def test_a_ctranslate2_teacher(models, tmp_path):
 def test_a_student_distils_from_an_external_teacher(models, tmp_path, jobs_in_this_process):
     corpus = write_corpus(tmp_path / "corpus", splits={k: v[:9] for k, v in small_splits().items()})
     data = "data=text", f"data.dir={corpus}", "data.src=de", "data.tgt=en", "data.max_length=510"
-    outcome = train("run", *data, f"teacher={models / 'pieces'}", "trainer.max_steps=1").ok()
+    teacher = f"teacher={models / 'pieces'}", "prefix=Der"
+    outcome = train("run", *data, *teacher, "trainer.max_steps=1").ok()
+    record = json.loads((tmp_path / "run/distilled/distillation.json").read_text())
+    assert record["teacher"]["prefix"] == "Der"
+    assert results(tmp_path / "run/teacher-scores")["external"]["prefix"] == "Der"
     assert "starts from random ones" in outcome.err
     assert len(list(read_lines(tmp_path / "run/distilled/train.en"))) == 9
     assert results(tmp_path / "run")["made_from"]["teacher"] is not None

@@ -123,17 +123,22 @@ def test_the_student_preset_learns_from_all_the_text_and_ends_beside_its_teacher
     more = [source.replace(".", " in Quedlinburg.") for source, _ in small_splits()["train"][:40]]
     given = f"teacher={trained('at')}", f"monolingual={write(Path('more.de'), more)}"
     command = ("train", "experiment=student", *QUICK, *text_data(corpus), *given, "run_dir=run")
-    first = nat(*command, "size.ffn_width=32", "data.vocab_size=400").ok()
-    assert "▁Quedlinburg" in Tokenizer.load(Path("run/model")).pieces
+    command = (*(each for each in command if "vocab_size" not in each), "data.lowercase=true")
+    first = nat(*command).ok()
+    assert "▁quedlinburg" in Tokenizer.load(Path("run/model")).pieces
     assert Distillation.load(Path("run/distilled")).teacher["beam"] == 1
     table = first.out.partition("Teacher and student on test (10 sentences)")[2]
     for role, folder in (("teacher", "run/teacher-scores"), ("student", "run")):
         (line,) = (each for each in table.splitlines() if each.startswith(role))
         assert f" {results(Path(folder))['results'][0]['bleu']:.1f} " in line
-    again = nat(*command, "size.ffn_width=32", "data.vocab_size=400").ok()
+    again = nat(*command).ok()
     assert "Scoring the teacher" in first.err
     assert "Scoring the teacher" not in again.err
     assert again.out.endswith(table)
+    assert "another signature: nrefs:1|case:mixed" in table
+    assert "Teacher and student" not in nat(*command, "evaluate.splits=[]").ok().out
+    unfit = nat(*command[:-1], "evaluate.splits=[]", "run_dir=cased").ok()
+    assert stored("cased")["init_from"] is None and "do not fit" not in unfit.err
 
 
 def stop(*_):

@@ -27,6 +27,8 @@ SOURCE = "A man in a red shirt walks his dog."
         (SOURCE, "Ein Mann mit einem Hund mit einem Hund mit einem Hund", "looping"),
         (SOURCE, "Ein Mann mit Hundhundhundhund geht aus.", "looping"),
         (SOURCE, "一个男人牵着一条狗一条狗一条狗", "looping"),
+        (SOURCE, "Ein Mann . . . . . . . .", "looping"),
+        ("It costs a billion.", "Il coûte 1 000 000 000 euros.", None),
         (SOURCE, "Mann.", "far too short"),
         ("A dog.", "Ein Hund, der auf der Wiese hinter dem Haus nach einem Ball sucht.", "far too"),
         (SOURCE, "一个穿红衬衫的男人在遛狗。", None),
