@@ -21,6 +21,7 @@ objective:
   bigram_share: ${model.bigram_share}
   bigram_measure: ${model.bigram_measure}
   label_smoothing: 0.0
+  drawn_pieces: 0           # with 0, training scores the whole vocabulary
 decoding:
   path: lookahead
   remove_repeats: true

@@ -64,7 +64,7 @@ class TrainerSettings:
     """How long a run is, what it runs on, and when it validates and saves."""
 
     max_steps: int | None = setting(
-        5000, "The number of updates. Null suits the corpus: six passes, and at least 1000.", ge=1
+        5000, "The number of updates. Null suits the corpus: six epochs, and at least 1000.", ge=1
     )
     max_epochs: int | None = setting(
         None, "Passes over the corpus, in place of `max_steps`. Type both for the shorter.", ge=1
