@@ -15,7 +15,6 @@ from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
@@ -35,6 +34,7 @@ from nat_lightning.server.requests import (
 from nat_lightning.server.routing import Router, prose
 from nat_lightning.server.transport import (
     EarlyReply,
+    Preflights,
     Reply,
     http_server,
     is_local,
@@ -75,7 +75,7 @@ def make_app(router: Router, batcher: Batcher, limits: Limits, key: str | None) 
     """Make the application. With a `key`, the routes that take text refuse a request without it."""
     api, app = _Api(router, batcher, limits, key), Starlette()
     app.add_middleware(
-        CORSMiddleware, allow_origins=["*"], allow_methods=["GET", "POST"], allow_headers=["*"]
+        Preflights, allow_origins=["*"], allow_methods=["GET", "POST"], allow_headers=["*"]
     )
     app.add_route("/translate", api.translate, ["POST"])
     app.add_route("/detect", api.detect, ["POST"])

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 
 import uvicorn
 from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -96,6 +97,13 @@ class Reply(Response):
         # An error may quote a lone surrogate, whose backslash escape is valid JSON.
         body = json.dumps(content, ensure_ascii=False).encode(errors="backslashreplace")
         super().__init__(body, status, {"Access-Control-Allow-Origin": "*", **(headers or {})})
+
+
+class Preflights(CORSMiddleware):
+    """Answers a browser's preflight requests, and spares the others, whose `Reply` is enough."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (super().__call__ if scope["method"] == "OPTIONS" else self.app)(scope, receive, send)
 
 
 class EarlyReply(Reply):

@@ -147,6 +147,16 @@ def test_a_request_may_state_the_servers_own_default_whatever_the_limits():
         assert [client.ask("Hund", iterations=passes)[0] for passes in (20, 21)] == [200, 400]
 
 
+def test_a_page_from_another_origin_may_send_json_and_a_key(client):
+    asked = {"Origin": "https://example.org", "Access-Control-Request-Method": "POST"}
+    asked["Access-Control-Request-Headers"] = "authorization, content-type"
+    with closing(client.connect()) as connection:
+        connection.request("OPTIONS", "/translate", headers=asked)
+        reply = connection.getresponse()
+    assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (200, "*")
+    assert reply.headers["Access-Control-Allow-Headers"] == "authorization, content-type"
+
+
 def examples(client, headers=(), **fields):
     reply = client.send("/frontend/settings", fields or None, headers)[1]
     return [model["example"] for model in reply["models"]]
