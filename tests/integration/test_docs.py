@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import zipfile
 from argparse import Namespace
+from functools import partial
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
@@ -37,7 +38,10 @@ def run_at_toy_size(line, without=None):
         stdin, words = words[1], words[3:]
     if words[0] == "nat-train":
         words += [*QUICK, *["data.dir=corpus"] * ("experiment=multi30k" in words)]
-        words += [word.replace(":1000", ":5") for word in words if "=sample:" in word]
+        if "init_from=google-t5/t5-small" in words:
+            words.remove("size=tiny")
+            # A toy T5 must learn something, or it writes only blank lines.
+            words += ["trainer.max_steps=80", "trainer.validate_every=80", "optim.lr=0.02"]
     words = [word for word in words if word != without]
     assert nat(words[0].removeprefix("nat-"), *words[1:], stdin=stdin).status == 0, line
 
@@ -49,24 +53,28 @@ def test_the_demo_and_the_tutorial(jobs_in_this_process):
     assert "Glancing ratio" in Path("runs/glancing_report/index.html").read_text()
 
 
-def test_the_readmes_commands(tmp_path, jobs_in_this_process, blank_figures):
+def test_the_readmes_commands_and_the_fast_models(tmp_path, jobs_in_this_process, blank_figures):
+    from ctranslate2.converters import TransformersConverter
+    from support import hub_models
+
     write_corpus(tmp_path / "corpus")
-    with zipfile.ZipFile("deu-eng.zip", "w") as archive:
-        rows = (f"{en}\t{de}\tCC-BY 2.0\n" for de, en in small_splits()["train"])
-        archive.writestr("deu.txt", "".join(rows))
-        archive.writestr("_about.txt", "Terms of use")
+    write(Path("more.en"), [f"Then {target}" for _, target in small_splits()["train"][:20]])
+    Path("google-t5").mkdir()  # a folder comes before the hub's model of that name
+    hub_models.released(partial(hub_models.t5, task="en_to_de"), Path("google-t5/t5-small"))
     assert len(commands("README.md")) >= 7
     smaller = {
         "sweep=compare": "model=layerglat seed=1 " + shlex.join(text_data("corpus")),
         "seed=1,2,3": "seed=1,2",
-        "model=layerglat_dat": "model.upsample=8",  # an untrained teacher writes long lines
+        # A toy teacher writes long loops.
+        "experiment=student": "model.upsample=8 data.drop_failures=false",
+        "nat-benchmark": "protocol.sentences=2 protocol.repeats=1 protocol.threads=1",
     }
-    for line in commands("README.md"):
+    for line in dict.fromkeys([*commands("README.md"), *commands("docs/fast.md")]):
+        if "runs/teacher-ct2" in line:  # the page converts it with CTranslate2's own command
+            TransformersConverter("runs/teacher/model").convert("runs/teacher-ct2")
         run_at_toy_size(" ".join([line, *(more for key, more in smaller.items() if key in line)]))
     assert "layerglat + KD" in Path("runs/try/report/index.html").read_text()
-    source, target = small_splits()["train"][0]
-    first_pair = results(Path("runs/tatoeba/teacher"))["training"]["data"]["train"]["first_pair"]
-    assert first_pair == {"de": source, "en": target}
+    assert len(Path("runs/student/distilled/extra.de").read_text().splitlines()) == 20
     (program,) = blocks("README.md", "python")
     scope = {}
     exec(program, scope)

@@ -1,6 +1,7 @@
 """The manual's tables hold the stored scores, and its commands ask for the stored settings."""
 
 import itertools
+import json
 import re
 import subprocess
 from functools import cache
@@ -68,6 +69,15 @@ def test_the_tables_of_exit_layers_and_glancing_ratios_have_their_stored_scores(
     for ratio, *cells in map(dict.values, table("Figure 3")):
         run = ours if ratio == "0.5" else f"multi30k/ratio_{ratio}_kd"
         assert cells == [f"{bleu(run, n, split='valid'):.1f}" for n in (1, 10)]
+
+
+def test_the_race_has_its_stored_scores_and_times():
+    rows = table("Speed")
+    timed = json.loads((RESULTS / "student/race/benchmark.json").read_text())["results"]
+    for row, each in zip(rows, timed, strict=True):
+        assert row["Test BLEU"] == (f"{each['bleu']:.1f}" if each["bleu"] else "")
+        assert row["Latency, ms"] == f"{each['latency']['median_ms']:.2f}"
+        assert row["Sentences/s, batched"] == f"{each['throughput']['sentences_per_second']:,.0f}"
 
 
 def test_the_table_of_heads_has_their_stored_accuracies():

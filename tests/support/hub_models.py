@@ -31,11 +31,11 @@ def vocabulary_file(folder, tokens):
     return str(folder / "vocab.json")
 
 
-def t5(folder, **config):
+def t5(folder, task="de_to_en", **config):
     vocabulary = [*scored("<pad>", "</s>", "<unk>"), *pieces()]
     tokenizer = transformers.T5Tokenizer(vocab=vocabulary, extra_ids=0)
     config |= {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
-    config |= {"task_specific_params": {"translation_de_to_en": {"prefix": T5_PREFIX}}}
+    config |= {"task_specific_params": {f"translation_{task}": {"prefix": T5_PREFIX}}}
     config = transformers.T5Config(vocab_size=len(tokenizer), decoder_start_token_id=0, **config)
     return tokenizer, transformers.T5ForConditionalGeneration(config)
 
