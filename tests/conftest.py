@@ -112,6 +112,19 @@ def always_averaging(monkeypatch):
 
 
 @pytest.fixture
+def int8_weights_in_floats(monkeypatch):
+    """CTranslate2 multiplies in fp32. Without VNNI, a toy's int8 products may overflow."""
+    import ctranslate2
+
+    start = ctranslate2.Translator.__init__
+
+    def in_floats(self, *arguments, **options):
+        start(self, *arguments, **options | {"compute_type": "float32"})
+
+    monkeypatch.setattr(ctranslate2.Translator, "__init__", in_floats)
+
+
+@pytest.fixture
 def jobs_in_this_process(monkeypatch):
     """A sweep's jobs run in the test's own process, which saves importing torch for each."""
     from nat_lightning.launch.worker import work

@@ -18,13 +18,16 @@ from nat_lightning.inference.engine import Engine
 from nat_lightning.report.figures import frontier_chart
 from nat_lightning.report.tables import speed_table
 from nat_lightning.search.decoding import Decoding
+from nat_lightning.text.vocabulary import UNK
 from nat_lightning.training.initialisation import describe_model
 
 SHORT = ("protocol.latency_sentences=4", "protocol.repeats=2", "protocol.threads=[1]")
 
 
 @pytest.mark.parametrize("pre_norm", [True, False])
-def test_the_converted_teacher_gives_our_teachers_output(pre_norm, tmp_path):
+def test_the_converted_teacher_gives_our_teachers_output(
+    pre_norm, tmp_path, int8_weights_in_floats
+):
     shape = "model=at", "model.network.rotary=false", f"model.network.pre_norm={pre_norm}"
     length = "trainer.max_steps=80", "trainer.validate_every=80", "optim.lr=0.004"
     train(tmp_path / "run", *shape, *length, "data.tokens_per_update=200", "decode.beam=1").ok()
@@ -41,7 +44,7 @@ def test_the_converted_teacher_gives_our_teachers_output(pre_norm, tmp_path):
     few = engine.model.shortlist.common[:12]
     add_vocabulary_map(Shortlist(few, 0 * engine.model.shortlist.by_source), tmp_path)
     found = ConvertedTeacher(tmp_path, *parts).generate(engine.encode(GERMAN), Decoding())
-    assert {token for (row,) in found.tokens for token in row} <= {*few}
+    assert {token for (row,) in found.tokens for token in row} <= {*few, UNK}  # always listed
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
@@ -112,8 +115,8 @@ def test_a_benchmark_times_and_scores_and_the_report_draws_it(exported, trained,
         assert len(row["throughput"]["by_repeat"]) == 2
         assert row["throughput"]["batch_tokens"] in (256, 1024)
     assert {"onnxruntime", "ctranslate2"} <= document["software"].keys()
-    for slowed, baseline in ((2, "CTranslate2 int8"), (3, "PyTorch")):
-        rows[slowed]["latency"]["median_ms"] = 10.0 ** (3 + slowed)
+    for fastest, baseline in ((3, "CTranslate2 int8"), (2, "PyTorch")):
+        rows[fastest]["latency"]["median_ms"] = 10.0 ** (fastest - 7)
         assert f"over at in {baseline} " in speed_table(document).note
     nat("report", "out", "--out", "report").ok()
     assert (tmp_path / "report/figures/speed_frontier_out.pdf").exists()

@@ -219,7 +219,9 @@ def test_it_teaches_a_student(tuned, tmp_path, jobs_in_this_process):
     assert len(list(read_lines(tmp_path / "student/distilled/train.en"))) == 150
 
 
-def test_a_conversion_is_used_only_if_it_agrees(tuned, tmp_path, monkeypatch):
+def test_a_conversion_is_used_only_if_it_agrees(
+    tuned, tmp_path, monkeypatch, int8_weights_in_floats
+):
     ctranslate2 = pytest.importorskip("ctranslate2")
     from nat_lightning.inference.backends.ctranslate2 import CTranslate2Model
 
@@ -234,7 +236,7 @@ def test_a_conversion_is_used_only_if_it_agrees(tuned, tmp_path, monkeypatch):
     assert "CTranslate2" not in said
     assert said.count(" left") > 1  # within its one chunk
     said, fast = distil("fast")
-    assert "Distilling in CTranslate2 int8" in said
+    assert "Distilling in CTranslate2" in said
     assert corpus_chrf(fast, [exact]).score > 55
 
     monkeypatch.setattr(CTranslate2Model, "_search", lambda _, sources, *rest: sources)

@@ -20,6 +20,7 @@ from support.kills import killed_after
 from nat_lightning import UserError
 from nat_lightning.base.errors import Interrupted
 from nat_lightning.config.composition import compose_config
+from nat_lightning.config.schema import TEACHER_KEYS
 from nat_lightning.config.training import build_job, complete_config
 from nat_lightning.inference.backends.pytorch import Model
 from nat_lightning.report.runs import find_runs
@@ -40,7 +41,7 @@ pytestmark = pytest.mark.usefixtures("blank_figures")
 
 @functools.cache
 def _composed():
-    return compose_config("train", SMALL)
+    return {k: v for k, v in compose_config("train", SMALL).items() if k not in TEACHER_KEYS}
 
 
 def train_to(length, stop_at=None, folder=RUN):
