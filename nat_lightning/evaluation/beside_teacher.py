@@ -38,9 +38,8 @@ def beside_teacher(
             ter=False,
             device=device,
         )
-        theirs = evaluate(
-            settings, external, {}, asdict(settings) | asdict(external)
-        ).read_results()
+        record = asdict(settings) | asdict(external)
+        theirs = evaluate(settings, external, {}, record).read_results()
     return [_like(row, theirs), _like(row, own)]
 
 

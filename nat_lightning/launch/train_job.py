@@ -52,12 +52,10 @@ def run_job(job: Invocation) -> float:
 
 
 def _show_beside(teacher: str, external: ExternalSettings, config: dict[str, Any]) -> None:
-    run, device = (
-        RunFolder(Path(config["run_dir"])),
-        section(TrainerSettings, config, "trainer").device,
-    )
+    run = RunFolder(Path(config["run_dir"]))
+    device = str(section(TrainerSettings, config, "trainer").device)
     try:
-        print_beside_teacher(*beside_teacher(run, teacher, external, str(device)))
+        print_beside_teacher(*beside_teacher(run, teacher, external, device))
     except UserError as fault:
         warn(f"The student is finished, but its teacher could not be scored: {fault}")
 
