@@ -34,8 +34,6 @@ def test_every_format_has_a_stored_example():
     stored = "".join(path.read_text() for path in RELEASES[-1].rglob("*.json"))
     # A checkpoint is no JSON file. A comparison only lists analyses, and nothing reads it.
     absent = {"checkpoint", "comparison"}
-    if Version(__version__) > Version(RELEASES[-1].name):
-        absent |= {"command", "teachers"}  # new formats, which store.py stores at the release
     assert VERSIONS.keys() - {*re.findall(r'"nat-lightning/([\w-]+)"', stored)} == absent
 
 
@@ -53,7 +51,9 @@ def test_a_student_resumes_as_it_did_in_another_place(expected):
     assert resume(expected["overrides"]) == pytest.approx(expected["resumed"], abs=2e-3)
     after = results(Path("run"))
     for old, new in ((before, after), (before["results"][0], after["results"][0])):
-        assert flatten(old).keys() <= flatten(new).keys()  # scripts read them
+        # Scripts read these keys. One that was null may now hold a group of keys.
+        groups = {key.rpartition(".")[0] for key in flatten(new)}
+        assert flatten(old).keys() <= flatten(new).keys() | groups
 
 
 @pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)

@@ -1,0 +1,85 @@
+run: run
+untrained: null
+runtime: pytorch
+shortlist: null
+run_dir: benchmark
+source: null
+reference: null
+languages: null
+text: null
+encoding: null
+device: auto
+precision: auto
+compile: false
+prefix: null
+language_codes: null
+tokenizer: null
+protocol:
+  sentences: 2
+  latency_sentences: 200
+  repeats: 1
+  threads:
+  - 1
+  batch_tokens:
+  - 512
+  - 1024
+  - 2048
+  - 8192
+data:
+  name: null
+  src: null
+  tgt: null
+  dir: null
+  train: null
+  valid: null
+  test: null
+  text: null
+  dataset: null
+  subset: null
+  fields: null
+  encoding: null
+  tmx_variables: null
+  mirror: null
+  distilled: null
+  drop_failures: false
+  tokenizer: sentencepiece
+  vocab_size: 8000
+  character_coverage: 1.0
+  codes: null
+  lowercase: false
+  romanian: comma
+  robust: true
+  augment:
+    upper_case: null
+    title_case: null
+    no_full_stop: null
+    copy: null
+  max_length: 256
+  max_words: null
+  max_ratio: null
+  convention: null
+  tokens_per_update: 2048
+  length_buckets: 2
+  micro_batch_tokens: 4096
+  cache_dir: null
+  layouts: []
+  where_to_get: null
+decode:
+  iterations: null
+  length_beam: null
+  layers: null
+  length_candidates: null
+  kept_scores: null
+  path: null
+  blank_penalty: null
+  remove_repeats: null
+  beam: null
+  length_penalty: null
+  threshold: null
+  search: null
+size:
+  width: 512
+  ffn_width: 1024
+  heads: 4
+  encoder_layers: 6
+  decoder_layers: 6
