@@ -20,6 +20,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # spares every later garbage collection a walk over torch's modules
+    gc.set_threshold(100_000)  # tracing and Hydra make millions of short-lived objects
 
 
 @pytest.fixture(scope="session", autouse=True)
