@@ -1,5 +1,6 @@
 """The manual's tables hold the stored scores, and its commands ask for the stored settings."""
 
+import csv
 import itertools
 import json
 import re
@@ -20,7 +21,7 @@ PAGES = {"results": ("multi30k", "iwslt14-part"), "analysis": ("slides",)}
 
 def table(heading, page="results"):
     """The rows of the first table under a heading, each by column."""
-    text = (ROOT / f"docs/{page}.md").read_text().partition(f"\n## {heading}")[2]
+    text = (ROOT / f"docs/{page}.md").read_text().partition(f"## {heading}")[2]
     lines = re.search(r"^(\|.*\n)+", text, re.MULTILINE)[0].replace("\\", "").splitlines()
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return [dict(zip(header, row, strict=True)) for row in rows]
@@ -47,7 +48,7 @@ def seeds(run):
 
 @pytest.mark.parametrize(
     ("heading", "folder"),
-    [("Table 1", "multi30k/{}_kd"), ("Table 2", "multi30k/{}"), ("TED", "iwslt14-part/{}_kd")],
+    [("Table 1", "multi30k/{}_kd"), ("Table 2", "multi30k/{}"), ("Longer", "iwslt14-part/{}_kd")],
 )
 def test_a_table_of_models_has_their_stored_scores(heading, folder):
     for row in table(heading):
@@ -58,6 +59,23 @@ def test_a_table_of_models_has_their_stored_scores(heading, folder):
             scores = [s for each in seeds(run) if (s := bleu(each, int(column[2:]), m))]
             spread = f" ± {stdev(scores):.1f}" if len(scores) > 1 else ""
             assert cell == (f"{fmean(scores):.1f}{spread}" if scores else ""), (model, column)
+
+
+def test_the_ted_study_has_its_stored_scores_and_verdicts():
+    study = RESULTS / "iwslt14-part/study"
+    with (study / "students/comparisons.csv").open(encoding="utf-8-sig") as file:
+        tests = {each["system"]: each for each in csv.DictReader(file)}
+    columns = {"T=1": ("students", 1), "T=1, repeats merged": ("merged", 1), "T=10": ("passes", 10)}
+    for row in table("TED"):
+        for column, (folder, passes) in columns.items():
+            scores = [bleu(run, passes) for run in study.glob(f"{folder}/{row['Model']}_seed-*")]
+            assert row[column] == (f"{fmean(scores):.1f} ± {stdev(scores):.1f}" if scores else "")
+        if row["Model"] != "nat":
+            test = tests.pop(f"{row['Model']} + KD")
+            gain = (float(test[key]) for key in ("difference", "low", "high"))
+            assert row["Gain over `nat`"] == "{:+.1f} ({:+.1f} to {:+.1f})".format(*gain)
+            assert row["Verdict"] == test["verdict"]
+    assert not tests
 
 
 def test_the_tables_of_exit_layers_and_glancing_ratios_have_their_stored_scores():
