@@ -53,7 +53,8 @@ def test_a_student_resumes_as_it_did_in_another_place(expected):
     for old, new in ((before, after), (before["results"][0], after["results"][0])):
         # Scripts read these keys. One that was null may now hold a group of keys.
         groups = {key.rpartition(".")[0] for key in flatten(new)}
-        assert flatten(old).keys() <= flatten(new).keys() | groups
+        filled = {key for key, value in flatten(old).items() if value is None} & groups
+        assert flatten(old).keys() - filled <= flatten(new).keys()
 
 
 @pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)

@@ -6,4 +6,4 @@ model:
   objective:
     drawn_pieces: 256
 size:
-  decoder_layers: 1         # a second adds about 0.3 BLEU, and half as much time again
+  decoder_layers: 1         # a second adds about 0.3 BLEU, but translates half as long again
